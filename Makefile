@@ -15,7 +15,7 @@ test-slow: $(READY)
 	$(BIN)/pytest -q -n 2 -m slow
 
 results: $(READY)
-	$(BIN)/python -m plbench.tools.results leaderboards/results
+	$(BIN)/python -m plbench.tools.maintenance.results leaderboards/results
 
 lint: $(READY) tree
 	$(BIN)/ruff check .

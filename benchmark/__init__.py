@@ -6,14 +6,18 @@ The names in `__all__` are the public interface; everything else is private.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import aliases
+
 if TYPE_CHECKING:
-    from .dataset import Dataset, Split, register_dataset
+    from .base.errors import Decline, InputError
+    from .data.dataset import Dataset, Split, register_dataset
+    from .data.settings import register_setting
     from .deploy.model import load_model
-    from .errors import Decline, InputError
     from .grid import run_grid
     from .method import register_method
-    from .results import load_results
-    from .settings import register_setting
+    from .results.frame import load_results
+
+aliases.install()
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,15 +35,15 @@ __all__ = [
 
 # Imported on first use, so that help and leaderboards never wait for torch.
 _HOMES = {
-    "Dataset": "dataset",
-    "Decline": "errors",
-    "InputError": "errors",
-    "Split": "dataset",
+    "Dataset": "data.dataset",
+    "Decline": "base.errors",
+    "InputError": "base.errors",
+    "Split": "data.dataset",
     "load_model": "deploy.model",
-    "load_results": "results",
-    "register_dataset": "dataset",
+    "load_results": "results.frame",
+    "register_dataset": "data.dataset",
     "register_method": "method",
-    "register_setting": "settings",
+    "register_setting": "data.settings",
     "run_grid": "grid",
 }
 

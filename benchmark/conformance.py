@@ -11,18 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .cells import Prepared
-from .dataset import BUILT_IN_DATASET
-from .errors import Decline, InputError, describe
+from .base.errors import Decline, InputError, describe
+from .data.dataset import BUILT_IN_DATASET, DATASETS
 from .grid import run_grid
-from .method import Method, Outputs
+from .method.interface import Method, Outputs
+from .method.objective import Objective, Setup, build_head, prepare
 from .models import clip
 from .models.backbone import describe_backbone
 from .models.network import head_outputs
-from .objective import Objective, Setup, build_head, prepare
+from .planning.cells import Prepared
+from .planning.request import Assignments
 from .recipes import build_recipe
-from .registry import DATASETS
-from .request import Assignments
 
 _IMAGES, _BATCH, _CLASSES = 24, 8, 10
 _STEPS = (0, 3, 6, 30)

@@ -4,26 +4,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .cells import Cell
-from .console import count, say
-from .dry_run import describe_blocked, describe_grid
-from .errors import InputError, unknown_name
-from .files import PathName, check_writable, user_path, writable_folder
+from .base.console import count, say
+from .base.errors import InputError, unknown_name
+from .base.files import PathName, check_writable, user_path, writable_folder
+from .base.options import Option, PositiveCount
 from .launch import slurm as cluster
 from .launch import torchrun
 from .launch.devices import read_devices
+from .launch.dry_run import describe_blocked, describe_grid
 from .launch.execution import is_settled
 from .launch.jobs import make_jobs
 from .launch.local import Outcomes, run_locally
-from .options import Option, PositiveCount
-from .plan import plan_cells
-from .records import Record, now, read_record, read_records, stored_form, write_record
-from .request import read_mapping, read_names, read_request, with_defaults
-from .results import newest_versions, results_frame
-from .shortlist import plan_comparison
+from .planning.cells import Cell
+from .planning.plan import plan_cells
+from .planning.request import read_mapping, read_names, read_request, with_defaults
+from .planning.shortlist import plan_comparison
+from .planning.suite_plan import SuitePlan
+from .results.frame import newest_versions, results_frame
+from .results.records import Record, now, read_record, read_records, stored_form, write_record
+from .results.tracking import log_cells, read_project
 from .suites.manifest import Manifest, write_manifest
-from .suites.planning import SuitePlan
-from .tracking import log_cells, read_project
 
 if TYPE_CHECKING:
     import pandas as pd

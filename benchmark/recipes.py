@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from .errors import InputError, unknown_name
-from .names import normalise
-from .options import Count, NonNegative, Option, Positive, PositiveCount, resolve
+from .base.errors import InputError, unknown_name
+from .base.names import normalise
+from .base.options import Count, NonNegative, Option, Positive, PositiveCount, resolve
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 SMALL_NETWORK = "small-cnn"

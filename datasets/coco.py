@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from plbench.dataset import Dataset, Split, find_folder, register_dataset
-from plbench.errors import InputError, describe
+from plbench.base.errors import InputError, describe
+from plbench.data.dataset import Dataset, Split, find_folder, register_dataset
 
 from .blocks import with_standard_blocks
 from .standard import finish, first_existing

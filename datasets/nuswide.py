@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from plbench.dataset import Dataset, Split, register_dataset
-from plbench.errors import InputError, some
+from plbench.base.errors import InputError, some
+from plbench.data.dataset import Dataset, Split, register_dataset
 from plbench.table.layouts import split_tags
 
 from .blocks import standard_classes, with_standard_blocks

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plbench.dataset import (
+from plbench.base.errors import InputError, describe, some
+from plbench.base.labels import Entries, from_entries
+from plbench.data.dataset import (
     Dataset,
     Split,
     compare_with_official,
@@ -22,9 +24,7 @@ from plbench.dataset import (
     register_dataset,
     with_frequency_groups,
 )
-from plbench.errors import InputError, describe, some
-from plbench.labels import Entries, from_entries
-from plbench.paths import NumberedPaths
+from plbench.data.paths import NumberedPaths
 
 from .standard import first_existing, read_lines, read_text
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from plbench.fetching import Remote
+from plbench.data.fetching import Remote
 
 
 class Publication(NamedTuple):

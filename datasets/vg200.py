@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from plbench.dataset import (
+from plbench.base.errors import InputError, describe
+from plbench.data.dataset import (
     Dataset,
     Split,
     compare_with_official,
@@ -16,7 +17,6 @@ from plbench.dataset import (
     find_folder,
     register_dataset,
 )
-from plbench.errors import InputError, describe
 
 from .standard import read_lines, read_text
 

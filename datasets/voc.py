@@ -8,7 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from plbench.dataset import (
+from plbench.base.errors import InputError, some
+from plbench.data.dataset import (
     Dataset,
     Split,
     compare_with_official,
@@ -16,7 +17,6 @@ from plbench.dataset import (
     find_folder,
     register_dataset,
 )
-from plbench.errors import InputError, some
 
 from .blocks import standard_classes, with_standard_blocks
 from .standard import read_text

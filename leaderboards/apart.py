@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from plbench.hashing import digest
+from plbench.base.hashing import digest
 
 from .conditions import Board, fixed_recipe_changes
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from plbench.console import count
-from plbench.errors import some
-from plbench.records import Record
-from plbench.rescoring import fitting_labels
-from plbench.results import given_options, tuned_values
+from plbench.base.console import count
+from plbench.base.errors import some
+from plbench.results.frame import given_options, tuned_values
+from plbench.results.records import Record
+from plbench.results.rescoring import fitting_labels
 
 from .conditions import Board, Condition, fixed_recipe_changes, listed
 from .model import MARKS, View

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping
 
-from plbench.selection import WEIGHTS
+from plbench.results.selection import WEIGHTS
 
 from .claims import NOT_RUN, Claim
 from .intervals import CONFIDENCE

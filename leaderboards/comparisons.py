@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plbench.rescoring import stored_split
-from plbench.selection import WEIGHTS
+from plbench.results.rescoring import stored_split
+from plbench.results.selection import WEIGHTS
 
 from .captions import describe_training
 from .conditions import Board, Condition, training_protocol

@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from plbench.hashing import digest
-from plbench.names import normalise
-from plbench.records import Record
-from plbench.results import (
+from plbench.base.hashing import digest
+from plbench.base.names import normalise
+from plbench.results.frame import (
     choose_trial,
     conditions,
     fixed_options,
@@ -17,7 +16,8 @@ from plbench.results import (
     tuned_values,
     version_of,
 )
-from plbench.selection import Evaluation, Rule
+from plbench.results.records import Record
+from plbench.results.selection import Evaluation, Rule
 
 
 class Pick(NamedTuple):

@@ -4,9 +4,9 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 
-from plbench.metrics import average_precision, can_rank, evaluate
-from plbench.rescoring import stored_classes, stored_split
-from plbench.results import tuned_values
+from plbench.results.frame import tuned_values
+from plbench.results.metrics import average_precision, can_rank, evaluate
+from plbench.results.rescoring import stored_classes, stored_split
 
 from .captions import caption
 from .conditions import Board, Condition, Pick, listed

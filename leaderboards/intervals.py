@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plbench.hashing import generator_for
-from plbench.labels import Labels, known_entries
+from plbench.base.hashing import generator_for
+from plbench.base.labels import Labels, known_entries
 
 CONFIDENCE = 0.95
 RESAMPLES = 400

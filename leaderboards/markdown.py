@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tabulate import tabulate
 
-from plbench.markup import escape
+from plbench.base.markup import escape
 
 from .model import Entry, Table
 

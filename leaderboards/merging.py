@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from plbench.console import count, warn
-from plbench.errors import InputError, some, unknown_name
-from plbench.names import normalise
-from plbench.records import Record, read_records
-from plbench.results import newest_versions
+from plbench.base.console import count, warn
+from plbench.base.errors import InputError, some, unknown_name
+from plbench.base.names import normalise
+from plbench.results.frame import newest_versions
+from plbench.results.records import Record, read_records
 from plbench.suites.manifest import Manifest, read_manifests
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from plbench.metrics import DEFAULT_THRESHOLD
-from plbench.records import Record
-from plbench.rescoring import Threshold
-from plbench.selection import RULES, Rule
+from plbench.results.metrics import DEFAULT_THRESHOLD
+from plbench.results.records import Record
+from plbench.results.rescoring import Threshold
+from plbench.results.selection import RULES, Rule
 
 from .intervals import Difference
 

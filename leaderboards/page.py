@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from plbench.records import Record
-from plbench.reproduce import command_for
+from plbench.results.records import Record
+from plbench.results.reproduce import command_for
 
 from .model import Entry, Table
 

@@ -13,14 +13,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from plbench.console import warn
-from plbench.errors import InputError
-from plbench.files import atomic_write
-from plbench.hashing import digest
-from plbench.metrics import average_precision
-from plbench.records import Record
-from plbench.rescoring import stored_classes, stored_split
-from plbench.results import conditions
+from plbench.base.console import warn
+from plbench.base.errors import InputError
+from plbench.base.files import atomic_write
+from plbench.base.hashing import digest
+from plbench.results.frame import conditions
+from plbench.results.metrics import average_precision
+from plbench.results.records import Record
+from plbench.results.rescoring import stored_classes, stored_split
 
 from .apart import name_differences
 from .captions import describe_training

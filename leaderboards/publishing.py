@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from plbench.hashing import digest
-from plbench.records import Record, stored_form, write_record
+from plbench.base.hashing import digest
+from plbench.results.records import Record, stored_form, write_record
+from plbench.results.tracking import Upload, send
 from plbench.suites.manifest import Manifest, write_manifest
-from plbench.tracking import Upload, send
 
 from .model import Entry, Table, View, slug
 from .plots import write_plots

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from plbench.choice import Standing, choose, shared_seeds, standings
-from plbench.console import count
-from plbench.errors import InputError
-from plbench.markup import escape
-from plbench.records import Record, read_records
-from plbench.reproduce import command_line, finetune_command
+from plbench.base.console import count
+from plbench.base.errors import InputError
+from plbench.base.markup import escape
+from plbench.results.best_model import Standing, choose, shared_seeds, standings
+from plbench.results.records import Record, read_records
+from plbench.results.reproduce import command_line, finetune_command
 
 from .intervals import CONFIDENCE, Difference, over_seeds
 from .markdown import render_markdown

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from plbench.errors import InputError, unknown_name
-from plbench.metrics import DEFAULT_THRESHOLD
-from plbench.records import Record
-from plbench.rescoring import Threshold, read_threshold
-from plbench.results import require_validation
-from plbench.selection import find_rule
+from plbench.base.errors import InputError, unknown_name
+from plbench.results.frame import require_validation
+from plbench.results.metrics import DEFAULT_THRESHOLD
+from plbench.results.records import Record
+from plbench.results.rescoring import Threshold, read_threshold
+from plbench.results.selection import find_rule
 from plbench.suites.manifest import Manifest
 
 from .apart import name_differences

@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from plbench.errors import InputError
-from plbench.records import Record
-from plbench.results import conditions
+from plbench.base.errors import InputError
+from plbench.results.frame import conditions
+from plbench.results.records import Record
 
 from .conditions import Condition, arrange, labels_named
 from .model import View

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from plbench.console import count
-from plbench.records import Record
+from plbench.base.console import count
+from plbench.results.records import Record
 from plbench.suites.declaration import LABEL_COUNTS
 from plbench.suites.manifest import Manifest, Slot
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from plbench.errors import some
-from plbench.hashing import digest
-from plbench.metrics import DEFAULT_THRESHOLD
-from plbench.records import Record
+from plbench.base.errors import some
+from plbench.base.hashing import digest
+from plbench.results.metrics import DEFAULT_THRESHOLD
+from plbench.results.records import Record
 from plbench.suites.manifest import Manifest
 
 from .model import View

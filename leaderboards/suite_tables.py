@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from plbench.records import Record
-from plbench.results import conditions
+from plbench.results.frame import conditions
+from plbench.results.records import Record
 from plbench.suites.declaration import LABEL_COUNTS
 from plbench.suites.manifest import Manifest, Slot
 

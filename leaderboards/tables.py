@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from plbench.records import Record
-from plbench.rescoring import metrics_at
-from plbench.selection import WEIGHTS
+from plbench.results.records import Record
+from plbench.results.rescoring import metrics_at
+from plbench.results.selection import WEIGHTS
 
 from .captions import caption
 from .conditions import Board, Condition, Pick

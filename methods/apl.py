@@ -6,10 +6,10 @@ APL moves each class's threshold with how well its known positives are predicted
 import torch
 from torch import Tensor, nn
 
-from plbench.about import About
-from plbench.errors import InputError
+from plbench.base.errors import InputError
+from plbench.base.options import Count, NonNegative, PositiveCount, Probability
 from plbench.method import Report, register_method, stackable
-from plbench.options import Count, NonNegative, PositiveCount, Probability
+from plbench.method.about import About
 
 from .asl import GAMMA_NEG, GAMMA_POS, exponents, focused_loss
 from .citations import BLOCK_DIAGONAL

@@ -6,9 +6,9 @@ Focal loss is its symmetric case.
 import torch
 from torch import Tensor
 
-from plbench.about import About
+from plbench.base.options import NonNegative, Probability
 from plbench.method import register_method, stackable
-from plbench.options import NonNegative, Probability
+from plbench.method.about import About
 
 from .terms import cross_entropy, error_logits, negatives, once_per_batch, positives, total, unknowns
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from plbench.about import About
 from plbench.method import register_method, stackable
+from plbench.method.about import About
 
 from .citations import BLOCK_DIAGONAL
 from .terms import cross_entropy, error_logits, known_bce, positives, total

@@ -6,9 +6,9 @@ The boost follows the classifier's bias, and applies in testing too.
 import torch
 from torch import Tensor
 
-from plbench.about import About
+from plbench.base.options import Positive
 from plbench.method import register_method
-from plbench.options import Positive
+from plbench.method.about import About
 
 from .large_loss import PERMANENT_DELTAS, SEARCH, CorrectPermanently
 

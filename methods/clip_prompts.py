@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench.errors import Decline, InputError
+from plbench.base.errors import Decline, InputError
 from plbench.models import clip
 from plbench.models.backbone import Backbone
 from plbench.models.clip_text import TextEncoder, tokenise

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plbench.about import About
-from plbench.errors import Decline
+from plbench.base.errors import Decline
 from plbench.method import register_method
+from plbench.method.about import About
 from plbench.models.backbone import Backbone
 from plbench.models.clip_text import text_encoder
 

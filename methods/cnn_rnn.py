@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench.about import About
-from plbench.labels import Labels, count_by_class
+from plbench.base.labels import Labels, count_by_class
+from plbench.base.options import PositiveCount
 from plbench.method import register_method
-from plbench.options import PositiveCount
+from plbench.method.about import About
 
 from .terms import in_float32, positives
 

@@ -7,9 +7,9 @@ from another quadrant. The authors blend attention-weighted maps and then sum th
 import torch
 from torch import Tensor
 
-from plbench.about import About
+from plbench.base.options import Count, PositiveCount
 from plbench.method import Outputs, Scan, register_method
-from plbench.options import Count, PositiveCount
+from plbench.method.about import About
 
 from .class_features import CODE, Prototypes, positive_features
 from .sarb import BLENDING_DEPARTURES, BLENDING_SEARCH, Blending

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plbench.about import About
+from plbench.base.options import NonNegative, Positive, PositiveCount, Probability
 from plbench.method import register_method
+from plbench.method.about import About
 from plbench.models import clip
 from plbench.models.backbone import Backbone
 from plbench.models.clip_text import text_encoder
-from plbench.options import NonNegative, Positive, PositiveCount, Probability
 
 from .asl import exponents, focused_loss
 from .clip_prompts import (

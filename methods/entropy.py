@@ -6,9 +6,9 @@ Nothing is detached, and the loss can be negative.
 import torch
 from torch import Tensor
 
-from plbench.about import About
+from plbench.base.options import NonNegative, Positive
 from plbench.method import register_method, stackable
-from plbench.options import NonNegative, Positive
+from plbench.method.about import About
 
 from .single_positive import LOG_EPS, NEGATIVES_ARE_OURS, log_losses
 from .terms import mean, negatives, positives, unknowns

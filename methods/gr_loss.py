@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from plbench.about import About
+from plbench.base.options import Positive, Probability
 from plbench.method import register_method, stackable
-from plbench.options import Positive, Probability
+from plbench.method.about import About
 
 from .terms import entries, known_bce, total, unknowns
 

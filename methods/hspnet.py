@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plbench.about import About
-from plbench.blocks import Blocks, read_blocks
-from plbench.errors import Decline, InputError, some
-from plbench.files import user_path
+from plbench.base.errors import Decline, InputError, some
+from plbench.base.files import user_path
+from plbench.base.options import Count, NonNegative, PositiveCount, Probability
+from plbench.data.blocks import Blocks, read_blocks
 from plbench.method import Report, register_method
+from plbench.method.about import About
 from plbench.models.backbone import Backbone
 from plbench.models.clip_text import text_encoder
-from plbench.options import Count, NonNegative, PositiveCount, Probability
 
 from .clip_prompts import (
     CHECK_WITH,

@@ -7,9 +7,9 @@ are learned from the known labels.
 import torch
 from torch import Tensor, nn
 
-from plbench.about import About
+from plbench.base.options import Count, NonNegative, PositiveCount, Probability
 from plbench.method import Outputs, Report, Scan, register_method
-from plbench.options import Count, NonNegative, PositiveCount, Probability
+from plbench.method.about import About
 
 from .class_features import CODE, PROTOTYPE_DEPARTURE, Prototypes, Ramp, contrast, is_due
 from .ssgrl import CHECKED_NETWORK, NETWORK_DEPARTURES, feature_width

@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench.about import About
-from plbench.errors import Decline
-from plbench.labels import Labels, as_sparse, dense_rows
+from plbench.base.errors import Decline
+from plbench.base.labels import Labels, as_sparse, dense_rows
+from plbench.base.options import Count, NonNegative, Positive, PositiveCount, Probability
 from plbench.method import Scan, register_method
-from plbench.options import Count, NonNegative, Positive, PositiveCount, Probability
+from plbench.method.about import About
 
 from .terms import batch_normalised_bce, in_float32
 

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from plbench.about import About
+from plbench.base.options import NonNegative
 from plbench.method import Report, register_method, stackable
-from plbench.options import NonNegative
-from plbench.registry import METHODS
+from plbench.method.about import About
+from plbench.method.registry import METHODS
 
 from .terms import cross_entropy, entries, error_logits, largest_unknowns, mean, positives, require_table_fits, unknowns
 

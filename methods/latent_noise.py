@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench.about import About
-from plbench.labels import Labels, count_by_class
+from plbench.base.labels import Labels, count_by_class
+from plbench.base.options import Probability
 from plbench.method import register_method
-from plbench.options import Probability
+from plbench.method.about import About
 
 from .terms import cross_entropy, error_logits, in_float32, positives
 

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench.about import About
-from plbench.errors import InputError
+from plbench.base.errors import InputError
+from plbench.base.options import NonNegative, PositiveCount, Probability
 from plbench.method import Scan, register_method
-from plbench.options import NonNegative, PositiveCount, Probability
+from plbench.method.about import About
 
 from .asl import exponents, focused_loss
 from .terms import positives, require_table_fits, unknowns

@@ -10,9 +10,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from plbench.about import About
+from plbench.base.options import NonNegative, Positive, PositiveCount, Probability
 from plbench.method import Report, Scan, register_method
-from plbench.options import NonNegative, Positive, PositiveCount, Probability
+from plbench.method.about import About
 
 from .terms import cross_entropy, error_logits, in_float32, positives, require_table_fits, unknowns
 

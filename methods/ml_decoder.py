@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from plbench.about import About
+from plbench.base.options import PositiveCount
 from plbench.method import register_method
-from plbench.options import PositiveCount
+from plbench.method.about import About
 
 from .asl import asymmetric
 from .terms import in_float32

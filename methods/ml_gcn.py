@@ -12,11 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench.about import About
-from plbench.labels import Labels
+from plbench.base.labels import Labels
+from plbench.base.options import NonNegative, PositiveCount, Probability
 from plbench.method import register_method
+from plbench.method.about import About
 from plbench.models.backbone import Backbone
-from plbench.options import NonNegative, PositiveCount, Probability
 
 from .cooccurrence import conditional_frequencies
 from .terms import batch_normalised_bce, in_float32

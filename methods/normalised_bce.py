@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from plbench.about import About
 from plbench.method import register_method, stackable
+from plbench.method.about import About
 
 from .citations import SR_ST
 from .terms import batch_normalised_bce, entries, known_bce

@@ -6,9 +6,9 @@ Its curriculum, PLCL, stops twice to score the training set and label the confid
 import torch
 from torch import Tensor, nn
 
-from plbench.about import About
+from plbench.base.options import NonNegative, Probability
 from plbench.method import Report, Scan, register_method, stackable
-from plbench.options import NonNegative, Probability
+from plbench.method.about import About
 
 from .terms import cross_entropy, error_logits, mean, positives, require_table_fits, unknowns
 

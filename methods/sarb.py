@@ -7,9 +7,9 @@ of the class. The blend trains an SSGRL network towards a soft label: the positi
 import torch
 from torch import Tensor, nn
 
-from plbench.about import About
+from plbench.base.options import Count, NonNegative, PositiveCount
 from plbench.method import Outputs, Scan, register_method
-from plbench.options import Count, NonNegative, PositiveCount
+from plbench.method.about import About
 
 from .class_features import CODE, PROTOTYPE_DEPARTURE, Prototypes, Ramp, contrast, is_due
 from .ssgrl import CHECKED_NETWORK, NETWORK_DEPARTURES, SemanticGraph, feature_width

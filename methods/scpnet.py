@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from plbench.about import About
+from plbench.base.options import Count, NonNegative, Positive, PositiveCount, Probability
 from plbench.method import Report, register_method
+from plbench.method.about import About
 from plbench.models.backbone import Backbone
 from plbench.models.clip_text import text_encoder
-from plbench.options import Count, NonNegative, Positive, PositiveCount, Probability
 
 from .clip_prompts import CHECK_WITH, NO_REAL_WEIGHTS, PHOTO, PromptHead, Prompts, cosines, filled, require_clip
 from .splc import self_paced_loss_correction

@@ -8,9 +8,9 @@ import math
 import torch
 from torch import Tensor
 
-from plbench.about import About
+from plbench.base.options import Count, NonNegative, Probability
 from plbench.method import Report, register_method, stackable
-from plbench.options import Count, NonNegative, Probability
+from plbench.method.about import About
 
 from .asl import GAMMA_NEG, GAMMA_POS, exponents, focused_loss
 from .terms import exceeds, largest_unknowns, positives, unknowns

@@ -9,11 +9,11 @@ import math
 import torch
 from torch import Tensor, nn
 
-from plbench.about import About
-from plbench.errors import Decline
-from plbench.labels import Labels, dense_rows
+from plbench.base.errors import Decline
+from plbench.base.labels import Labels, dense_rows
+from plbench.base.options import Positive, Probability
 from plbench.method import register_method, stackable
-from plbench.options import Positive, Probability
+from plbench.method.about import About
 
 from .terms import mean, negatives, positives, require_table_fits, unknowns
 

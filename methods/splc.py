@@ -5,9 +5,9 @@ Hill gives the likeliest negatives little gradient. Self-paced loss correction t
 
 from torch import Tensor
 
-from plbench.about import About
+from plbench.base.options import Count, NonNegative, Probability
 from plbench.method import Report, register_method, stackable
-from plbench.options import Count, NonNegative, Probability
+from plbench.method.about import About
 
 from .asl import focused_loss
 from .terms import exceeds, positives, total, unknowns

@@ -8,9 +8,9 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from plbench.about import About
+from plbench.base.options import NonNegative, PositiveCount
 from plbench.method import Report, register_method
-from plbench.options import NonNegative, PositiveCount
+from plbench.method.about import About
 
 from .citations import SR_ST
 from .terms import batch_normalised_bce, unknowns

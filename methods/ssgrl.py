@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench.about import About
-from plbench.errors import Decline
-from plbench.labels import Labels
+from plbench.base.errors import Decline
+from plbench.base.labels import Labels
+from plbench.base.options import PositiveCount
 from plbench.method import register_method
-from plbench.options import PositiveCount
+from plbench.method.about import About
 
 from .cooccurrence import conditional_frequencies
 from .terms import batch_normalised_bce

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench.about import About
+from plbench.base.options import Count, NonNegative, PositiveCount, Probability
 from plbench.method import Outputs, Report, register_method
-from plbench.options import Count, NonNegative, PositiveCount, Probability
+from plbench.method.about import About
 
 from .asl import focused_loss
 from .class_features import CODE, Ramp, contrast, unit

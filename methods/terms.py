@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from plbench.errors import Decline
+from plbench.base.errors import Decline
 
 _MOST_TABLE_BYTES = 2**31
 

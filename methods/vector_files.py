@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plbench.errors import InputError, describe, some
+from plbench.base.errors import InputError, describe, some
 
 _FIRST_FIELD = re.compile(r'[ \t"]*([^ \t\n"]*)')
 _HEADER = re.compile(r"\s*\d+[ \t]+(\d+)\s*")

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plbench.about import About
+from plbench.base.options import NonNegative, Positive, Probability
 from plbench.method import Report, register_method
+from plbench.method.about import About
 from plbench.models.backbone import UNTRAINED, Backbone
 from plbench.models.clip_text import text_encoder
 from plbench.models.teacher import describe_teacher
-from plbench.options import NonNegative, Positive, Probability
 
 from .clip_prompts import NO_REAL_WEIGHTS, PHOTO, check_prompts, cosines, embedding_of, filled
 from .entropy import entropy_maximisation

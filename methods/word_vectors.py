@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plbench.console import count
-from plbench.errors import InputError, some
-from plbench.files import user_path
-from plbench.registry import METHODS
+from plbench.base.console import count
+from plbench.base.errors import InputError, some
+from plbench.base.files import user_path
+from plbench.method.registry import METHODS
 
 from .vector_files import Entry, folded, locate, read_entries
 

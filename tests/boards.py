@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 from unittest import mock
 
-from plbench import plan
 from plbench.datasets.shapes import shapes
 from plbench.grid import Launch, run_grid
 from plbench.models import teacher
 from plbench.models.backbone import Backbone
-from plbench.records import write_record
+from plbench.planning import plan
+from plbench.results.records import write_record
 
 METRICS = ("mAP", "CF1", "OF1", "OP", "OR", "CP", "CR", *(f"mAP G{group}" for group in range(1, 6)))
 HOSTILE = ["a|b", "_under_score_", "<script>alert(1)</script>", "=cmd()", r"$x^2$ & 5% \end{table} [é] 漢"]

@@ -3,7 +3,10 @@ import sys
 
 import pytest
 
-from plbench.registry import DATASETS, METHODS, SETTINGS, _loaded_files
+from plbench.data.dataset import DATASETS
+from plbench.data.settings import SETTINGS
+from plbench.method.registry import METHODS
+from plbench.plugins.registry import _loaded_files
 
 from .helpers import SHARED
 

@@ -10,9 +10,9 @@ import pytest
 
 import plbench
 from plbench.conformance import checking_values
+from plbench.method.registry import METHODS
 from plbench.models import clip
-from plbench.records import read_records
-from plbench.registry import METHODS
+from plbench.results.records import read_records
 
 PROJECT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("PLBENCH_SHARED") or PROJECT.parent / "shared")
@@ -127,8 +127,8 @@ def wait_until(condition, seconds=180):
 
 
 def plan(methods, overrides, settings=("bdl",), backbone=None, **request):
-    from plbench.plan import plan_cells
-    from plbench.request import Request
+    from plbench.planning.plan import plan_cells
+    from plbench.planning.request import Request
 
     overrides = {**({"backbone": backbone} if backbone else {}), **overrides}
     return plan_cells(Request(methods=methods, settings=settings, overrides=overrides, **request))

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from plbench.base.options import resolve
+from plbench.data.loading import find_readers, load
 from plbench.datasets.blocks import standard_classes
-from plbench.loading import find_readers, load
-from plbench.options import resolve
 
 
 def read(name, root=None, label_values=None, **options):

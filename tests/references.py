@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from plbench.objective import Objective, Setup, build_head
-from plbench.registry import METHODS
+from plbench.method.objective import Objective, Setup, build_head
+from plbench.method.registry import METHODS
 
 
 def reference(name):

@@ -13,7 +13,7 @@ from plbench.models.backbone import describe_backbone
 from plbench.models.stages import cut
 from plbench.models.weights import load_weights
 from plbench.recipes import RECIPES, build_recipe
-from plbench.records import read_records
+from plbench.results.records import read_records
 from plbench.training.optimizer import schedule_at
 
 from .helpers import checkpoints, flags, tiny_grid

@@ -10,14 +10,14 @@ import torch
 from safetensors.torch import save_file
 
 import plbench
+from plbench.method.objective import Objective, Setup
+from plbench.method.registry import METHODS
 from plbench.methods.clip_zero_shot import softmax_logits
 from plbench.methods.scpnet import likeness_graph
 from plbench.models import clip, clip_text
 from plbench.models.backbone import describe_backbone
-from plbench.objective import Objective, Setup
 from plbench.recipes import build_recipe
-from plbench.records import read_records
-from plbench.registry import METHODS
+from plbench.results.records import read_records
 from plbench.training import cache
 
 from .boards import cells_of, pretend

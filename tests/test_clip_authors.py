@@ -8,12 +8,12 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from plbench.cells import Prepared
+from plbench.method.objective import Objective, Setup, build_head, prepare
+from plbench.method.registry import METHODS
 from plbench.models.backbone import describe_backbone
 from plbench.models.network import Network
-from plbench.objective import Objective, Setup, build_head, prepare
+from plbench.planning.cells import Prepared
 from plbench.recipes import build_recipe
-from plbench.registry import METHODS
 
 from .clips import CLASSES, GROUPS, drawn, drawn_weights, single_positives
 

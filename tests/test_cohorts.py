@@ -11,7 +11,7 @@ from plbench.launch.devices import read_devices
 from plbench.launch.jobs import balance, make_jobs
 from plbench.launch.local import run_locally
 from plbench.models.stages import Before
-from plbench.records import read_records
+from plbench.results.records import read_records
 from plbench.training import cohort as cohort_module
 from plbench.training import pixels
 from plbench.training.stack import Stack

@@ -9,16 +9,16 @@ from scipy.sparse import csr_array
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_curve
 
 import plbench
-from plbench import search
-from plbench.cells import hold_out
 from plbench.datasets.shapes import shapes
 from plbench.leaderboards.captions import edge
-from plbench.metrics import best_f1_cut
-from plbench.records import read_records
-from plbench.rescoring import fitted_cut, stored_split
-from plbench.results import tuned_values
-from plbench.selection import RULES, partial_criteria
-from plbench.tools import selection_loss
+from plbench.method import search_space as search
+from plbench.planning.cells import hold_out
+from plbench.results.frame import tuned_values
+from plbench.results.metrics import best_f1_cut
+from plbench.results.records import read_records
+from plbench.results.rescoring import fitted_cut, stored_split
+from plbench.results.selection import RULES, partial_criteria
+from plbench.tools.maintenance import selection_loss
 
 from .helpers import PROBE, TINY, flags, linear_methods, plan, tiny_grid
 

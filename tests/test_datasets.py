@@ -10,9 +10,9 @@ from scipy.sparse import coo_array
 
 import plbench
 from plbench import Dataset, InputError, Split
+from plbench.base.labels import dense_rows, has_positive, is_sparse, label_counts, label_hash
+from plbench.data.loading import find_readers
 from plbench.datasets.blocks import standard_classes
-from plbench.labels import dense_rows, has_positive, is_sparse, label_counts, label_hash
-from plbench.loading import find_readers
 
 from . import layouts
 from .helpers import run_process

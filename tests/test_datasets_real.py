@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import plbench
-from plbench.labels import label_counts
-from plbench.registry import SETTINGS
+from plbench.base.labels import label_counts
+from plbench.data.settings import SETTINGS
 
 from . import layouts
 from .layouts import read, write_lines

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import plbench
-from plbench.records import read_records
+from plbench.results.records import read_records
 from plbench.training.cohort import Cohort
 from plbench.training.hardware import choose_precision
 

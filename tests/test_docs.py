@@ -17,12 +17,16 @@ import pytest
 
 import plbench
 from plbench import grid
-from plbench.blocks import read_blocks
+from plbench.data.blocks import read_blocks
+from plbench.data.dataset import DATASETS
+from plbench.data.settings import SETTINGS
 from plbench.datasets.blocks import standard_classes
+from plbench.method.registry import METHODS
 from plbench.models import clip
+from plbench.plugins.registry import ENTRY_POINT_GROUP
 from plbench.recipes import RECIPE_OPTIONS
-from plbench.registry import DATASETS, ENTRY_POINT_GROUP, METHODS, SETTINGS
-from plbench.tools import cli, suggestion_precision
+from plbench.tools import cli
+from plbench.tools.maintenance import suggestion_precision
 
 from . import layouts
 from .helpers import PROJECT
@@ -207,7 +211,7 @@ class Reader:
 def reader(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("An example needs the network."))
-    monkeypatch.setattr("plbench.fetching.fetch", lambda *_: None)  # the data is there; see test_download.py
+    monkeypatch.setattr("plbench.data.fetching.fetch", lambda *_: None)  # the data is there; see test_download.py
     monkeypatch.setattr("plbench.launch.devices.usable_cores", lambda: 1)  # so no worker has to start
     return Reader(command, monkeypatch)
 

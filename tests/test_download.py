@@ -16,9 +16,9 @@ import pytest
 from filelock import FileLock
 
 from plbench import InputError
+from plbench.data.dataset import DATASETS
+from plbench.data.fetching import Remote, fetch
 from plbench.datasets import sources
-from plbench.fetching import Remote, fetch
-from plbench.registry import DATASETS
 
 from . import layouts
 
@@ -56,7 +56,7 @@ def server(monkeypatch):
         files = tuple(server.remote(remote.name) for remote in publication.files)
         monkeypatch.setitem(sources.PUBLICATIONS, name, publication._replace(files=files))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("plbench.fetching.WAITS", (0, 0))
+    monkeypatch.setattr("plbench.data.fetching.WAITS", (0, 0))
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server
     server.shutdown()

@@ -11,16 +11,16 @@ import scipy.sparse
 from scipy.special import expit
 
 import plbench
-from plbench.choice import choose
 from plbench.datasets.shapes import shapes
 from plbench.deploy import trained
 from plbench.deploy.heatmaps import heat_of
-from plbench.metrics import evaluate
-from plbench.records import read_records
-from plbench.registry import METHODS
-from plbench.replan import cell_of
-from plbench.rescoring import stored_split
-from plbench.scorekeeper import Scorekeeper
+from plbench.launch.scorekeeper import Scorekeeper
+from plbench.method.registry import METHODS
+from plbench.planning.replan import cell_of
+from plbench.results.best_model import choose
+from plbench.results.metrics import evaluate
+from plbench.results.records import read_records
+from plbench.results.rescoring import stored_split
 from plbench.training import cohort
 
 from .helpers import PLBENCH, PROBE, TINY, built_in_methods, run_process, small, tiny_grid, write_plugin

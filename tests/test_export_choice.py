@@ -2,9 +2,9 @@
 
 import pytest
 
-from plbench.choice import choose
-from plbench.errors import InputError
-from plbench.records import read_records
+from plbench.base.errors import InputError
+from plbench.results.best_model import choose
+from plbench.results.records import read_records
 
 from .boards import pretend
 

@@ -6,12 +6,13 @@ import pytest
 from PIL import Image
 
 import plbench
+from plbench.base.errors import InputError
 from plbench.datasets.shapes import shapes
-from plbench.errors import InputError
-from plbench.plan import Shared
-from plbench.records import read_records
-from plbench.registry import METHODS, _loaded_files
-from plbench.replan import cell_of
+from plbench.method.registry import METHODS
+from plbench.planning.plan import Shared
+from plbench.planning.replan import cell_of
+from plbench.plugins.registry import _loaded_files
+from plbench.results.records import read_records
 
 from .helpers import tiny_grid, write_plugin
 

@@ -5,11 +5,11 @@ import pytest
 import scipy.sparse
 from sklearn.metrics import f1_score, precision_recall_curve, precision_score, recall_score
 
+from plbench.base.errors import InputError
 from plbench.deploy.thresholds import Goal, fit_thresholds, precision_cut, read_goal
-from plbench.errors import InputError
-from plbench.records import SCORES
-from plbench.rescoring import fitted_cut
-from plbench.selection import RULES
+from plbench.results.records import SCORES
+from plbench.results.rescoring import fitted_cut
+from plbench.results.selection import RULES
 
 
 def draw(seed, images=200, classes=3):

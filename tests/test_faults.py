@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import plbench
-from plbench.records import read_records
+from plbench.results.records import read_records
 from plbench.training import cohort as cohort_module
 from plbench.training.cohort import Cohort
 

@@ -17,8 +17,8 @@ from sklearn.metrics import average_precision_score
 import plbench
 from plbench.leaderboards.plots import draw_plots
 from plbench.leaderboards.report import read_view
-from plbench.records import read_records
-from plbench.reproduce import command_for
+from plbench.results.records import read_records
+from plbench.results.reproduce import command_for
 
 from .boards import HOSTILE, cells_of, hostile_results, made_up_score, pretend
 from .helpers import run_process, tiny_grid

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import plbench
+from plbench.base.names import normalise
+from plbench.method.objective import Objective, Setup
+from plbench.method.registry import METHODS
 from plbench.methods.dualcoop import region_logits
 from plbench.methods.ml_gcn import adjacency
-from plbench.names import normalise
-from plbench.objective import Objective, Setup
-from plbench.registry import METHODS
 
 GOLDEN = json.loads((Path(__file__).parent / "golden" / "losses.json").read_text())
 CASES = GOLDEN["cases"]

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import plbench
-from plbench.labels import as_sparse
+from plbench.base.labels import as_sparse
+from plbench.method.objective import Objective, Setup, build_head
+from plbench.method.registry import METHODS
 from plbench.methods.class_features import Prototypes, contrast
 from plbench.methods.cooccurrence import conditional_frequencies
 from plbench.methods.ml_gcn import adjacency
 from plbench.methods.sst import RecentPositives
-from plbench.objective import Objective, Setup, build_head
-from plbench.registry import METHODS
 
 from .helpers import PROBE, TINY, plan
 

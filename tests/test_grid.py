@@ -10,7 +10,7 @@ import torch
 
 import plbench
 from plbench.datasets.shapes import shapes
-from plbench.records import read_records
+from plbench.results.records import read_records
 
 from .helpers import PROBE, TINY, assert_same_scores, checkpoints, flags, tiny_grid
 

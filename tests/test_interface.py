@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import plbench
-from plbench.records import read_records
-from plbench.registry import METHODS
-from plbench.reproduce import command_for
+from plbench.method.registry import METHODS
+from plbench.results.records import read_records
+from plbench.results.reproduce import command_for
 
 from .helpers import PROBE, TINY, assert_same_scores, checkpoints, flags, plan, scores, tiny_grid, write_plugin
 

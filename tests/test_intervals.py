@@ -4,11 +4,11 @@ from scipy import stats
 from scipy.sparse import csr_array
 
 import plbench
-from plbench.hashing import generator_for
+from plbench.base.hashing import generator_for
 from plbench.leaderboards.intervals import average_ranks, over_images, over_seeds, resampled_map
 from plbench.leaderboards.model import Entry
 from plbench.leaderboards.tables import rank
-from plbench.metrics import mean_average_precision
+from plbench.results.metrics import mean_average_precision
 
 from .helpers import tiny_grid
 

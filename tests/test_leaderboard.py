@@ -5,7 +5,7 @@ import pytest
 
 from plbench.leaderboards.markdown import render_markdown
 from plbench.leaderboards.report import build_report, read_view
-from plbench.records import read_records
+from plbench.results.records import read_records
 
 from .helpers import tiny_grid
 

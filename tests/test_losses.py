@@ -9,10 +9,10 @@ from scipy.sparse import csr_array
 from torchvision.ops import sigmoid_focal_loss
 
 import plbench
-from plbench.objective import Objective, Setup
-from plbench.records import read_records
-from plbench.registry import METHODS
-from plbench.tools import method_sheets
+from plbench.method.objective import Objective, Setup
+from plbench.method.registry import METHODS
+from plbench.results.records import read_records
+from plbench.tools.maintenance import method_sheets
 
 from .boards import pretend, stand_ins
 from .helpers import PROBE, PROJECT, built_in_methods, checkpoints, tiny_grid

@@ -8,7 +8,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from plbench.table.review import Line, read_review, write_review
+from plbench.review.review_table import Line, read_review, write_review
 
 from .layouts import read
 from .test_tables_reader import held_out, rows_of

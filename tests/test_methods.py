@@ -4,9 +4,9 @@ import torch
 
 import plbench
 from plbench.conformance import CHECKS, _Subject, check_method
+from plbench.method.objective import Objective, Setup
+from plbench.method.registry import METHODS
 from plbench.methods.terms import largest_unknowns
-from plbench.objective import Objective, Setup
-from plbench.registry import METHODS
 
 from .helpers import (
     assert_same_scores,

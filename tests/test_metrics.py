@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, f1_score, precision_score, recall_score
 
-from plbench.metrics import average_precision, decision_metrics, evaluate
+from plbench.results.metrics import average_precision, decision_metrics, evaluate
 
 
 def random_case(seed, unknown_share):

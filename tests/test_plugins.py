@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 
 import plbench
-from plbench.registry import METHODS, load_plugins
+from plbench.method.registry import METHODS
+from plbench.plugins.registry import load_plugins
 
 from .helpers import (
     PLBENCH,

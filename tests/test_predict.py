@@ -18,7 +18,7 @@ from scipy.special import expit
 import plbench
 from plbench.datasets.shapes import COLOURS, SPRITE, _sprites, shapes
 from plbench.deploy.heatmaps import heat_of
-from plbench.metrics import evaluate
+from plbench.results.metrics import evaluate
 
 MODEL = Path(__file__).parent / "expected/model-v1"
 DATA = shapes(train_images=1, test_images=12)

@@ -11,8 +11,8 @@ from plbench.leaderboards.claims import claims_table
 from plbench.leaderboards.combinations import confirmation_table, search_table
 from plbench.leaderboards.correlations import correlation_tables
 from plbench.leaderboards.studies import Study
-from plbench.records import read_records
-from plbench.tools import results
+from plbench.results.records import read_records
+from plbench.tools.maintenance import results
 
 from .boards import pretend, stand_ins
 from .helpers import PROBE, PROJECT, tiny_grid

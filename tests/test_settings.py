@@ -9,10 +9,10 @@ from scipy.sparse import csr_array
 
 import plbench
 from plbench import Dataset, InputError, Split
-from plbench.labels import is_sparse, label_hash
-from plbench.masks import write_mask
-from plbench.options import resolve
-from plbench.registry import SETTINGS
+from plbench.base.labels import is_sparse, label_hash
+from plbench.base.options import resolve
+from plbench.data.mask_files import write_mask
+from plbench.data.settings import SETTINGS
 
 from .layouts import random_truth, read, write_lines
 
@@ -159,7 +159,7 @@ def test_a_users_setting_gets_dense_labels_or_a_refusal(monkeypatch):
     assert (hide("first-block", dataset_of(HALF, sparse=True)) == HALF * (np.arange(12) < 3)).all()
     with pytest.raises(InputError, match="no other change"):
         hide("flip", FULL)
-    monkeypatch.setattr("plbench.settings.MOST_DENSE_ENTRIES", 100)
+    monkeypatch.setattr("plbench.data.settings.MOST_DENSE_ENTRIES", 100)
     with pytest.raises(InputError, match="takes a dense matrix"):
         hide("first-block", dataset_of(HALF, sparse=True))
 

@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 
 import plbench
-from plbench.choice import choose
-from plbench.label_sheet import Tag, columns_of, sample_rows, training_logits
-from plbench.records import read_records
-from plbench.replan import cell_of
-from plbench.rescoring import stored_split
+from plbench.planning.replan import cell_of
+from plbench.results.best_model import choose
+from plbench.results.records import read_records
+from plbench.results.rescoring import stored_split
+from plbench.review.label_sheet import Tag, columns_of, sample_rows, training_logits
 
 from .helpers import PROBE, tiny_grid
 from .tables import shapes_table

@@ -9,13 +9,13 @@ import pytest
 from scipy import stats
 
 import plbench
-from plbench.choice import choose
 from plbench.leaderboards.recommendation import recommend
+from plbench.method.registry import METHODS
+from plbench.planning.shortlist import CANDIDATES, shortlist
 from plbench.recipes import RECIPES, fitted_to
-from plbench.records import read_records
-from plbench.registry import METHODS
-from plbench.reproduce import command_for
-from plbench.shortlist import CANDIDATES, shortlist
+from plbench.results.best_model import choose
+from plbench.results.records import read_records
+from plbench.results.reproduce import command_for
 
 from .helpers import plan
 from .tables import QUICK, printed_commands, shapes_table

@@ -8,13 +8,13 @@ import pytest
 from scipy.special import expit
 
 import plbench
-from plbench import folds
-from plbench.choice import choose
 from plbench.grid import Launch
-from plbench.records import read_records
-from plbench.replan import cell_of
-from plbench.suggestions import calibrated, rank
-from plbench.tools.suggestion_precision import damage, precisions
+from plbench.planning.replan import cell_of
+from plbench.results.best_model import choose
+from plbench.results.records import read_records
+from plbench.review import folds
+from plbench.review.suggestions import calibrated, rank
+from plbench.tools.maintenance.suggestion_precision import damage, precisions
 
 from .tables import QUICK, rows_in, shapes_table
 

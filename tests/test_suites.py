@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import plbench
-from plbench.records import read_records
-from plbench.registry import METHODS
-from plbench.reproduce import command_for
+from plbench.method.registry import METHODS
+from plbench.results.records import read_records
+from plbench.results.reproduce import command_for
 from plbench.suites.declaration import built_in_suites, read_suite
 from plbench.suites.manifest import read_manifests
 

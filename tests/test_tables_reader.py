@@ -10,8 +10,8 @@ import pytest
 
 import plbench
 from plbench import InputError
-from plbench.labels import dense_rows, is_sparse
-from plbench.loading import find_readers
+from plbench.base.labels import dense_rows, is_sparse
+from plbench.data.loading import find_readers
 
 from .layouts import load_checked, photo, read, write_lines, write_photos
 
@@ -181,7 +181,7 @@ def test_a_table_past_a_limit_is_refused(table, monkeypatch, limit, value, text)
 
 
 def test_a_large_table_stays_sparse(table, monkeypatch):
-    monkeypatch.setattr("plbench.table.reader.MOST_DENSE_ENTRIES", 5)
+    monkeypatch.setattr("plbench.data.table_reader.MOST_DENSE_ENTRIES", 5)
     dataset = read(table(WIDE.replace("train", "").replace("test", "")))
     assert is_sparse(dataset.train.labels) and rows_of(dataset) == EXPECTED
 
@@ -276,7 +276,7 @@ def test_a_split_that_cannot_be_kept_is_still_made(tmp_path, monkeypatch, capsys
     def refuse(path):
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr("plbench.table.splitting.atomic_write", refuse)
+    monkeypatch.setattr("plbench.data.table_splitting.atomic_write", refuse)
     assert len(read(write_matrix(tmp_path / "labels.csv", np.array([[1], [1]]))).test) == 1
     assert "cannot be kept" in capsys.readouterr().err
 

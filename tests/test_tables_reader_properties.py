@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from plbench import InputError
-from plbench.loading import find_readers
+from plbench.data.loading import find_readers
 
 from .layouts import read
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from plbench.records import read_records
+from plbench.results.records import read_records
 
 from .boards import HOSTILE, hostile_results, pretend
 from .helpers import PLBENCH, TINY, flags, run_process, tiny_grid, write_plugin

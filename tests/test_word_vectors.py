@@ -9,7 +9,7 @@ import pytest
 import plbench
 from plbench.methods import word_vectors
 from plbench.methods.word_vectors import class_vectors
-from plbench.records import read_records
+from plbench.results.records import read_records
 
 from .helpers import TINY, checkpoints, plan, small, tiny_grid
 

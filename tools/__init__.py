@@ -1,1 +1,1 @@
-"""The commands, one file each, which cli.py lists; and the scripts that make the docs' tables and figures."""
+"""The commands, one file each, which cli.py lists. The maintainers' scripts are in maintenance/ and speed/."""

@@ -11,8 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from plbench.conformance import check_method
-    from plbench.registry import METHODS, load_plugins
-    from plbench.request import as_list, read_assignments
+    from plbench.method.registry import METHODS
+    from plbench.planning.request import as_list, read_assignments
+    from plbench.plugins.registry import load_plugins
 
     load_plugins(options.plugin)
     methods = METHODS.expand(as_list(options.method, "METHOD"))

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from plbench import __version__
-from plbench.errors import InputError
+from plbench.base.errors import InputError
 
 COMMANDS = {
     "run": "run_grid",

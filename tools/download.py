@@ -3,7 +3,7 @@
 
 import argparse
 
-from plbench.files import user_path
+from plbench.base.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import shlex
 
-    from plbench.console import say
-    from plbench.dataset import BUILT_IN_DATASET
+    from plbench.base.console import say
+    from plbench.base.errors import unknown_name
+    from plbench.base.names import normalise
+    from plbench.data.dataset import BUILT_IN_DATASET
+    from plbench.data.fetching import fetch
     from plbench.datasets.sources import PUBLICATIONS
-    from plbench.errors import unknown_name
-    from plbench.fetching import fetch
-    from plbench.names import normalise
 
     name, root = normalise(options.dataset), user_path(options.data_root).absolute()
     if name == BUILT_IN_DATASET:

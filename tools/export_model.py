@@ -2,7 +2,7 @@
 
 import argparse
 
-from plbench.files import user_path
+from plbench.base.files import user_path
 
 from .suggest import add_moved_arguments, moved
 
@@ -32,16 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import shlex
 
-    from plbench.choice import DEFAULT_RULE, choose
-    from plbench.console import say
+    from plbench.base.console import say
     from plbench.deploy.exporting import export
     from plbench.deploy.folder import CARD, check_destination
     from plbench.deploy.model import one_device
     from plbench.deploy.onnx_file import require_onnx
     from plbench.deploy.thresholds import read_goal
-    from plbench.records import read_records
-    from plbench.replan import cell_of
-    from plbench.selection import WEIGHTS, find_rule
+    from plbench.planning.replan import cell_of
+    from plbench.results.best_model import DEFAULT_RULE, choose
+    from plbench.results.records import read_records
+    from plbench.results.selection import WEIGHTS, find_rule
 
     out, rule = user_path(options.out), find_rule(options.select or DEFAULT_RULE)
     goal, device = read_goal(options.threshold, options.target_precision), one_device(options.devices)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from plbench.files import user_path
+from plbench.base.files import user_path
 
 from .predict import add_model_arguments
 
@@ -19,11 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from pathlib import Path
 
-    from plbench.console import say
+    from plbench.base.console import say
     from plbench.deploy.heatmaps import check_picture, draw_heat_maps
     from plbench.deploy.inputs import find_images
     from plbench.deploy.model import load_model
-    from plbench.request import read_choices
+    from plbench.planning.request import read_choices
 
     out, folders = user_path(options.out), [options.model, *filter(None, [options.compare])]
     check_picture(out)

@@ -4,10 +4,10 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from plbench.files import user_path, writable_folder
+from plbench.base.files import user_path, writable_folder
 
 if TYPE_CHECKING:
-    from plbench.dataset import Dataset, DatasetReader
+    from plbench.data.dataset import Dataset, DatasetReader
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,15 +34,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import json
 
-    from plbench.audit import View, describe_labels, describe_views, read_costs
-    from plbench.audit_report import PICTURE_FORMATS, draw_matrices, render_text
-    from plbench.console import say
-    from plbench.errors import InputError
-    from plbench.loading import find_readers, with_test_note
-    from plbench.masks import write_mask
-    from plbench.options import resolve
-    from plbench.registry import SETTINGS, load_plugins
-    from plbench.request import Assignments, as_list, read_assignments, read_proportions, read_seeds
+    from plbench.base.console import say
+    from plbench.base.errors import InputError
+    from plbench.base.options import resolve
+    from plbench.data.loading import find_readers, with_test_note
+    from plbench.data.mask_files import write_mask
+    from plbench.data.settings import SETTINGS
+    from plbench.planning.request import Assignments, as_list, read_assignments, read_proportions, read_seeds
+    from plbench.plugins.registry import load_plugins
+    from plbench.review.audit import View, describe_labels, describe_views, read_costs
+    from plbench.review.audit_report import PICTURE_FORMATS, draw_matrices, render_text
 
     root, costs_file, picture, masks = (
         user_path(text) if text else None
@@ -107,9 +108,9 @@ def _audit_images(
     reader: "DatasetReader", dataset: "Dataset", options: argparse.Namespace
 ) -> tuple["Dataset", dict[str, Any], Exception | None]:
     """The dataset that a run would train on, the report's entries on its images, and the error that would stop it."""
-    from plbench.errors import InputError
-    from plbench.images import copies_across
-    from plbench.loading import accept_images, survey_images
+    from plbench.base.errors import InputError
+    from plbench.data.images import copies_across
+    from plbench.data.loading import accept_images, survey_images
 
     if options.no_images:
         return dataset, dict.fromkeys(("duplicates", "missing_images", "unreadable_images")), None

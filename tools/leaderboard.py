@@ -45,12 +45,12 @@ def run(options: argparse.Namespace) -> int:
 def _run(options: argparse.Namespace) -> int:
     import importlib
 
-    from plbench.console import count, say
-    from plbench.errors import InputError
-    from plbench.files import atomic_write, user_path, writable_folder
+    from plbench.base.console import count, say
+    from plbench.base.errors import InputError
+    from plbench.base.files import atomic_write, user_path, writable_folder
     from plbench.leaderboards.merging import read_folders
     from plbench.leaderboards.report import build_report, read_view
-    from plbench.tracking import read_project
+    from plbench.results.tracking import read_project
 
     view = read_view(options.select, options.threshold, options.baseline, filter(None, options.show.split(",")))
     project = None if options.wandb is None else read_project(options.wandb)

@@ -14,15 +14,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from tabulate import tabulate
 
-    from plbench.errors import InputError
-    from plbench.registry import METHODS, load_plugins
-    from plbench.request import as_list
+    from plbench.base.errors import InputError
+    from plbench.method.registry import METHODS
+    from plbench.planning.request import as_list
+    from plbench.plugins.registry import load_plugins
 
     if options.names is not None and options.kind != "methods":
         raise InputError(f"Only methods can be listed by name. Drop '{options.names}'.")
     load_plugins(options.plugin)
     if options.kind == "methods":
-        from .method_sheets import as_text
+        from plbench.method.sheets import as_text
 
         print(as_text(METHODS.expand(METHODS.all() if options.names is None else as_list(options.names, "NAMES"))))
         return 0
@@ -34,8 +35,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _rows(kind: str) -> list[tuple[str, str, str]]:
-    from plbench import registry
-    from plbench.options import REQUIRED
+    from plbench.base.options import REQUIRED
+    from plbench.data.dataset import DATASETS
+    from plbench.data.settings import SETTINGS
+    from plbench.method.registry import METHODS
     from plbench.recipes import RECIPES, SUMMARIES
     from plbench.suites.declaration import built_in_suites, read_suite
 
@@ -53,9 +56,10 @@ def _rows(kind: str) -> list[tuple[str, str, str]]:
     if kind == "recipes":
         entries = [(name, SUMMARIES[name], recipe.values()) for name, recipe in RECIPES.items()]
     else:
+        registry = METHODS if kind == "methods" else DATASETS if kind == "datasets" else SETTINGS
         entries = [
             (name, plugin.summary, {key: option.default for key, option in plugin.options.items()})
-            for name, plugin in getattr(registry, kind.upper()).all().items()
+            for name, plugin in registry.all().items()
         ]
     return [
         (name, summary, ", ".join(key if value is REQUIRED else f"{key}={value}" for key, value in values.items()))

@@ -3,7 +3,7 @@
 
 import argparse
 
-from plbench.files import user_path
+from plbench.base.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,12 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from plbench.errors import InputError
-    from plbench.loading import find_readers
-    from plbench.options import resolve
-    from plbench.request import Assignments, read_assignments
-    from plbench.table.merging import merge_review
-    from plbench.table.reader import TableReader
+    from plbench.base.errors import InputError
+    from plbench.base.options import resolve
+    from plbench.data.loading import find_readers
+    from plbench.data.table_reader import TableReader
+    from plbench.planning.request import Assignments, read_assignments
+    from plbench.review.merging import merge_review
 
     (table,) = find_readers([options.table], options.label_values)
     if not isinstance(table, TableReader):

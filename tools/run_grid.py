@@ -42,13 +42,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import inspect
 
-    from plbench.choice import DEFAULT_RULE
-    from plbench.files import user_path
+    from plbench.base.files import user_path
     from plbench.grid import execute, run_grid
     from plbench.leaderboards.markdown import render_markdown
     from plbench.leaderboards.recommendation import recommend
     from plbench.leaderboards.report import build_report, read_view
-    from plbench.request import read_assignments
+    from plbench.planning.request import read_assignments
+    from plbench.results.best_model import DEFAULT_RULE
 
     given = {name: value for name, value in vars(options).items() if value is not None and name != "command"}
     given["overrides"] = read_assignments(given.pop("set", []), "--set")

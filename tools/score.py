@@ -2,7 +2,7 @@
 
 import argparse
 
-from plbench.files import user_path
+from plbench.base.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +21,9 @@ def run(options: argparse.Namespace) -> int:
 
     from tabulate import tabulate
 
-    from plbench.errors import InputError
-    from plbench.metrics import DEFAULT_THRESHOLD, average_precision, can_rank, evaluate
-    from plbench.table.predictions import read_predictions
+    from plbench.base.errors import InputError
+    from plbench.results.metrics import DEFAULT_THRESHOLD, average_precision, can_rank, evaluate
+    from plbench.review.predictions import read_predictions
     from plbench.table.values import read_label_values
 
     if options.threshold is not None and not math.isfinite(options.threshold):

@@ -3,13 +3,13 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from plbench.files import user_path
+from plbench.base.files import user_path
 
 from .suggest import add_moved_arguments, moved
 
 if TYPE_CHECKING:
-    from plbench.choice import Choice
-    from plbench.records import Record
+    from plbench.results.best_model import Choice
+    from plbench.results.records import Record
 
 _USUAL_METHODS = 4
 
@@ -34,15 +34,22 @@ def run(options: argparse.Namespace) -> int:
 
     from pydantic import Field
 
-    from plbench.console import say
+    from plbench.base.console import say
+    from plbench.base.labels import dense_rows
+    from plbench.base.options import Option
     from plbench.deploy.model import one_device
-    from plbench.label_sheet import MOST_IMAGES, check_destination, columns_of, draw_sheet, sample_rows, training_logits
-    from plbench.labels import dense_rows
-    from plbench.metrics import logit
-    from plbench.options import Option
-    from plbench.plan import Shared
-    from plbench.records import read_records
-    from plbench.replan import cell_of
+    from plbench.planning.plan import Shared
+    from plbench.planning.replan import cell_of
+    from plbench.results.metrics import logit
+    from plbench.results.records import read_records
+    from plbench.review.label_sheet import (
+        MOST_IMAGES,
+        check_destination,
+        columns_of,
+        draw_sheet,
+        sample_rows,
+        training_logits,
+    )
 
     out, device = user_path(options.out), one_device(options.devices)
     images = Option(1, Annotated[int, Field(ge=1, le=MOST_IMAGES)]).convert("--images", options.images)
@@ -68,11 +75,11 @@ def run(options: argparse.Namespace) -> int:
 
 def _choices(records: list["Record"], options: argparse.Namespace) -> list["Choice"]:
     """A model for each method, all trained on the same labels of the same images."""
-    from plbench.choice import choose
-    from plbench.errors import InputError, some, unknown_name
-    from plbench.names import normalise
-    from plbench.request import as_list
-    from plbench.results import conditions
+    from plbench.base.errors import InputError, some, unknown_name
+    from plbench.base.names import normalise
+    from plbench.planning.request import as_list
+    from plbench.results.best_model import choose
+    from plbench.results.frame import conditions
 
     records = [record for record in records if record["status"] == "done"]
     if not records:

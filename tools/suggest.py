@@ -4,12 +4,12 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from plbench.files import user_path
+from plbench.base.files import user_path
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from plbench.cells import Cell
+    from plbench.planning.cells import Cell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,15 +44,15 @@ def run(options: argparse.Namespace) -> int:
 
     from pydantic import Field
 
-    from plbench.choice import choose
-    from plbench.console import count, say
-    from plbench.folds import FOLDER, FoldFailed, out_of_fold
+    from plbench.base.console import count, say
+    from plbench.base.options import Option, PositiveCount
     from plbench.grid import Launch
-    from plbench.options import Option, PositiveCount
-    from plbench.records import read_records
-    from plbench.replan import cell_of
-    from plbench.suggestions import review_lines
-    from plbench.table.review import check_destination, leave_receipt, write_review
+    from plbench.planning.replan import cell_of
+    from plbench.results.best_model import choose
+    from plbench.results.records import read_records
+    from plbench.review.folds import FOLDER, FoldFailed, out_of_fold
+    from plbench.review.review_table import check_destination, leave_receipt, write_review
+    from plbench.review.suggestions import review_lines
 
     folder, out = user_path(options.folder), user_path(options.out)
     top = Option(1, PositiveCount).convert("--top", options.top)
@@ -89,8 +89,8 @@ def _merge_command(cell: "Cell", review: "Path") -> str:
     import itertools
     from pathlib import Path
 
-    from plbench.loading import find_readers
-    from plbench.reproduce import assignments, command_line
+    from plbench.data.loading import find_readers
+    from plbench.results.reproduce import assignments, command_line
 
     origin, table = cell.origin, Path(cell.origin["table"])
     copies = (table.with_name(f"{table.stem}-{number}{table.suffix}") for number in itertools.count(2))

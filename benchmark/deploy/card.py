@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from ..cells import Cell
-from ..choice import Choice
-from ..console import count
-from ..labels import count_by_class
-from ..markup import escape
-from ..metrics import average_precision, by_class, can_rank
+from ..base.console import count
+from ..base.labels import count_by_class
+from ..base.markup import escape
 from ..models.backbone import UNTRAINED
-from ..results import known_share
+from ..planning.cells import Cell
+from ..results.best_model import Choice
+from ..results.frame import known_share
+from ..results.metrics import average_precision, by_class, can_rank
 from .checks import SAME_WEIGHTS
 from .folder import MANIFEST, ONNX, Manifest
 from .thresholds import Thresholds

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..choice import Choice
-from ..errors import InputError
-from ..records import SCORES
-from ..rescoring import stored_split
+from ..base.errors import InputError
+from ..results.best_model import Choice
+from ..results.records import SCORES
+from ..results.rescoring import stored_split
 from ..training.pixels import load_pixels
 from .model import BATCH_SIZE, probabilities
 from .scorer import Scorer

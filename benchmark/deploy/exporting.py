@@ -8,15 +8,15 @@ import numpy as np
 import torch
 
 from .. import __version__
-from ..cells import Cell
-from ..choice import Choice
-from ..console import say, warn
-from ..errors import InputError, describe
-from ..labels import Labels
-from ..metrics import evaluate
-from ..rescoring import fitting_labels
-from ..scorekeeper import visible_entries
-from ..selection import Rule
+from ..base.console import say, warn
+from ..base.errors import InputError, describe
+from ..base.labels import Labels
+from ..launch.scorekeeper import visible_entries
+from ..planning.cells import Cell
+from ..results.best_model import Choice
+from ..results.metrics import evaluate
+from ..results.rescoring import fitting_labels
+from ..results.selection import Rule
 from . import checks
 from .card import model_card, verification
 from .folder import CARD, ONNX, drafting, write_manifest, write_text, write_weights

@@ -15,9 +15,9 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from torch import Tensor
 
-from ..errors import InputError, describe, some
-from ..files import atomic_write, check_writable, writable_folder
-from ..options import Count, Positive, PositiveCount, Probability
+from ..base.errors import InputError, describe, some
+from ..base.files import atomic_write, check_writable, writable_folder
+from ..base.options import Count, Positive, PositiveCount, Probability
 
 FORMAT, VERSION = "plbench-model", 1
 MANIFEST, WEIGHTS, CARD, ONNX = "model.json", "model.safetensors", "README.md", "model.onnx"

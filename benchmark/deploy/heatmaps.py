@@ -12,10 +12,10 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ..console import say, warn
-from ..errors import InputError, some
-from ..files import atomic_write, writable_folder
-from ..images import open_image
+from ..base.console import say, warn
+from ..base.errors import InputError, some
+from ..base.files import atomic_write, writable_folder
+from ..data.images import open_image
 from ..table.sheet import ClassFinder
 from .inputs import shown
 from .model import BATCH_SIZE, Model, probabilities, read_pixels

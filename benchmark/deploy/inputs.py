@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from ..console import count, say, warn
-from ..errors import InputError, describe, some
-from ..images import upright_rgb
+from ..base.console import count, say, warn
+from ..base.errors import InputError, describe, some
+from ..data.images import upright_rgb
 from ..table.sheet import is_image_file
 
 Picture = str | os.PathLike[str] | Image.Image | np.ndarray

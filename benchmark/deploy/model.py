@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..console import count, progress_bar, say, warn
-from ..errors import InputError, unknown_name
-from ..files import PathName, user_path
+from ..base.console import count, progress_bar, say, warn
+from ..base.errors import InputError, unknown_name
+from ..base.files import PathName, user_path
+from ..base.options import Option, PositiveCount
 from ..launch.devices import read_devices
-from ..options import Option, PositiveCount
-from ..registry import load_plugins
+from ..plugins.registry import load_plugins
 from ..training.hardware import is_out_of_memory, usable_cores
 from ..training.pixels import load_pixels
 from .folder import Manifest, Precision, read_manifest

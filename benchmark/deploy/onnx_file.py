@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError, describe
-from ..files import atomic_write
+from ..base.errors import InputError, describe
+from ..base.files import atomic_write
 from .model import probabilities
 from .scorer import Scorer
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..errors import InputError, describe, some
+from ..base.errors import InputError, describe, some
 from .folder import MANIFEST, WEIGHTS, Manifest, read_weights
 from .scorer import PREPARED, Scorer, pattern
 

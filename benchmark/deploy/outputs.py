@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, unknown_name
-from ..files import atomic_write, writable_folder
-from ..markup import guarded
+from ..base.errors import InputError, unknown_name
+from ..base.files import atomic_write, writable_folder
+from ..base.markup import guarded
 from ..table.sheet import fold
 
 _FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}

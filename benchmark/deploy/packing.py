@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..cells import Cell
-from ..method import Method
-from ..registry import METHODS
+from ..method.interface import Method
+from ..method.registry import METHODS
+from ..planning.cells import Cell
 from ..training.hardware import autocast
 from ..training.streams import FeatureStream
 from .folder import Architecture, Borrowed, Manifest, Preprocessing

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
-from ..labels import MOST_DENSE_ENTRIES, Labels
-from ..method import Method
+from ..base.errors import InputError
+from ..base.labels import MOST_DENSE_ENTRIES, Labels
+from ..method.interface import Method
+from ..method.objective import Setup, bind, build_head
+from ..method.registry import METHODS
 from ..models import clip
 from ..models.backbone import UNTRAINED, Backbone
 from ..models.network import Network
 from ..models.stages import CutBackbone, Layout
-from ..objective import Setup, bind, build_head
-from ..registry import METHODS
 from ..training.hardware import autocast, choose_precision
 from .folder import Borrowed, Manifest
 

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from ..errors import InputError
-from ..labels import Labels
-from ..metrics import (
+from ..base.errors import InputError
+from ..base.labels import Labels
+from ..base.options import Option
+from ..results.metrics import (
     DEFAULT_THRESHOLD,
     FEWEST_NEGATIVES,
     FEWEST_POSITIVES,
@@ -20,7 +21,6 @@ from ..metrics import (
     logit,
     possible_cuts,
 )
-from ..options import Option
 
 _NEGATIVES_FOR_PRECISION = 10
 """With fewer in a class, tagging every image could seem to meet a target."""

@@ -12,18 +12,18 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from ..cells import Cell
-from ..choice import Choice
-from ..console import count, progress_bar, say
-from ..errors import InputError
-from ..files import cache_folder
-from ..hashing import digest
+from ..base.console import count, progress_bar, say
+from ..base.errors import InputError
+from ..base.files import cache_folder
+from ..base.hashing import digest
 from ..launch.devices import Devices
 from ..launch.execution import build_stream
 from ..launch.jobs import Job
 from ..launch.local import run_locally
 from ..models.network import Network
-from ..records import CHECKPOINT, read_record
+from ..planning.cells import Cell
+from ..results.best_model import Choice
+from ..results.records import CHECKPOINT, read_record
 from ..training.checkpoint import load_checkpoint, save_checkpoint
 from ..training.cohort import Cohort
 from ..training.hardware import OutOfMemory, autocast, borrowed, device_name, usable_cores

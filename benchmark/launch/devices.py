@@ -7,9 +7,9 @@ from typing import Any
 import psutil
 import torch
 
-from ..errors import InputError
+from ..base.errors import InputError
+from ..planning.request import as_list
 from ..recipes import Recipe
-from ..request import as_list
 from ..training.hardware import usable_cores
 
 _MOST_DEFAULT_CPU_WORKERS = 8

@@ -12,18 +12,18 @@ from typing import NamedTuple
 import torch
 from filelock import FileLock, Timeout
 
-from ..cells import Cell, with_first_stages
-from ..console import count, say
-from ..errors import InputError
-from ..files import remove_drafts
-from ..records import CHECKPOINT, LOG, RECORD, SCORES, Record, read_record
-from ..scorekeeper import Scorekeeper
+from ..base.console import count, say
+from ..base.errors import InputError
+from ..base.files import remove_drafts
+from ..planning.cells import Cell, with_first_stages
+from ..results.records import CHECKPOINT, LOG, RECORD, SCORES, Record, read_record
 from ..training.cohort import Cohort
 from ..training.hardware import OutOfMemory, borrowed, breaks_device, usable_cores
 from ..training.ranks import Ranks
 from ..training.streams import FeatureStream, ImageStream, Stream
 from ..training.task import Failure, Task
 from .jobs import Job
+from .scorekeeper import Scorekeeper
 
 
 class Event(NamedTuple):

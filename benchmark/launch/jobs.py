@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..cells import Cell
-from ..costs import cohort_work, memory_bytes
+from ..planning.cells import Cell
+from .costs import cohort_work, memory_bytes
 
 MOST_CELLS = 128
 """In one job. Each holds a lock, which is an open file."""

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ..cells import with_first_stages
-from ..console import progress_bar, say
-from ..costs import own_work
-from ..records import LOG
+from ..base.console import progress_bar, say
+from ..planning.cells import with_first_stages
+from ..results.records import LOG
 from ..training.hardware import breaks_device
 from ..training.ranks import Ranks
+from .costs import own_work
 from .devices import Devices
 from .execution import Event, run_job
 from .jobs import Job, balance

@@ -16,15 +16,15 @@ import cloudpickle
 import torch
 from filelock import Timeout
 
-from ..cells import Cell
-from ..console import count, say
-from ..errors import InputError, describe
-from ..records import read_record
-from ..scorekeeper import Scorekeeper
+from ..base.console import count, say
+from ..base.errors import InputError, describe
+from ..planning.cells import Cell
+from ..results.records import read_record
 from ..training.task import Failure
 from .devices import Devices
 from .execution import Event, cell_lock, is_settled
 from .jobs import Job
+from .scorekeeper import Scorekeeper
 
 
 def check_portable(cells: Sequence[Cell]) -> None:

@@ -14,12 +14,12 @@ import cloudpickle
 from filelock import FileLock
 from pydantic import Field
 
-from ..cells import Cell
-from ..console import count, say, warn
-from ..errors import InputError, describe
-from ..files import write_json
-from ..options import Count, Option, PositiveCount, resolve
-from ..records import read_record
+from ..base.console import count, say, warn
+from ..base.errors import InputError, describe
+from ..base.files import write_json
+from ..base.options import Count, Option, PositiveCount, resolve
+from ..planning.cells import Cell
+from ..results.records import read_record
 from .devices import read_devices
 from .execution import is_settled
 from .jobs import Job, balance, make_jobs

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ..cells import Cell
-from ..errors import InputError
+from ..base.errors import InputError
+from ..planning.cells import Cell
 from ..training.hardware import usable_cores
 from ..training.ranks import Ranks
 from .devices import read_devices

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..console import warn
-from ..errors import InputError, describe
-from ..files import cache_folder, user_path, write_json
-from ..hashing import digest, seed_for
+from ..base.console import warn
+from ..base.errors import InputError, describe
+from ..base.files import cache_folder, user_path, write_json
+from ..base.hashing import digest, seed_for
 from ..recipes import SMALL_NETWORK, Recipe
 from . import clip, dinov2
 from .small import SmallNetwork

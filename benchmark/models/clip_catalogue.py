@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import open_clip
 
-from ..errors import InputError
+from ..base.errors import InputError
 from .clip import TINY
 
 _PLAIN_VISION = {"image_size", "layers", "width", "head_width", "mlp_ratio", "patch_size"}

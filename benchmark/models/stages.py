@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError, unknown_name
+from ..base.errors import InputError, unknown_name
 
 _STAGE = re.compile(r"(^|\.)((layer|s|stage|denseblock)\d+|(stages|layers|blocks|features)\.\d+)$")
 

@@ -1,6 +1,6 @@
 """A CLIP that a method consults beside the recipe's backbone."""
 
-from ..errors import InputError
+from ..base.errors import InputError
 from ..recipes import build_recipe
 from . import clip
 from .backbone import Backbone, describe_backbone

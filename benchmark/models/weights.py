@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ..errors import InputError, describe, some
-from ..hashing import digest
+from ..base.errors import InputError, describe, some
+from ..base.hashing import digest
 from . import dinov2
 
 TIMM_FILES = ("model.safetensors", "pytorch_model.bin")

@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from ..errors import InputError, describe, unknown_name
-from ..files import PathName, user_path
-from ..metrics import METRICS
-from ..names import normalise
+from ..base.errors import InputError, describe, unknown_name
+from ..base.files import PathName, user_path
+from ..base.names import normalise
+from ..results.metrics import METRICS
 
 VERSION = 1
 LABEL_COUNTS = ("positives", "annotated", "known %", "positive %")

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ..console import warn
-from ..errors import InputError, describe
-from ..files import PathName, writable_folder, write_json
-from ..hashing import digest
+from ..base.console import warn
+from ..base.errors import InputError, describe
+from ..base.files import PathName, writable_folder, write_json
+from ..base.hashing import digest
 from .declaration import Suite, Weights
 
 FOLDER, VERSION = "suites", 1

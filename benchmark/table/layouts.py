@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, some
+from ..base.errors import InputError, some
 from .sheet import MOST_COLUMNS, Row, Sheet, fold, is_image_file, keyword, quoted, tidy, typed_name
 from .values import ABSENT, BAD, BLANK, MINUS_ONE, PRESENT, UNKNOWN, Meanings
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..console import format_bytes, warn
-from ..errors import InputError, describe, unknown_name
+from ..base.console import format_bytes, warn
+from ..base.errors import InputError, describe, unknown_name
 
 MOST_BYTES = 1_000_000_000
 MOST_ROWS = 20_000_000

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ..errors import InputError
+from ..base.errors import InputError
 from .sheet import fold
 
 BLANK, PRESENT, ABSENT, MINUS_ONE, UNKNOWN, BAD = range(6)

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from ..console import format_bytes, progress_bar, say, warn
-from ..dataset import Images
-from ..files import cache_folder
-from ..hashing import digest, seed_for
+from ..base.console import format_bytes, progress_bar, say, warn
+from ..base.files import cache_folder
+from ..base.hashing import digest, seed_for
+from ..data.dataset import Images
 from ..models.backbone import Backbone
 from .hardware import autocast
 from .pixels import PixelBatches

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ..console import warn
-from ..errors import InputError, describe
-from ..files import atomic_write
+from ..base.console import warn
+from ..base.errors import InputError, describe
+from ..base.files import atomic_write
 
 FORMAT, VERSION = "plbench-checkpoint", 1
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..hashing import seed_for
-from ..labels import dense_rows
+from ..base.hashing import seed_for
+from ..base.labels import dense_rows
 from .checkpoint import load_checkpoint, save_checkpoint
 from .hardware import OutOfMemory, autocast, environment, to_device
 from .learner import Learner, Step

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..hashing import seed_for
-from ..labels import dense_rows
-from ..method import Outputs
+from ..base.hashing import seed_for
+from ..base.labels import dense_rows
+from ..method.interface import Outputs
+from ..method.objective import Objective, build_head
 from ..models.network import Network, initial_classifier
-from ..objective import Objective, build_head
 from .hardware import autocast, breaks_device, reseed, to_device
 from .optimizer import apply_schedule, build_optimizer, parameter_groups, schedule_at
 from .streams import Need, Stream

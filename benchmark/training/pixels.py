@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ..dataset import Images
-from ..hashing import seed_for
-from ..images import open_image
+from ..base.hashing import seed_for
+from ..data.dataset import Images
+from ..data.images import open_image
 from .views import weak_view
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..dataset import Images
-from ..hashing import generator_for, seed_for
-from ..labels import Rows
-from ..method import Method
+from ..base.hashing import generator_for, seed_for
+from ..base.labels import Rows
+from ..data.dataset import Images
+from ..method.interface import Method
 from ..models.backbone import Backbone
 from ..models.stages import CutBackbone, Layout
 from ..recipes import Recipe

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..errors import Decline, describe
-from ..labels import Labels
-from ..method import Method
-from ..objective import Setup
+from ..base.errors import Decline, describe
+from ..base.labels import Labels
+from ..method.interface import Method
+from ..method.objective import Setup
 from ..recipes import Recipe
 from .hardware import is_out_of_memory
 

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from plbench.cells import Cell
+    from plbench.planning.cells import Cell
     from plbench.training.cohort import Cohort
 
 PLBENCH = [sys.executable, "-m", "plbench.tools.cli"]
@@ -54,7 +54,7 @@ def cohort_of(cells: Sequence["Cell"], threads: int) -> Iterator["Cohort"]:
 
     from plbench.launch.devices import read_devices
     from plbench.launch.execution import build_stream, build_task
-    from plbench.scorekeeper import Scorekeeper
+    from plbench.launch.scorekeeper import Scorekeeper
     from plbench.training.cohort import Cohort
     from plbench.training.hardware import borrowed
     from plbench.training.ranks import Ranks

@@ -11,14 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from plbench.cells import Cell
-from plbench.dataset import Dataset, register_dataset
+from plbench.data.dataset import DATASETS, Dataset, register_dataset
 from plbench.launch.devices import read_devices
 from plbench.launch.jobs import make_jobs
 from plbench.launch.local import run_locally
-from plbench.plan import plan_cells
-from plbench.registry import DATASETS
-from plbench.request import Request
+from plbench.planning.cells import Cell
+from plbench.planning.plan import plan_cells
+from plbench.planning.request import Request
 from plbench.training.hardware import autocast, usable_cores, using_threads
 
 from .common import cohort_of, data_parser, in_turns, report, seconds, wait_for_device

@@ -11,8 +11,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 import plbench
-from plbench.console import format_bytes
-from plbench.records import RECORD, read_records
+from plbench.base.console import format_bytes
+from plbench.results.records import RECORD, read_records
 
 from .common import PLBENCH, in_turns, run
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plbench.metrics import mean_average_precision
+from plbench.results.metrics import mean_average_precision
 
 from .common import in_turns, report
 

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from plbench.metrics import mean_average_precision
-from plbench.objective import Objective, Setup
-from plbench.registry import METHODS
+from plbench.method.objective import Objective, Setup
+from plbench.method.registry import METHODS
+from plbench.results.metrics import mean_average_precision
 
 from .common import in_turns, report
 from .metrics import coco_sized_scores

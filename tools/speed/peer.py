@@ -13,9 +13,9 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from plbench.cells import Cell
-from plbench.metrics import evaluate
-from plbench.objective import Objective, Setup
+from plbench.method.objective import Objective, Setup
+from plbench.planning.cells import Cell
+from plbench.results.metrics import evaluate
 
 
 class Items(Dataset[tuple[Tensor, Tensor, int]]):

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 import plbench
-from plbench.cells import Cell
 from plbench.launch.devices import read_devices
 from plbench.launch.execution import build_stream
-from plbench.plan import plan_cells
-from plbench.request import Request
+from plbench.planning.cells import Cell
+from plbench.planning.plan import plan_cells
+from plbench.planning.request import Request
 from plbench.training.hardware import usable_cores, using_threads
 from plbench.training.ranks import Ranks
 from plbench.training.streams import Need

@@ -13,13 +13,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
-from plbench.cells import Cell, hold_out
 from plbench.launch.devices import read_devices
 from plbench.launch.execution import build_stream
 from plbench.launch.jobs import make_jobs
 from plbench.launch.local import run_locally
-from plbench.plan import plan_cells
-from plbench.request import Request
+from plbench.planning.cells import Cell, hold_out
+from plbench.planning.plan import plan_cells
+from plbench.planning.request import Request
 from plbench.training.hardware import choose_precision
 from plbench.training.ranks import Ranks
 from plbench.training.streams import cached_views

@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import plbench
-from plbench.records import read_records
-from plbench.registry import DATASETS
+from plbench.data.dataset import DATASETS
+from plbench.results.records import read_records
 
 from .common import report
 

@@ -1,0 +1,1 @@
+"""What every other package uses: errors, names, hashes, files, messages, options and label matrices."""

@@ -1,0 +1,81 @@
+"""The class blocks of block-diagonal labels: the dataset's own, or those in a user's file."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..base.console import count
+from ..base.errors import InputError, describe
+from ..base.files import user_path
+from ..table.layouts import CLASS_NAMES
+from ..table.sheet import ClassFinder, encoding_of, open_sheet, read_bytes, tidy, typed_name
+from .dataset import Dataset
+
+Blocks = Mapping[str, Sequence[str]]
+
+
+def blocks_of(dataset: Dataset, file: str | None) -> Blocks:
+    if file:
+        return read_blocks(user_path(file), dataset.classes)
+    if not dataset.blocks:
+        raise InputError(
+            "This setting needs class blocks, and this dataset has none. Give a table with the columns class and "
+            "block: --set bdl.blocks_file=FILE. A plugin gives its Dataset `blocks=`."
+        )
+    return dataset.blocks
+
+
+def block_columns(classes: Sequence[str], blocks: Blocks) -> list[np.ndarray]:
+    columns = {name: column for column, name in enumerate(classes)}
+    return [np.array([columns[name] for name in block], int) for block in blocks.values()]
+
+
+def block_notes(dataset: Dataset, file: str | None) -> list[str]:
+    blocks = blocks_of(dataset, file)
+    status = f"the user's, from {Path(file).name}" if file else dataset.blocks_status
+    outside = len(set(dataset.classes).difference(*blocks.values()))
+    return [
+        f"{count(len(blocks), 'block')} ({status})",
+        *([f"no block holds {outside:,} of the {len(dataset.classes):,} classes"] if outside else []),
+    ]
+
+
+def read_blocks(path: Path, classes: Sequence[str]) -> Blocks:
+    """Sorted, so that the order of the file's lines does not change the masks."""
+    finder, blocks = ClassFinder(classes), dict[str, set[int]]()
+    for place, block, name in _json_members(path) if path.suffix.lower() == ".json" else _table_members(path):
+        blocks.setdefault(typed_name(block), set()).add(finder.column(name, place))
+    if not blocks:
+        raise InputError(f"{path} holds no block. List each class with its block.")
+    ordered = sorted(blocks, key=lambda block: sorted(blocks[block]))
+    return {block: [classes[column] for column in sorted(blocks[block])] for block in ordered}
+
+
+def _table_members(path: Path) -> Iterator[tuple[str, str, str]]:
+    sheet = open_sheet(path, ("block",), "`class` and `block`")
+    named, block = sheet.find(CLASS_NAMES), sheet.find(("block",))
+    if named is None or block is None:
+        raise InputError(f"{path} needs the columns `class` and `block`. Name them so.")
+    for number, cells in sheet.rows:
+        if not tidy(cells[block]):
+            raise sheet.error(number, block, "no block is named. Name one, or delete the row.")
+        yield f"{path}, row {number}", cells[block], cells[named]
+
+
+def _json_members(path: Path) -> Iterator[tuple[str, str, str]]:
+    def unrepeated(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("two blocks have one name")
+        return dict(pairs)
+
+    data, fix = read_bytes(path), 'Write {"animals": ["cat", "dog"], ...}.'
+    text = data.decode(encoding_of(path, data))
+    try:
+        content = json.loads(text, object_pairs_hook=unrepeated)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({describe(error)}). {fix}") from error
+    if not isinstance(content, dict) or not all(isinstance(names, list) for names in content.values()):
+        raise InputError(f"{path} does not map each block to a list of classes. {fix}")
+    yield from ((f"{path}, block {block!r}", block, str(name)) for block, names in content.items() for name in names)

@@ -1,0 +1,210 @@
+"""The dataset interface."""
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..base.errors import InputError, describe, some
+from ..base.labels import Labels, Rows, as_sparse, has_positive, is_sparse, known_by_class
+from ..base.options import options_of, parameters_of
+from ..plugins.plugin import Plugin
+from ..plugins.registry import PluginRegistry, plugin_name
+from ..plugins.source import Source
+from .paths import NumberedPaths
+
+Images = Sequence[str] | np.ndarray
+BUILT_IN_DATASET = "shapes"
+FREQUENCY_GROUPS = ("G1", "G2", "G3", "G4", "G5")
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Images, as paths or one uint8 array [N, H, W, 3], and their labels [N, C]: 1 present, -1 absent, 0 unknown.
+
+    The labels may be a SciPy sparse array, and then stay sparse. Images with the same name in `groups`, such as a
+    patient's, stay together when validation images are held out; an empty name stands alone.
+    """
+
+    images: Images
+    labels: Labels
+    groups: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        images = self.images
+        labels: Any = as_sparse(self.labels) if is_sparse(self.labels) else np.asarray(self.labels)
+        if isinstance(images, np.ndarray) and images.dtype.kind not in "UO":
+            if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] != 3:
+                raise InputError(f"Images in memory must be uint8 [N, H, W, 3], not {images.dtype} {images.shape}.")
+        elif not isinstance(images, NumberedPaths):
+            here = os.fspath(Path.cwd())
+            images = [os.path.join(here, image) for image in images]  # noqa: PTH118 (Path is slow on millions)
+        if labels.ndim != 2 or labels.shape[0] != len(images):
+            raise InputError(f"{len(images):,} images need labels of shape [{len(images)}, C], not {labels.shape}.")
+        if self.groups is not None and len(self.groups) != len(images):
+            raise InputError(f"{len(images):,} images need as many groups, not {len(self.groups):,}.")
+        values = labels.data if is_sparse(labels) else labels
+        if labels.dtype == bool or not ((values == 1) | (values == -1) | (values == 0)).all():
+            found = some(np.unique(values).tolist())
+            raise InputError(f"Labels must be 1 (present), -1 (absent) or 0 (unknown); these hold {found}.")
+        object.__setattr__(self, "images", images)
+        object.__setattr__(self, "labels", labels.astype(np.int8, copy=not is_sparse(labels)))
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def _take(self, rows: Rows) -> "Split":
+        groups = None if self.groups is None else [self.groups[row] for row in rows]
+        if isinstance(self.images, np.ndarray | NumberedPaths):
+            return Split(self.images[rows], self.labels[rows], groups)
+        return Split([self.images[row] for row in rows], self.labels[rows], groups)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Class names and two splits. `blocks` maps a block's name to its classes, for the `bdl` setting."""
+
+    classes: Sequence[str]
+    train: Split
+    test: Split
+    blocks: Mapping[str, Sequence[str]] | None = None
+    notes: Sequence[str] = ()
+    """What a reader of a result should know about this data. Records and captions carry them."""
+    _: dataclasses.KW_ONLY
+    blocks_status: str | None = None
+    """Where the blocks come from: "recovered", "reconstructed" or, by default, "the user's"."""
+    class_groups: Mapping[str, Sequence[str]] | None = None
+    """Named groups of classes, each of which gets its own mAP."""
+    official: bool | None = None
+    """Whether the splits have the publisher's counts. None for data that has no such counts."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "classes", [str(name) for name in self.classes])
+        repeated = [name for name, times in Counter(self.classes).items() if times > 1]
+        if repeated:
+            raise InputError(f"Class names must differ, but these are repeated: {some(repeated)}.")
+        for name, split in (("training", self.train), ("test", self.test)):
+            if not len(split):
+                raise InputError(f"The {name} split has no images.")
+            if split.labels.shape[1] != len(self.classes):
+                raise InputError(
+                    f"The {name} labels have {split.labels.shape[1]} columns for {len(self.classes)} classes."
+                )
+        for title, sets in (("blocks", self.blocks), ("class groups", self.class_groups)):
+            strangers = sorted({name for names in (sets or {}).values() for name in names} - set(self.classes))
+            if strangers:
+                raise InputError(f"The {title} name classes that the dataset lacks: {some(strangers)}.")
+        object.__setattr__(self, "blocks_status", (self.blocks_status or "the user's") if self.blocks else None)
+
+
+def keep_images(dataset: Dataset, train: np.ndarray, test: np.ndarray, fate: str) -> Dataset:
+    """`dataset` with the rows that the two masks mark, and a note that counts the others and gives their `fate`."""
+    if train.all() and test.all():
+        return dataset
+    note = f"{(~train).sum():,} training and {(~test).sum():,} test images {fate}"
+    if not (train.any() and test.any()):
+        raise InputError(f"{note}, which leaves a split empty. Check the dataset's files and --data-root.")
+    return dataclasses.replace(
+        dataset,
+        train=dataset.train._take(np.flatnonzero(train)),
+        test=dataset.test._take(np.flatnonzero(test)),
+        notes=[*dataset.notes, note],
+    )
+
+
+def drop_images_without_positive(dataset: Dataset) -> Dataset:
+    """What the papers do to the standard datasets, for every setting alike."""
+    kept = has_positive(dataset.train.labels), has_positive(dataset.test.labels)
+    return keep_images(dataset, *kept, "with no positive were dropped")
+
+
+def compare_with_official(
+    dataset: Dataset, official: tuple[int, int], unit: str = "images", found: tuple[int, int] | None = None
+) -> Dataset:
+    """Mark whether the training and test counts, by default those of the images, are the `official` ones."""
+    found = found or (len(dataset.train), len(dataset.test))
+    note = (
+        f"not the official split: {found[0]:,} training and {found[1]:,} test {unit}, "
+        f"where the official one has {official[0]:,} and {official[1]:,}"
+    )
+    notes = dataset.notes if found == official else [note, *dataset.notes]
+    return dataclasses.replace(dataset, official=found == official, notes=notes)
+
+
+def with_frequency_groups(dataset: Dataset) -> Dataset:
+    """Five equal groups of classes, from the fewest known training labels (G1) to the most (G5)."""
+    parts = np.array_split(np.argsort(known_by_class(dataset.train.labels), kind="stable"), len(FREQUENCY_GROUPS))
+    groups = [[dataset.classes[column] for column in sorted(part)] for part in parts]
+    return dataclasses.replace(dataset, class_groups=dict(zip(FREQUENCY_GROUPS, groups, strict=True)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DatasetReader(Plugin):
+    family: str
+    is_table: bool = False
+    default_settings: tuple[str, ...] = ("bdl", "partial")
+
+    def read(self, root: Path | None, options: Mapping[str, Any]) -> Dataset:
+        if root is not None and not root.is_dir():
+            raise InputError(f"--data-root {root} is not a folder. Give the folder that holds your datasets.")
+        try:
+            dataset = self._call(root, options)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"The dataset {self.name} could not be read: {describe(error)}") from error
+        if not isinstance(dataset, Dataset):
+            raise InputError(f"The dataset {self.name} returned {type(dataset).__name__}, not a plbench.Dataset.")
+        return dataset
+
+    def _call(self, root: Path | None, options: Mapping[str, Any]) -> Any:
+        return self.target(**self.asked_for({"root": root or Path.cwd()}), **options)
+
+
+Reader = TypeVar("Reader", bound=Callable[..., Dataset])
+
+
+DATASETS = PluginRegistry[DatasetReader]("dataset", "plbench.datasets")
+
+
+def register_dataset(
+    name: str, *, family: str | None = None, default_settings: Sequence[str] = DatasetReader.default_settings
+) -> Callable[[Reader], Reader]:
+    """Register a function that returns a `Dataset`.
+
+    It is given `root`, the `--data-root` folder, if it asks for it. Its other arguments are its options.
+    Methods and recipes choose their per-dataset defaults by `family`, which defaults to the name.
+    `default_settings` apply when a run names none: give ["given"] if labels are missing already.
+    """
+    name = plugin_name(name, "register_dataset")
+
+    def register(function: Reader) -> Reader:
+        parameters = parameters_of(function)
+        reserved = frozenset(parameter.name for parameter in parameters) & {"root"}
+        DATASETS.add(
+            DatasetReader(
+                name=name,
+                target=function,
+                options=options_of(parameters, reserved),
+                reserved=reserved,
+                source=Source(function),
+                family=family or name,
+                default_settings=(default_settings,) if isinstance(default_settings, str) else tuple(default_settings),
+            )
+        )
+        return function
+
+    return register
+
+
+def find_folder(root: Path, candidates: Sequence[str], marker: str, layout: str) -> Path:
+    """The first of `root`'s `candidates` that holds `marker`. "." stands for `root` itself."""
+    for candidate in candidates:
+        if (root / candidate / marker).exists():
+            return (root / candidate).absolute()
+    raise InputError(f"No {marker} was found under {root}. Point --data-root at the folder that holds {layout}.")

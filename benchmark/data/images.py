@@ -1,0 +1,157 @@
+"""Reading image files, and checking them all before training."""
+
+import hashlib
+import io
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ..base.console import progress_bar
+from ..base.errors import InputError, some
+from ..base.files import atomic_write, cache_folder
+from ..base.hashing import digest
+from .dataset import Images
+
+MOST_PIXELS = 250_000_000
+# Pillow's own limit is below what phone cameras write.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 2 * MOST_PIXELS)
+
+_DIGEST = np.dtype("V16")
+_NO_DIGEST = np.zeros((), _DIGEST)
+_WORTH_A_FULL_REPORT = 20_000
+"""Beyond so many images, missing ones are reported without first reading the others."""
+
+
+def open_image(data: bytes, at_least: int) -> Image.Image:
+    """Any image that Pillow reads, upright and in RGB. A JPEG may come smaller, but with sides of `at_least`.
+
+    Transparent parts become white, and 16-bit values are scaled to 8 bits.
+    """
+    image: Image.Image = Image.open(io.BytesIO(data))
+    if image.width * image.height > MOST_PIXELS:
+        raise Image.DecompressionBombError(f"{image.width} × {image.height} pixels")
+    image.draft(None, (at_least, at_least))
+    return upright_rgb(image)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """It may change `image`."""
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        white = 65535 if image.mode != "F" else next((top for top in (1, 255) if values.max() <= top), 65535)
+        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+class Survey:
+    """Which of a split's images exist, which can be read, and what they hold."""
+
+    def __init__(self, images: Images, title: str) -> None:
+        self.images, self.title = images, title
+        self.missing = np.zeros(len(images), bool)
+        self._stamps = hashlib.sha256()
+        for row, path in enumerate(() if isinstance(images, np.ndarray) else images):
+            try:
+                status = os.stat(path)  # noqa: PTH116 (Path is slow on millions)
+                self._stamps.update(repr((row, path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+                self.missing[row] = not stat.S_ISREG(status.st_mode)
+            except (OSError, ValueError):
+                self.missing[row] = True
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """A hash of each image, or zeros for a bad one. Kept while the files' names, sizes and times stay the same."""
+        if isinstance(self.images, np.ndarray):
+            return np.array([_hash(image.tobytes()) for image in self.images], _DIGEST)
+        memo = cache_folder("images") / f"{self._stamps.hexdigest()[:32]}.digests"
+        try:
+            digests = np.fromfile(memo, _DIGEST).reshape(len(self.images))
+        except (OSError, ValueError):
+            digests = np.zeros(len(self.images), _DIGEST)
+        unread = np.flatnonzero((digests == _NO_DIGEST) & ~self.missing)
+        if not len(unread):
+            return digests
+        with (
+            ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool,
+            progress_bar(f"Checking {self.title}", len(unread)) as bar,
+        ):
+            for start in range(0, len(unread), 256):
+                rows = unread[start : start + 256]
+                digests[rows] = np.array(list(pool.map(_hash_if_readable, self.paths(rows))), _DIGEST)
+                bar.update(len(rows))
+        with atomic_write(memo) as file:
+            file.write(digests.tobytes())
+        return digests
+
+    @property
+    def good(self) -> np.ndarray:
+        return np.ones(len(self.images), bool) if isinstance(self.images, np.ndarray) else self.digests != _NO_DIGEST
+
+    def hash(self) -> str:
+        """A hash of the content of the good images."""
+        return digest(self.images if isinstance(self.images, np.ndarray) else self.digests[self.good].tobytes())
+
+    def paths(self, rows: np.ndarray) -> list[str]:
+        return [f"image {row}" if isinstance(self.images, np.ndarray) else self.images[row] for row in rows.tolist()]
+
+
+def describe_bad_images(surveys: Sequence[Survey], *, in_haste: bool = False) -> str:
+    """How many images are missing or unreadable, and which; empty if none is."""
+    in_haste &= sum(len(survey.images) for survey in surveys) > _WORTH_A_FULL_REPORT
+    faults = {(survey, "are missing"): survey.missing for survey in surveys if survey.missing.any()}
+    if not (faults and in_haste):
+        problem = f"cannot be read, or have over {MOST_PIXELS // 10**6} million pixels"
+        faults |= {(survey, problem): ~survey.good & ~survey.missing for survey in surveys}
+    found = {key: np.flatnonzero(mask) for key, mask in faults.items() if mask.any()}
+    sentences = [
+        f"{len(rows):,} of the {len(survey.images):,} {survey.title} {problem}: "
+        + some(survey.paths(rows[:5]))
+        + (f" and {len(rows) - 5:,} more." if len(rows) > 5 else ".")
+        for (survey, problem), rows in found.items()
+    ]
+    if any(len(rows) > 5 for rows in found.values()):
+        sentences.append(f"All are listed in {_write_list(found)}.")
+    return " ".join(sentences)
+
+
+def refuse_bad_images(surveys: Sequence[Survey]) -> None:
+    if faults := describe_bad_images(surveys, in_haste=True):
+        raise InputError(f"{faults} Check --data-root, restore them, or leave them out with --skip-bad-images.")
+
+
+def copies_across(train: Survey, test: Survey) -> list[tuple[str, str]]:
+    """Each test image that is a byte-for-byte copy of a training image, after that training image."""
+    distinct, first = np.unique(train.digests, return_index=True)
+    places = distinct.searchsorted(test.digests).clip(max=len(distinct) - 1)
+    rows = np.flatnonzero((distinct[places] == test.digests) & test.good)
+    return list(zip(train.paths(first[places[rows]]), test.paths(rows), strict=True))
+
+
+def _write_list(found: Mapping[tuple[Survey, str], np.ndarray]) -> Path:
+    path = cache_folder("images") / f"bad-{digest([survey.images[0] for survey, _ in found])}.txt"
+    with atomic_write(path) as file:
+        for (survey, _), rows in found.items():
+            file.writelines(os.fsencode(f"{survey.images[row]}\n") for row in rows)
+    return path
+
+
+def _hash(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:16]
+
+
+def _hash_if_readable(path: str) -> bytes:
+    try:
+        data = Path(path).read_bytes()
+        open_image(data, at_least=1)  # a JPEG decoded at an eighth of its size still shows damage
+    except Exception:  # Pillow's decoders raise many kinds
+        return _NO_DIGEST.tobytes()
+    return _hash(data)

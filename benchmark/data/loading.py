@@ -1,0 +1,109 @@
+"""From the names that a user gives to datasets whose images have been checked."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..base.console import count, warn
+from ..base.errors import InputError
+from ..base.files import PathName, user_path
+from ..base.hashing import digest
+from ..base.labels import label_counts
+from ..base.names import normalise
+from ..table.values import read_label_values
+from .dataset import DATASETS, FREQUENCY_GROUPS, Dataset, DatasetReader, keep_images, with_frequency_groups
+from .images import Survey, copies_across, describe_bad_images, refuse_bad_images
+from .settings import SETTINGS
+from .table_reader import refuse_unless_rankable, table_reader
+
+_FIX = "Give the path of a CSV, TSV or xlsx file, or a name from `plbench list datasets`."
+
+
+def find_readers(names: Iterable[PathName], label_values: str | Iterable[object] | None = None) -> list[DatasetReader]:
+    """A reader for each registered name and each path of a table, once."""
+    values = read_label_values(label_values)
+    given = [os.fspath(name) for name in names]
+    tables = {name: user_path(name) for name in given if _is_table(name)}
+    if values and not tables:
+        raise InputError("--label-values would have no effect: it is for a table of your own. Drop it.")
+    readers: dict[str | Path, DatasetReader] = {}
+    paths = {path.resolve() for path in tables.values()}
+    for name in given:
+        if name in tables:
+            path = tables[name]
+            if not path.is_file():
+                raise InputError(f"The table {name} {'is a folder' if path.is_dir() else 'does not exist'}. {_FIX}")
+            readers.setdefault(path.resolve(), table_reader(path, _table_name(path.resolve(), paths), values))
+        else:
+            readers |= {reader.name: reader for reader in DATASETS.expand([name])}
+    return list(readers.values())
+
+
+def _is_table(name: str) -> bool:
+    looks_like_a_path = bool(re.search(r"[/\\]|\.[A-Za-z]{2,4}$", name))
+    return normalise(name) not in DATASETS.all() and (looks_like_a_path or os.path.isfile(name))  # noqa: PTH113
+
+
+def _table_name(path: Path, among: Collection[Path]) -> str:
+    """Its file's name, as `--set NAME.option` can write it; with more of the path where that is ambiguous."""
+
+    def choices(path: Path) -> list[str]:
+        texts = path.stem, f"{path.parent.name}-{path.stem}", path.name, f"{path.stem}-{digest(str(path))[:6]}"
+        return ["-".join(re.findall(r"[^\W_]+", text.lower())) or "table" for text in texts]
+
+    taken = {name for other in among if other != path for name in choices(other)}
+    name = next(name for name in choices(path) if name not in taken)
+    return f"{name}-table" if name in DATASETS.all() or name in SETTINGS.all() else name
+
+
+def load(
+    reader: DatasetReader, root: Path | None, options: Mapping[str, Any], *, skip_bad_images: bool = False
+) -> tuple[Dataset, str, str]:
+    """A dataset to train on, and hashes of its training and test images."""
+    dataset = reader.read(root, options)
+    train, test = surveys = survey_images(reader, dataset)
+    dataset = accept_images(reader, dataset, surveys, skip_bad_images)
+    if reader.is_table:
+        refuse_unless_rankable(reader, dataset)
+    return with_test_note(dataset), train.hash(), test.hash()
+
+
+def with_test_note(dataset: Dataset) -> Dataset:
+    """`dataset`, with a note if some of its test labels are unknown."""
+    counts = label_counts(dataset.test.labels)
+    if not counts["unknown"]:
+        return dataset
+    known = counts["positives"] + counts["negatives"]
+    note = (
+        f"the test rows are partly labelled, and only their known labels ({known:,} of "
+        f"{known + counts['unknown']:,}) are scored"
+    )
+    return dataclasses.replace(dataset, notes=[*dataset.notes, note])
+
+
+def survey_images(reader: DatasetReader, dataset: Dataset) -> tuple[Survey, Survey]:
+    train = Survey(dataset.train.images, f"training images of {reader.name}")
+    return train, Survey(dataset.test.images, f"test images of {reader.name}")
+
+
+def accept_images(
+    reader: DatasetReader, dataset: Dataset, surveys: tuple[Survey, Survey], skip_bad_images: bool
+) -> Dataset:
+    """`dataset` with good images only, and notes on what the surveys found."""
+    train, test = surveys
+    if not skip_bad_images:
+        refuse_bad_images([train, test])
+    elif faults := describe_bad_images([train, test]):
+        warn(faults)
+        dataset = keep_images(dataset, train.good, test.good, "that are missing or unreadable were skipped")
+        if dataset.official:
+            dataset = dataclasses.replace(dataset, official=False, notes=["not the official split", *dataset.notes])
+        if reader.built_in and tuple(dataset.class_groups or ()) == FREQUENCY_GROUPS:
+            dataset = with_frequency_groups(dataset)
+    if reader.is_table and (copies := copies_across(train, test)):
+        note = f"the test rows include {count(len(copies), 'image')} also found among the training rows"
+        dataset = dataclasses.replace(dataset, notes=[*dataset.notes, note])
+    return dataset

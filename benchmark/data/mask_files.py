@@ -1,0 +1,143 @@
+"""Masks in files: our own format, and the lists of positives that Hill and SPLC were published with."""
+
+import gzip
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.console import count
+from ..base.errors import InputError, describe, some
+from ..base.files import atomic_write
+from ..base.labels import Entries, Labels, from_entries, is_sparse, known_entries
+from ..table.locate import portable
+from ..table.sheet import MOST_BYTES, ClassFinder, encoding_of, quoted, read_bytes, tidy
+from .dataset import Dataset
+
+MASK_VERSION = 1
+_LIST_LINE = re.compile(r"([^,]+),([\d\s]*)", re.ASCII)
+
+
+class _Stored(NamedTuple):
+    images: list[str]
+    entries: Entries
+    """Rows count the file's images, and columns the dataset's classes."""
+
+
+def write_mask(path: Path, dataset: Dataset, visible: Labels) -> None:
+    rows, columns, values = known_entries(visible)
+    names = _image_names(dataset)
+    about = {"version": MASK_VERSION, "classes": dataset.classes, "images": _tails(names, _depth(names))}
+    with atomic_write(path) as file:
+        np.savez_compressed(
+            file,
+            about=np.frombuffer(json.dumps(about).encode(), np.uint8),
+            rows=rows.astype(np.int32),
+            columns=columns.astype(np.int32),
+            values=values,
+        )
+
+
+def read_mask(path: Path, dataset: Dataset) -> Labels:
+    """The training labels that the file leaves visible. It may hold more images than the dataset, but not fewer."""
+    data = read_bytes(path)
+    stored = _read_ours(path, data, dataset) if data.startswith(b"PK\x03\x04") else _read_list(path, data, dataset)
+    truth, names = dataset.train.labels, _image_names(dataset)
+    rows = _match(path, stored.images, names)[stored.entries.rows]
+    entries = Entries(*(part[rows >= 0] for part in (rows, *stored.entries[1:])))
+    if len(entries.rows) and len(wrong := np.flatnonzero(truth[entries.rows, entries.columns] != entries.values)):
+        examples = [f"{dataset.classes[entries.columns[at]]} in {names[entries.rows[at]]}" for at in wrong[:3]]
+        raise InputError(
+            f"{path} disagrees with the dataset on {count(len(wrong), 'label')}, such as {some(examples)}. "
+            "A mask only hides labels: use one that was made for this dataset, with the same options."
+        )
+    return from_entries(entries, truth.shape, sparse=is_sparse(truth))
+
+
+def _image_names(dataset: Dataset) -> Sequence[str]:
+    images = dataset.train.images
+    return [str(row) for row in range(len(images))] if isinstance(images, np.ndarray) else images
+
+
+def _tails(names: Sequence[str], depth: int) -> list[str]:
+    return ["/".join(name.split("/")[-depth:]) for name in names]
+
+
+def _depth(names: Sequence[str]) -> int:
+    """How many of the last parts of these paths tell them apart."""
+    distinct, depth = len(set(names)), 1
+    while len(set(_tails(names, depth))) < distinct:
+        depth += 1
+    return depth
+
+
+def _match(path: Path, stored: list[str], names: Sequence[str]) -> np.ndarray:
+    """The dataset's row for each stored image, or -1."""
+    if len(set(stored)) < len(stored):
+        repeated = [name for name, times in Counter(stored).items() if times > 1]
+        raise InputError(f"{path} lists images more than once: {some(repeated)}. Keep one line for each.")
+    depth = max(_depth(stored), _depth(names))
+    places = {name: place for place, name in enumerate(_tails(stored, depth))}
+    found = np.array([places.pop(name, -1) for name in _tails(names, depth)])
+    if len(absent := np.flatnonzero(found < 0)):
+        raise InputError(
+            f"{path} lacks {len(absent):,} of the {len(names):,} training images, such as "
+            f"{some([names[row] for row in absent[:3].tolist()])}. Use a mask that was made for this dataset and split."
+        )
+    rows = np.full(len(stored), -1)
+    rows[found] = np.arange(len(names))
+    return rows
+
+
+def _read_ours(path: Path, data: bytes, dataset: Dataset) -> _Stored:
+    try:
+        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+            if sum(member.file_size for member in arrays.zip.infolist()) > 4 * MOST_BYTES:
+                raise ValueError("it unpacks to over 4 GB")
+            about = json.loads(arrays["about"].tobytes())
+            if about["version"] != MASK_VERSION:
+                raise InputError(
+                    f"{path} is a mask of version {about['version']}, not {MASK_VERSION}. Upgrade plbench."
+                )
+            rows, columns, values = (arrays[name] for name in Entries._fields)
+        images, finder = [portable(name) for name in about["images"]], ClassFinder(dataset.classes)
+        ours = np.array([finder.column(name, str(path)) for name in about["classes"]], np.int32)
+        places = np.sort(np.ravel_multi_index((rows, ours[columns]), (len(images), len(dataset.classes))))
+        if not (rows.shape == columns.shape == values.shape == (len(places),) and columns.min(initial=0) >= 0):
+            raise ValueError("its arrays do not fit together")
+        if not (np.diff(places).all() and (abs(values) == 1).all()):
+            raise ValueError("an entry is repeated, or is not 1 or -1")
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, zlib and NumPy raise many kinds
+        raise InputError(f"{path} is not a whole mask ({describe(error)}). Export it again.") from error
+    return _Stored(images, Entries(rows, ours[columns], values.astype(np.int8)))
+
+
+def _read_list(path: Path, data: bytes, dataset: Dataset) -> _Stored:
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)
+            if len(data) > MOST_BYTES:
+                raise ValueError("it unpacks to over 1 GB")
+        except Exception as error:
+            raise InputError(f"{path} cannot be unpacked ({describe(error)}). Download it again.") from error
+    images, pairs = list[str](), list[tuple[int, int]]()
+    for number, line in enumerate(map(tidy, data.decode(encoding_of(path, data)).splitlines()), start=1):
+        if not line:
+            continue
+        parts = _LIST_LINE.fullmatch(line)
+        if not parts or any(len(word) > 9 or int(word) >= len(dataset.classes) for word in parts[2].split()):
+            raise InputError(
+                f"{path}, line {number}: expected an image, a comma and class numbers from 0 to "
+                f"{len(dataset.classes) - 1}, but found {quoted(line)}. Give such a list, or an exported mask."
+            )
+        pairs += [(len(images), column) for column in set(map(int, parts[2].split()))]
+        images.append(portable(parts[1].strip()))
+    rows, columns = np.array(pairs, np.int32).reshape(-1, 2).T
+    return _Stored(images, Entries(rows, columns, np.ones(len(rows), np.int8)))

@@ -1,0 +1,208 @@
+"""A user's table as a dataset."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from ..base.console import count
+from ..base.errors import InputError
+from ..base.labels import MOST_DENSE_ENTRIES, Entries, Labels, from_entries, label_counts
+from ..base.options import Count, options_of, parameters_of
+from ..plugins.source import Source
+from ..table.layouts import IMAGE_NAMES, Content, read_content
+from ..table.locate import locate_images, portable
+from ..table.sheet import fold, keyword, open_sheet, quoted
+from ..table.values import ABSENT, BLANK, MINUS_ONE, PRESENT, UNKNOWN, LabelValues, Meanings, plain
+from .dataset import Dataset, DatasetReader, Split
+from .table_splitting import seeded_split
+
+TEST_SHARE = 0.2
+_SIDES = {"train": "train", "training": "train", "trainval": "train", "test": "test", "testing": "test", "": ""}
+_SIDES |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TableReader(DatasetReader):
+    path: Path
+    label_values: LabelValues | None
+
+    def _call(self, root: Path | None, options: Mapping[str, Any]) -> Dataset:
+        return read_table(self, root, **options)
+
+
+def table_reader(path: Path, name: str, label_values: LabelValues | None) -> TableReader:
+    return TableReader(
+        name=name,
+        target=read_table,
+        options=options_of(parameters_of(read_table), reserved={"table", "root"}),
+        reserved=frozenset(),
+        source=Source(),
+        family="table",
+        is_table=True,
+        default_settings=("given",),
+        path=path,
+        label_values=label_values,
+    )
+
+
+def read_table(
+    table: TableReader,
+    root: Path | None,
+    *,
+    test_share: Annotated[float, Field(gt=0, lt=1)] = TEST_SHARE,
+    split_seed: Count = 0,
+    blank: Literal["unknown", "negative", "negative-in-test"] = "unknown",
+    ignore: str = "",
+    tag_separator: str | None = None,
+) -> Dataset:
+    """A table of your own labels."""
+    content = open_table(table, ignore, tag_separator)
+    names, paths, owners = images_of(content, root)
+    labels, unsure = label_matrix(content, owners, len(paths))
+    groups = _one_each(content, "group", [plain(text) for text in content.texts.get("group", ())], owners, len(paths))
+    notes = list(content.notes)
+    if blank == "negative":
+        labels = _with_blanks_absent(labels, unsure, np.ones(len(paths), bool), table)
+    if any(content.texts.get("split", ())):
+        is_test = _given_split(content, owners, groups, notes)
+    else:
+        if len(set(groups) - {""}) + groups.count("") < 2:
+            raise InputError(f"{table.path} needs two images or more, in different groups, to be split. Add rows.")
+        variant = "" if (test_share, split_seed) == (TEST_SHARE, 0) else f"-{test_share:g}-seed{split_seed}"
+        file = table.path.with_name(f"{table.path.stem}.split{variant}.json")
+        is_test = seeded_split(names, groups, labels, test_share, split_seed, file)
+        notes.append(f"a seeded split, with {is_test.mean():.0%} of the images for testing")
+    if is_test.all() or not is_test.any():
+        raise InputError(f"{table.path} needs both training and test images. Mark them in a column called `split`.")
+    if blank == "negative-in-test":
+        labels = _with_blanks_absent(labels, unsure, is_test, table)
+    if blank != "unknown":
+        notes.append(f"blank labels{'' if blank == 'negative' else ' of the test rows'} are taken as negatives")
+    whole = Split(paths, labels, groups if any(groups) else None)
+    train, test = (whole._take(np.flatnonzero(side)) for side in (~is_test, is_test))
+    return Dataset(content.classes, train, test, notes=notes)
+
+
+def open_table(table: TableReader, ignore: str, tag_separator: str | None) -> Content:
+    sheet = open_sheet(table.path, IMAGE_NAMES, "`image`, and then a column for each class")
+    ignored = [ignore] if fold(ignore) in map(fold, filter(None, sheet.header)) else filter(fold, ignore.split(","))
+    content = read_content(sheet, table.name, Meanings(table.label_values), ignored, tag_separator)
+    if not content.classes:
+        raise InputError(f"{table.path} names no class. Give it a column for each class, or one called `tags`.")
+    return content
+
+
+def refuse_unless_rankable(table: DatasetReader, dataset: Dataset) -> None:
+    counts = label_counts(dataset.test.labels)
+    if not counts["negatives"]:
+        raise InputError(
+            f"The test rows of {table.name} have no known negative, so every method would score 100. Label some rows "
+            "fully, with the absent classes too, and mark them `test` in a column called `split`. If the test rows "
+            f"already list every class that is present, say so: --set {table.name}.blank=negative-in-test."
+        )
+    if not counts["positives"]:
+        raise InputError(
+            f"The test rows of {table.name} have no positive, so nothing can be scored. Label some rows fully, and "
+            "mark them `test` in a column called `split`."
+        )
+
+
+def images_of(content: Content, root: Path | None) -> tuple[list[str], list[str], np.ndarray]:
+    """The names and paths of the distinct images, sorted so that row order has no effect, and each row's image."""
+    folders = [*([root.absolute()] if root else []), content.sheet.path.absolute().parent]
+    written = {text: portable(text) for text in dict.fromkeys(content.texts["image"])}
+    distinct = sorted(set(written.values()), key=lambda name: (name.casefold(), name))
+    path_of = dict(zip(distinct, locate_images(distinct, folders), strict=True))
+    names: dict[str, str] = {}
+    for name, path in path_of.items():
+        names.setdefault(path, name.casefold())
+    places = {path: place for place, path in enumerate(names)}
+    owners = np.array([places[path_of[written[text]]] for text in content.texts["image"]])
+    return list(names.values()), list(names), owners
+
+
+def label_matrix(content: Content, owners: np.ndarray, images: int) -> tuple[Labels, tuple[np.ndarray, np.ndarray]]:
+    """The label matrix, and the places that are marked as unknown."""
+    rows, classes, codes = content.marks
+
+    def place(mark: int) -> tuple[int, int]:
+        return content.numbers[rows[mark]], content.class_columns[classes[mark]]
+
+    if (codes == ABSENT).any() and (codes == MINUS_ONE).any():
+        number, column = place(int((codes == ABSENT).argmax()))
+        raise content.sheet.error(
+            *place(int((codes == MINUS_ONE).argmax())),
+            f"the table holds -1 here, and 0 or a word for no in row {number}, {content.sheet.column_name(column)}. "
+            "Say which is absent and which unknown: --label-values 1,0,-1 if -1 is unknown, or --label-values 1,-1,0 "
+            "if 0 is.",
+        )
+    known = np.flatnonzero((codes != BLANK) & (codes != UNKNOWN))
+    keys = owners[rows[known]] * len(content.classes) + classes[known]
+    order = np.argsort(keys, kind="stable")
+    known, keys = known[order], keys[order]
+    values = np.where(codes[known] == PRESENT, np.int8(1), np.int8(-1))
+    is_first = np.diff(keys, prepend=-1) > 0
+    if len(conflicts := np.flatnonzero(~is_first[1:] & (values[1:] != values[:-1]))):
+        first, second = known[conflicts[0] : conflicts[0] + 2]
+        raise content.sheet.error(
+            *place(second),
+            f"this conflicts with row {place(first)[0]}: {quoted(content.classes[classes[first]])} is both present and "
+            f"absent in {quoted(content.texts['image'][rows[first]])} ({count(len(conflicts), 'conflict')} in all). "
+            "Correct one of the two.",
+        )
+    shape = images, len(content.classes)
+    kept = known[is_first]
+    entries = Entries(owners[rows[kept]], classes[kept], values[is_first])
+    labels = from_entries(entries, shape, sparse=shape[0] * shape[1] > MOST_DENSE_ENTRIES)
+    return labels, (owners[rows[codes == UNKNOWN]], classes[codes == UNKNOWN])
+
+
+def _with_blanks_absent(
+    labels: Labels, unsure: tuple[np.ndarray, np.ndarray], rows: np.ndarray, table: TableReader
+) -> Labels:
+    if not isinstance(labels, np.ndarray):
+        raise InputError(
+            f"{table.name}.blank works on up to {MOST_DENSE_ENTRIES:,} images × classes, and {table.path} has more. "
+            "List its negatives."
+        )
+    is_blank = (labels == 0) & rows[:, None]
+    is_blank[unsure] = False
+    return np.where(is_blank, np.int8(-1), labels)
+
+
+def _one_each(content: Content, role: str, texts: Sequence[str], owners: np.ndarray, images: int) -> list[str]:
+    """Each image's split or group, which any of its rows may give."""
+    found, sources = [""] * images, [0] * images
+    for text, image, number in zip(texts, owners.tolist(), content.numbers, strict=False):
+        if text and not found[image]:
+            found[image], sources[image] = text, number
+        elif text and text != found[image]:
+            problem = f"this conflicts with row {sources[image]}, which has the same image. Give it one {role}."
+            raise content.sheet.error(number, content.columns[role], problem)
+    return found
+
+
+def _given_split(content: Content, owners: np.ndarray, groups: Sequence[str], notes: list[str]) -> np.ndarray:
+    meant = {text: _SIDES.get(keyword(text) or text) for text in set(content.texts["split"])}
+    for number, text in zip(content.numbers, content.texts["split"], strict=True):
+        if meant[text] is None:
+            problem = f"{quoted(text)} is not a split. Write train, val or test."
+            raise content.sheet.error(number, content.columns["split"], problem)
+    texts = [meant[text] or "" for text in content.texts["split"]]
+    sides = np.array(_one_each(content, "split", texts, owners, len(groups)))
+    tested = "test" if (sides == "test").any() else "val"
+    is_test = sides == tested
+    if tested == "val":
+        notes.append("the rows marked as validation are the test rows")
+    elif joined := int((sides == "val").sum()):
+        notes.append(f"the training images include {joined:,} marked as validation")
+    if unmarked := int((sides == "").sum()):
+        notes.append(f"the training images include {unmarked:,} with no split")
+    in_train, in_test = ({groups[row] for row in np.flatnonzero(rows).tolist()} for rows in (~is_test, is_test))
+    if shared := (in_train & in_test) - {""}:
+        notes.append(f"the split column puts {count(len(shared), 'group')} on both sides")
+    return is_test

@@ -1,0 +1,110 @@
+"""A seeded split for a table that has none.
+
+A hash of its name puts each image, or group, on one side. A few are then moved so that rare classes have a positive on
+both. Those moves depend on the labels, so the split is kept in a file: later, only new images are placed.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..base.console import count, say, warn
+from ..base.errors import InputError, describe
+from ..base.files import atomic_write
+from ..base.hashing import seed_for
+from ..base.labels import Entries, Labels, known_entries
+
+SPLIT_VERSION = 1
+
+
+def seeded_split(
+    names: Sequence[str], groups: Sequence[str], labels: Labels, share: float, seed: int, file: Path
+) -> np.ndarray:
+    """Which images are for testing. An image whose group is empty stands alone."""
+    places: dict[tuple[str, str], int] = {}
+    keys = (("group", group) if group else ("image", name) for name, group in zip(names, groups, strict=True))
+    units = np.array([places.setdefault(key, len(places)) for key in keys])
+    draws = np.array([seed_for(seed, "split", *key) for key in places]) / 2**56
+
+    stored = _read(file)
+    earlier = np.array([stored.get(name, -1) for name in names])
+    in_train, in_test = (np.bincount(units[earlier == side], minlength=len(places)) for side in (0, 1))
+    is_new = in_train + in_test == 0
+    is_test = np.where(is_new, draws < share, in_test > in_train)
+    _share_out(is_test, is_new, draws, _needs(units, known_entries(labels), labels.shape[1]))
+
+    chosen = is_test[units]
+    if moved := int((chosen != earlier)[earlier >= 0].sum()):
+        warn(f"The groups have changed, so {count(moved, 'image')} changed sides in {file}.")
+    if (chosen != earlier).any():
+        _write(file, {**stored, **dict(zip(names, chosen.tolist(), strict=True))})
+    return chosen
+
+
+def _needs(units: np.ndarray, entries: Entries, classes: int) -> np.ndarray:
+    """Sorted pairs of a thing that both sides should have, and a unit that has it.
+
+    The things are a positive of each class, any negative, and any image.
+    """
+    things = np.where(entries.values == 1, entries.columns, classes).astype(np.int64)
+    total = int(units.max()) + 1
+    pairs = np.sort(np.concatenate([things * total + units[entries.rows], (classes + 1) * total + np.arange(total)]))
+    return np.stack(np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], total))
+
+
+def _share_out(is_test: np.ndarray, is_new: np.ndarray, draws: np.ndarray, needs: np.ndarray) -> None:
+    """Move new units until each thing, the rarest first, is on both sides, without undoing that for another."""
+    things, units = needs
+    starts = np.searchsorted(things, np.arange(things[-1] + 2))
+    by_unit = np.argsort(units, kind="stable")
+    unit_starts = np.searchsorted(units[by_unit], np.arange(len(is_test) + 1))
+    totals = np.diff(starts)
+    held = np.stack([np.bincount(things[is_test[units] == side], minlength=len(totals)) for side in (False, True)])
+    progress = True
+    while progress:  # a move that one thing needs can free a unit for another
+        progress = False
+        for thing in np.argsort(totals, kind="stable"):
+            if totals[thing] < 2 or held[:, thing].all():
+                continue
+            source = int(held[1, thing] > 0)
+            holders = units[starts[thing] : starts[thing + 1]]
+            holders = holders[is_new[holders]]
+            for unit in holders[np.argsort(-draws[holders] if source else draws[holders])]:
+                carried = things[by_unit[unit_starts[unit] : unit_starts[unit + 1]]]
+                if not ((held[source, carried] == 1) & (totals[carried] > 1)).any():
+                    is_test[unit], progress = not source, True
+                    held[source, carried] -= 1
+                    held[1 - source, carried] += 1
+                    break
+
+
+def _read(file: Path) -> dict[str, int]:
+    try:
+        content = json.loads(file.read_bytes())
+        if content["version"] != SPLIT_VERSION:
+            raise InputError(f"{file} was written by another version of plbench. Upgrade, or delete it to split anew.")
+        return {name: side for side, part in enumerate(("train", "test")) for name in content[part]}
+    except FileNotFoundError:
+        return {}
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"The split in {file} cannot be read ({describe(error)}). Restore it, or delete it to split anew."
+        ) from error
+
+
+def _write(file: Path, sides: dict[str, int]) -> None:
+    train, test = (sorted(name for name in sides if sides[name] == side) for side in (0, 1))
+    try:
+        with atomic_write(file) as stream:
+            stream.write(json.dumps({"version": SPLIT_VERSION, "test": test, "train": train}, indent=1).encode())
+    except OSError as error:
+        warn(
+            f"The split cannot be kept in {file} ({error.strerror}), so a few images may change sides when labels are "
+            "added. Move the table to a folder that you can write to, or give it a split column."
+        )
+    else:
+        say(f"The split is kept in {file.name}, beside the table, so that adding labels does not move it.")

@@ -1,0 +1,99 @@
+"""The comparison that runs when no method is named: a few methods that suit the labels, tuned equally."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..base.console import count, say
+from ..base.errors import InputError
+from ..base.labels import Labels, count_by_class
+from ..data.loading import find_readers
+from ..data.settings import SETTINGS
+from ..method.registry import METHODS
+from .cells import Cell
+from .plan import Planner, Shared, distinct_cells
+from .request import PROPORTIONS, Request
+
+SEEDS, TRIALS = 5, 6
+SLOW_SEEDS = 3
+"""Without cached features a cell costs minutes or hours, so there are fewer seeds and no tuning."""
+
+# All are plain losses that need nothing beyond the labels, so whichever wins can be fine-tuned.
+_COMPLETE = ("an", "asl", "hill")
+_POSITIVES_ONLY = ("an", "wan", "hill", "splc", "ll-ct", "em")
+_MOSTLY_KNOWN = ("ai", "an", "pasl", "apl", "splc")
+_MOSTLY_BLANK = ("ai", "partial-bce", "an", "pasl", "apl", "em")
+CANDIDATES = sorted({*_COMPLETE, *_POSITIVES_ONLY, *_MOSTLY_KNOWN, *_MOSTLY_BLANK})
+
+
+class Shortlist(NamedTuple):
+    methods: tuple[str, ...]
+    reason: str
+
+
+def shortlist(labels: Labels) -> Shortlist:
+    """From the training labels alone."""
+    positives, negatives = count_by_class(labels, 1), count_by_class(labels, -1)
+    if not positives.any():
+        raise InputError("No training label is positive, so nothing can be learned. Mark the classes that are present.")
+    known = (positives.sum() + negatives.sum()) / (labels.shape[0] * labels.shape[1])
+    facts = f"{known:.1%} of the training labels are known ({positives.sum():,} present, {negatives.sum():,} absent)."
+    if known >= 0.99:
+        return Shortlist(_COMPLETE, f"{facts} With next to no blanks, the methods differ in how they weigh negatives.")
+    if 10 * negatives.sum() < positives.sum() or (negatives[positives > 0] == 0).mean() > 0.5:
+        scarce = "too few" if negatives.any() else "no"
+        return Shortlist(
+            _POSITIVES_ONLY,
+            f"{facts} With {scarce} known negatives, a method that ignores blanks (ai) would call everything present. "
+            "These learn from the blanks, and allow in different ways for the positives among them.",
+        )
+    if known >= 0.5:
+        return Shortlist(
+            _MOSTLY_KNOWN,
+            f"{facts} That may be enough to ignore the blanks (ai); the others take them as negatives, fully (an) or "
+            "with allowance for the positives among them.",
+        )
+    return Shortlist(
+        _MOSTLY_BLANK,
+        f"{facts} With most of them blank, the list spans ignoring blanks (ai, partial-bce), keeping them undecided "
+        "(em), and taking them as weak (pasl, apl) or full (an) negatives.",
+    )
+
+
+def plan_comparison(request: Request, added: Sequence[str] = ()) -> list[Cell]:
+    """`request` names no method, and its lists are empty where the user gave none."""
+    readers = find_readers(request.datasets, request.label_values)
+    settings = SETTINGS.expand(request.settings or readers[0].default_settings)
+    proportions = request.proportions or PROPORTIONS
+    if len(readers) > 1 or len(settings) > 1 or (settings[0].has_proportion and len(proportions) > 1):
+        raise InputError(
+            "With no --methods, a shortlist is chosen for one set of labels. Name one dataset, and if labels are to be "
+            "hidden, one of --settings and one of --proportions. Or name the methods: --methods apl,splc."
+        )
+    added = [method.name for method in METHODS.expand(added)]
+    # The labels are read as for a baseline. That checks the flags first, and the real plan reuses what it read.
+    shared = Shared()
+    baseline = dataclasses.replace(
+        request,
+        methods=["an"],
+        proportions=proportions,
+        seeds=request.seeds[:1] or [0],
+        trials=request.trials or 1,
+        other_owners=[*CANDIDATES, *added],
+    )
+    first = next(Planner(baseline, shared, readers).cells())
+    if not first.recipe.validation:
+        raise InputError("A recommendation needs validation images. Drop --set validation=0, or name the --methods.")
+    methods, reason = shortlist(first.mask.visible)
+    is_quick = first.recipe.cache_features
+    comparison = dataclasses.replace(
+        baseline,
+        methods=list(dict.fromkeys([*methods, *added])),
+        seeds=request.seeds or range(SEEDS if is_quick else SLOW_SEEDS),
+        trials=request.trials or (None if request.sweep else TRIALS if is_quick else 1),
+        other_owners=(),
+    )
+    say(f"Shortlist: {', '.join(comparison.methods)}. {reason}")
+    tuning = count(comparison.trials, "trial") if comparison.trials else "the sweep"
+    say(f"Each gets {tuning} on each of {count(len(comparison.seeds), 'seed')}; --trials and --seeds change that.")
+    return distinct_cells(Planner(comparison, shared, readers).cells())

@@ -1,0 +1,217 @@
+"""From a suite, and the flags that narrow or override it, to cells."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..base.console import warn
+from ..base.errors import InputError
+from ..base.files import PathName
+from ..base.names import normalise
+from ..data.loading import find_readers
+from ..data.settings import SETTINGS
+from ..method.registry import METHODS
+from ..recipes import RECIPES, SMALL_NETWORK
+from ..results.records import now
+from ..suites.declaration import SuiteRow, find_suite, read_suite
+from ..suites.manifest import Manifest, Slot
+from ..training.task import TRAINING_REVISION
+from .cells import Cell
+from .plan import Planner, Shared, distinct_cells, stages_of
+from .request import Assignments, Request
+
+# A suite with no rows needs its masks alone. They are planned as for this row, which never trains.
+_COUNTING = SuiteRow(label="", method=["ai"], recipe="demo", backbone=SMALL_NETWORK)
+
+
+class SuitePlan:
+    """Building one checks every name and value, and reads no data.
+
+    `flags` is the request as the user gave it: its lists are empty where the suite is to decide.
+    """
+
+    def __init__(self, name: PathName, flags: Request, added: Sequence[str]) -> None:
+        path, self.built_in = find_suite(name)
+        self.name, self.suite = path.stem, read_suite(path)
+        suite = self.suite
+        self.new_recipe = bool(flags.recipe) and normalise(flags.recipe or "") != normalise(suite.recipe or "")
+        self.overrides = _canonical(flags.overrides)
+        self.backbone = str(self.overrides.pop("backbone", "")).lower()
+        self.flags = dataclasses.replace(flags, sweep=_canonical(flags.sweep))
+        if not suite.rows and (flags.methods or added):
+            raise InputError(f"{self.name} counts labels and trains nothing. Drop --methods and --add-methods.")
+        self.rows = self._rows(added) if suite.rows else [_COUNTING]
+        # A table that a suite file names lies beside that file.
+        declared = [str(path.parent / item) if (path.parent / item).is_file() else item for item in suite.datasets]
+        self.datasets = {
+            os.fspath(getattr(reader, "path", reader.name)): reader
+            for reader in find_readers(flags.datasets or declared, flags.label_values)
+        }
+        self.settings = SETTINGS.expand(flags.settings or suite.settings)
+        named = {normalise(name) for row in self.rows for name in row.method}
+        self.absent = sorted(name for name in named if not _exists(name))
+        methods = METHODS.expand(named - set(self.absent))
+        stages = [stage for method in methods for stage in stages_of(method)]
+        plugins = [*stages, *self.settings, *self.datasets.values()]
+        Assignments(self.overrides, plugins)
+        Assignments(self.flags.sweep, methods, "--sweep")
+        owners = [*suite.datasets, *suite.settings, *(name for row in suite.rows for name in row.method)]
+        self.owners = [*map(normalise, owners), *(plugin.name for plugin in plugins)]
+        self.shared = Shared(quiet=not suite.rows)
+        self.planners = list(self._planners())
+        if not self.planners:
+            raise InputError(
+                f"These flags leave no row of {self.name} under any setting. Drop --settings or --methods."
+            )
+        if self.absent:
+            warn(f"These methods are not registered, so their rows show as missing: {', '.join(self.absent)}.")
+
+    def _rows(self, added: Sequence[str]) -> list[SuiteRow]:
+        """`--methods` keeps the rows with those labels or methods. A name that no row has is added."""
+        declared = self.suite.all_rows
+
+        def rows_called(name: str) -> list[SuiteRow]:
+            return [
+                row for row in declared if normalise(name) in (normalise(row.label), normalise(",".join(row.method)))
+            ]
+
+        kept = [row for name in self.flags.methods for row in rows_called(name)] if self.flags.methods else declared
+        kept = [*kept, *(row for name in added for row in rows_called(name))]
+        new = METHODS.expand(name for name in [*self.flags.methods, *added] if not rows_called(name))
+        rows = [row for row in declared if row in kept]
+        for name in (name for row in rows for name in _canonical(row.each)):
+            if name in self.overrides or name in self.flags.sweep:
+                raise InputError(f"{self.name} has a row for each value of {name}. Drop it from --set and --sweep.")
+        return rows + [SuiteRow(label=method.name, method=[method.name]) for method in new]
+
+    def _planners(self) -> Iterator[tuple[Slot, Planner | None]]:
+        suite, flags = self.suite, self.flags
+        backbones = [self.backbone] if self.backbone or self.new_recipe else [name.lower() for name in suite.backbones]
+        if len(backbones) > 1 and flags.weights and os.fspath(flags.weights).lower() != "none":
+            raise InputError(f"{self.name} has {len(backbones)} backbones for one --weights file. Add --backbone NAME.")
+        grid = itertools.product(backbones or [""], self.datasets.values(), self.settings, self.rows)
+        for backbone, reader, setting, row in grid:
+            if row.settings and setting.name not in map(normalise, row.settings):
+                continue
+            recipe, values = self._training(row, backbone)
+            usual = _of_recipe(*self._training(None, backbone))
+            shares = flags.proportions or suite.proportions_on(reader.name)
+            present = [name for name in row.method if normalise(name) not in self.absent]
+            for proportion, seed in itertools.product(
+                shares if setting.has_proportion else [None], flags.seeds or suite.seeds
+            ):
+                slot = Slot(
+                    row=row.label,
+                    backbone=backbone,
+                    dataset=reader.name,
+                    setting=setting.name,
+                    proportion=proportion,
+                    seed=seed,
+                    methods=[member for name in row.method for member in _members(name)],
+                    weights=row.weights or suite.weights,
+                    own_recipe=bool(suite.rows) and _of_recipe(recipe, values) != usual,
+                )
+                request = dataclasses.replace(
+                    flags,
+                    methods=present,
+                    settings=[setting.name],
+                    proportions=[proportion or 1.0],
+                    seeds=[seed],
+                    recipe=recipe,
+                    overrides=values,
+                    other_owners=self.owners,
+                )
+                yield slot, Planner(request, self.shared, [reader]) if present else None
+
+    def _training(self, row: SuiteRow | None, backbone: str) -> tuple[str | None, dict[str, Any]]:
+        """The recipe's name and the values to set: the suite's, under the row's, under the user's."""
+        values = _canonical(self.suite.set) | ({"backbone": backbone} if backbone else {})
+        recipe = self.suite.recipe
+        if row:
+            if row.recipe:  # the suite's changes were to another recipe
+                recipe, values = (
+                    row.recipe,
+                    {name: values[name] for name in values if "." in name or name == "backbone"},
+                )
+            values |= _canonical(row.set) | ({"backbone": row.backbone} if row.backbone else {})
+        if self.new_recipe:
+            # What makes a row that row stays: its method's values, what it varies, and the images that it sees.
+            stay = {"labelled_only", *_canonical(row.each if row else {})}
+            recipe, values = self.flags.recipe, {name: values[name] for name in values if "." in name or name in stay}
+        values |= self.overrides | ({"backbone": self.backbone} if self.backbone else {})
+        if normalise(recipe or "") in RECIPES and values.get("backbone") == RECIPES[normalise(recipe or "")].backbone:
+            del values["backbone"]
+        return recipe, {name: value for name, value in values.items() if name not in self.flags.sweep}
+
+    def unreadable(self) -> dict[str, str]:
+        """For each dataset that cannot be read here, why."""
+        problems: dict[str, str] = {}
+        for slot, planner in self.planners:
+            if planner and slot.dataset not in problems:
+                try:
+                    planner.read(planner.readers[0])
+                except InputError as error:
+                    problems[slot.dataset] = str(error)
+        return problems
+
+    def plan(self, without: Sequence[str] = ()) -> tuple[list[Cell], Manifest]:
+        """The cells to run, on all datasets but those in `without`, and where their results belong."""
+        wanted = [(slot, planner) for slot, planner in self.planners if planner and slot.dataset not in without]
+        cells: list[Cell] = []
+        for slot, planner in wanted:
+            own = list(planner.cells())
+            slot.cells, slot.mask = [cell.id for cell in own if self.suite.rows], own[0].mask.description
+            cells += own
+        manifest = Manifest(
+            name=self.name,
+            built_in=self.built_in,
+            suite=self.suite,
+            changes=self._changes(),
+            datasets={cell.data.name: cell.data.description for cell in cells},
+            versions={
+                "training code": str(TRAINING_REVISION),
+                **{f"{cell.backbone.name} weights": cell.backbone.weights_hash for cell in cells},
+                **{f"{own.name} code": source for own in self.settings if (source := own.source.hash())},
+            },
+            slots=[slot for slot, _ in self.planners],
+            written=now(),
+        )
+        return distinct_cells(cells) if self.suite.rows else [], manifest
+
+    def _changes(self) -> list[str]:
+        flags, suite = self.flags, self.suite
+        usual = RECIPES.get(normalise(suite.recipe or ""))
+        backbones = [name.lower() for name in suite.backbones] or ([usual.backbone] if usual else [])
+        changes = []
+        if self.new_recipe:
+            changes.append(
+                f"recipe {normalise(flags.recipe or '')}" + (f", not {suite.recipe}" if suite.recipe else "")
+            )
+        if self.backbone and (self.backbone not in backbones or any(row.backbone for row in self.rows)):
+            changes.append(f"backbone {self.backbone}")
+        if self.overrides:
+            changes.append(f"set {', '.join(f'{name}={value}' for name, value in sorted(self.overrides.items()))}")
+        changes += [f"a sweep of {name} over {values}" for name, values in sorted(flags.sweep.items())]
+        return changes + ([f"{flags.trials} trials of tuning"] if flags.trials else [])
+
+
+def _exists(name: str) -> bool:
+    return all(part in METHODS.all() for member in METHODS.members(name) for part in member.split("+"))
+
+
+def _members(name: str) -> list[str]:
+    return [method.name for method in METHODS.expand([name])] if _exists(name) else [normalise(name)]
+
+
+def _canonical(values: Mapping[str, Any]) -> dict[str, Any]:
+    """With each name spelt one way, so that the user's value replaces the suite's."""
+    parts = {name: name.rpartition(".") for name in values}
+    return {
+        normalise(owner) + dot + option.replace("-", "_"): values[name] for name, (owner, dot, option) in parts.items()
+    }
+
+
+def _of_recipe(recipe: str | None, values: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    return recipe, {name: value for name, value in values.items() if "." not in name}

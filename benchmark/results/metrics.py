@@ -1,0 +1,179 @@
+"""mAP and the precision, recall and F1 scores, in per cent. Unknown labels take no part in any of them.
+
+Scores are a matrix like the labels. Where the labels are sparse, they are one value for each stored label.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..base.labels import Labels
+
+METRICS = ("mAP", "CP", "CR", "CF1", "OP", "OR", "OF1", "mean_class_F1")
+DEFAULT_THRESHOLD = 0.5
+FEWEST_POSITIVES, FEWEST_NEGATIVES = 10, 3
+
+
+def _transposed(matrix: np.ndarray) -> np.ndarray:
+    """A contiguous transpose, copied in pieces that fit the processor's cache."""
+    result = np.empty(matrix.shape[::-1], matrix.dtype)
+    for start in range(0, len(matrix), 512):
+        result[:, start : start + 512] = matrix[start : start + 512].T
+    return result
+
+
+def label_values(labels: Labels) -> np.ndarray:
+    """The labels in the layout of their scores."""
+    return labels if isinstance(labels, np.ndarray) else labels.data
+
+
+def by_class(labels: Labels, *arrays: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """For each class, its labels and a copy of its part of each array."""
+    if isinstance(labels, np.ndarray):
+        return zip(*map(_transposed, (labels, *arrays)), strict=True)
+    order = np.argsort(labels.indices, kind="stable")
+    edges = np.bincount(labels.indices, minlength=labels.shape[1]).cumsum()[:-1]
+    return zip(*(np.split(values[order], edges) for values in (labels.data, *arrays)), strict=True)
+
+
+def average_precision(scores: np.ndarray, labels: Labels) -> np.ndarray:
+    """AP of each class as a fraction, or NaN for a class with no positive.
+
+    It is not interpolated. Tied scores share the precision at the end of their tie, so row order cannot matter.
+    """
+    if isinstance(labels, np.ndarray):
+        return _dense_average_precision(scores, labels)
+    result = np.full(labels.shape[1], np.nan)
+    for column, (class_labels, class_scores) in enumerate(by_class(labels, scores)):
+        positives = class_scores[class_labels == 1]
+        if len(positives):
+            result[column] = _precision_at(np.sort(positives), np.sort(class_scores))
+    return result
+
+
+def _dense_average_precision(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """All classes are sorted at once: with few images, a pass for each class is mostly overhead."""
+    rows, columns = np.divmod(np.flatnonzero(labels == 1), labels.shape[1])
+    order = np.argsort(columns.astype(np.min_scalar_type(labels.shape[1])), kind="stable")
+    positives, ends = scores[rows, columns][order], np.bincount(columns, minlength=labels.shape[1]).cumsum().tolist()
+    ranked = _transposed(scores if labels.all() else np.where(labels != 0, scores, -np.inf))
+    ranked.sort()
+    result = np.full(labels.shape[1], np.nan)
+    for column, (start, end) in enumerate(itertools.pairwise([0, *ends])):
+        if end > start:
+            positives[start:end].sort()
+            result[column] = _precision_at(positives[start:end], ranked[column])
+    return result
+
+
+def _precision_at(positives: np.ndarray, ranked: np.ndarray) -> float:
+    """The mean precision at each positive. Both sets of scores rise."""
+    hits, retrieved = len(positives) - positives.searchsorted(positives), len(ranked) - ranked.searchsorted(positives)
+    return (hits / retrieved).sum() / len(positives)
+
+
+def can_rank(labels: Labels) -> bool:
+    """With no known negative, any ranking would score 100."""
+    values = label_values(labels)
+    return bool(values.size and values.min() == -1 and values.max() == 1)
+
+
+def mean_per_cent(fractions: np.ndarray) -> float:
+    """The mean of those that are not NaN."""
+    scored = fractions[~np.isnan(fractions)]
+    return 100 * float(scored.mean()) if len(scored) else math.nan
+
+
+def mean_average_precision(scores: np.ndarray, labels: Labels) -> float:
+    return mean_per_cent(average_precision(scores, labels)) if can_rank(labels) else math.nan
+
+
+def decision_metrics(predicted: np.ndarray, labels: Labels) -> dict[str, float]:
+    """Precision, recall and F1 of yes-or-no predictions, per class (C) and overall (O).
+
+    CF1 is the harmonic mean of CP and CR, as the papers define it; `mean_class_F1` averages each class's own F1.
+    Per-class means leave out classes with no positive. A class that is never predicted has precision 0.
+    """
+    if not can_rank(labels):
+        return dict.fromkeys(METRICS[1:], math.nan)
+
+    def per_class(marked: np.ndarray) -> np.ndarray:
+        if isinstance(labels, np.ndarray):
+            return np.bincount(np.flatnonzero(marked) % labels.shape[1], minlength=labels.shape[1])
+        return np.bincount(labels.indices[marked], minlength=labels.shape[1])
+
+    values = label_values(labels)
+    positive = values == 1
+    correct, claimed, present = map(per_class, (predicted & positive, predicted & (values != 0), positive))
+    scored = present > 0
+    precision, recall = correct[scored] / np.maximum(claimed[scored], 1), correct[scored] / present[scored]
+    overall_precision, overall_recall = correct.sum() / max(claimed.sum(), 1), correct.sum() / present.sum()
+    fractions = {
+        "CP": precision.mean(),
+        "CR": recall.mean(),
+        "CF1": _harmonic_mean(precision.mean(), recall.mean()),
+        "OP": overall_precision,
+        "OR": overall_recall,
+        "OF1": _harmonic_mean(overall_precision, overall_recall),
+        "mean_class_F1": _harmonic_mean(precision, recall).mean(),
+    }
+    return {name: 100 * float(value) for name, value in fractions.items()}
+
+
+def _harmonic_mean(first: Any, second: Any) -> np.ndarray:
+    return np.asarray(2 * first * second / np.maximum(first + second, 1e-300))
+
+
+def logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
+_DEFAULT_CUT = logit(DEFAULT_THRESHOLD)
+
+
+def evaluate(
+    scores: np.ndarray,
+    labels: Labels,
+    cut: float | np.ndarray = _DEFAULT_CUT,
+    groups: Mapping[str, Sequence[int]] | None = None,
+) -> dict[str, float]:
+    """Every metric. A class is predicted where its score is at least `cut`: one value, or one for each class.
+
+    Each of `groups`, a name and its columns, adds "mAP NAME".
+    """
+    if isinstance(cut, np.ndarray) and not isinstance(labels, np.ndarray):
+        cut = cut[labels.indices]
+    precisions = average_precision(scores, labels) if can_rank(labels) else np.full(labels.shape[1], np.nan)
+    by_group = {f"mAP {name}": mean_per_cent(precisions[list(columns)]) for name, columns in (groups or {}).items()}
+    return {"mAP": mean_per_cent(precisions), **decision_metrics(scores >= cut, labels), **by_group}
+
+
+def can_fit_alone(labels: np.ndarray, negatives: int = FEWEST_NEGATIVES) -> bool:
+    """Whether one class has enough known labels for a threshold of its own.
+
+    F1 rests on the positives. To ask for as many negatives would hand the commonest class the rare ones' threshold.
+    """
+    return bool((labels == 1).sum() >= FEWEST_POSITIVES and (labels == -1).sum() >= negatives)
+
+
+def possible_cuts(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Over the known labels, from the top down: each cut, how many scores it passes, and the positives among them.
+
+    A cut lies midway between two scores, and never inside a tie. The last is the lowest score.
+    """
+    scores, labels = scores[labels != 0].astype(np.float64), labels[labels != 0]
+    order = np.argsort(-scores)
+    scores, hits = scores[order], (labels[order] == 1).cumsum()
+    ends = np.flatnonzero(np.diff(scores, append=-np.inf))
+    return (scores[ends] + scores.take(ends + 1, mode="clip")) / 2, ends + 1, hits[ends]
+
+
+def best_f1_cut(scores: np.ndarray, labels: np.ndarray) -> float | None:
+    """The cut with the highest F1 on the known labels. None unless both kinds are known."""
+    if not can_rank(labels):
+        return None
+    cuts, passed, hits = possible_cuts(scores, labels)
+    return float(cuts[np.argmax(hits / (passed + (labels == 1).sum()))])

@@ -1,0 +1,85 @@
+"""Selection rules: which epoch and which trial stand for a method. They read stored records, so one run serves all."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..base.errors import unknown_name
+from ..base.labels import Labels
+from ..base.names import normalise
+from .metrics import mean_average_precision, mean_per_cent
+
+Evaluation = Mapping[str, Any]
+PARTIAL_CRITERION = "known_mAP+assumed_negative_mAP"
+"""The criterion that loses least against the oracle; docs/comparisons.md has the measurement."""
+
+
+def partial_criteria(scores: np.ndarray, visible: Labels) -> dict[str, float]:
+    """Ways of judging a model by validation labels that a setting has thinned. Higher is better in each."""
+    known = mean_average_precision(scores, visible)
+    if not isinstance(visible, np.ndarray):  # only the known entries were scored
+        return {"known_mAP": known}
+    positive = visible == 1
+    rows, columns = np.nonzero(positive)
+    found = scores[rows, columns]
+    ordered, images_below = np.sort(scores.T), np.empty(len(found))
+    for column in np.unique(columns):
+        own = columns == column
+        images_below[own] = ordered[column].searchsorted(found[own])
+    counts = np.bincount(columns, minlength=visible.shape[1])
+    with np.errstate(invalid="ignore"):
+        percentiles = np.bincount(columns, images_below, minlength=len(counts)) / (counts * len(scores))
+    return {
+        "known_mAP": known,
+        "assumed_negative_mAP": mean_average_precision(scores, np.where(positive, 1, -1).astype(np.int8)),
+        "percentile_in_class": mean_per_cent(percentiles),
+        "reciprocal_rank_in_image": mean_per_cent(1 / (scores[rows] >= found[:, None]).sum(axis=1)),
+    }
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    caption: str
+    split: str
+    criterion: str
+    """A recorded value, or several joined by "+" for the mean of those that are defined."""
+    chooses_epoch: bool = True
+
+    def merit(self, evaluation: Evaluation) -> float:
+        """NaN where the evaluation has nothing for this rule to judge by."""
+        values = (evaluation.get(self.split, {}).get(name) for name in self.criterion.split("+"))
+        defined = [value for value in values if value is not None and not math.isnan(value)]
+        return sum(defined) / len(defined) if defined else math.nan
+
+    def best(self, evaluations: Iterable[Evaluation]) -> Evaluation | None:
+        """The first of equals."""
+        return max((item for item in evaluations if not math.isnan(self.merit(item))), key=self.merit, default=None)
+
+    def epoch(self, evaluations: Sequence[Evaluation], weights: str) -> Evaluation | None:
+        """The evaluation that stands for one cell."""
+        own = [evaluation for evaluation in evaluations if evaluation["weights"] == weights]
+        return self.best(own) if self.chooses_epoch else next(reversed(own), None)
+
+
+RULES = {
+    rule.name: rule
+    for rule in (
+        # It has no say in the epoch, but a sweep still needs its trial chosen.
+        Rule("last", "Last epoch", "validation", PARTIAL_CRITERION, chooses_epoch=False),
+        Rule("partial-validation", "Epoch chosen on partial validation labels", "validation", PARTIAL_CRITERION),
+        Rule("clean-validation", "Epoch chosen on clean validation labels", "validation", "clean_mAP"),
+        Rule("oracle", "ORACLE: epoch chosen on the test split, so these scores are optimistic", "test", "mAP"),
+    )
+}
+WEIGHTS = ("raw", "ema")
+
+
+def find_rule(name: str) -> Rule:
+    name = normalise(name)
+    if name not in RULES:
+        raise unknown_name("selection rule", name, RULES)
+    return RULES[name]

@@ -1,0 +1,136 @@
+"""What `plbench inspect` finds out about a dataset and its masks."""
+
+import difflib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..base.console import format_setting
+from ..base.errors import InputError
+from ..base.labels import Labels, count_by_class, known_by_class, label_counts, label_hash
+from ..data.blocks import Blocks
+from ..data.dataset import Dataset
+from ..table.layouts import CLASS_NAMES
+from ..table.sheet import ClassFinder, Sheet, fold, open_sheet, quoted, tidy
+
+WORK = ("learning", "annotation")
+Costs = Mapping[str, np.ndarray]
+"""For each kind of work, its cost for each class: the paper's p and q."""
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The training labels under one setting."""
+
+    setting: str
+    proportion: float | None
+    labels: Labels
+    notes: Sequence[str]
+    blocks: Blocks | None
+    """Those that the setting uses."""
+
+    @cached_property
+    def hash(self) -> str:
+        return label_hash(self.labels)
+
+    @property
+    def title(self) -> str:
+        return format_setting(self.setting, self.proportion)
+
+
+def describe_labels(labels: Labels, classes: Sequence[str]) -> dict[str, Any]:
+    counts, entries = label_counts(labels), labels.shape[0] * len(classes)
+    positives, negatives = count_by_class(labels, 1), count_by_class(labels, -1)
+    return {
+        "images": int(labels.shape[0]),
+        **counts,
+        "known_percent": 100 * (counts["positives"] + counts["negatives"]) / entries,
+        "positive_percent": 100 * counts["positives"] / entries,
+        "class_positives": positives.tolist(),
+        "class_negatives": negatives.tolist(),
+        "classes_without_positive": [classes[column] for column in np.flatnonzero(positives == 0).tolist()],
+        "classes_without_negative": [classes[column] for column in np.flatnonzero(negatives == 0).tolist()],
+    }
+
+
+def describe_views(dataset: Dataset, views: Sequence[View], costs: Costs) -> list[dict[str, Any]]:
+    # The paper gives every setting as many annotators as there are blocks.
+    annotators = len(blocks_in_use(dataset, views)) or 1
+    return [
+        {
+            "setting": view.setting,
+            "proportion": view.proportion,
+            "mask_hash": view.hash,
+            "setting_notes": list(view.notes),
+            **describe_labels(view.labels, dataset.classes),
+            "workload": workload(view, dataset.classes, annotators, costs),
+        }
+        for view in views
+    ]
+
+
+def blocks_in_use(dataset: Dataset, views: Sequence[View]) -> Blocks:
+    return next((view.blocks for view in views if view.blocks), dataset.blocks) or {}
+
+
+def workload(view: View, classes: Sequence[str], annotators: int, costs: Costs) -> dict[str, float]:
+    """Eqs. 1 and 2 of Shen et al., ACM MM 2024: both sides of each."""
+    p, q = (costs[work] for work in WORK)
+    columns = {name: column for column, name in enumerate(classes)}
+    everything = annotators * p.sum()
+    own_blocks = sum(p[columns[name]] for block in (view.blocks or {}).values() for name in block)
+    known = known_by_class(view.labels)
+    return {
+        "annotators": annotators,
+        "learning": float(own_blocks if view.blocks else everything),  # Eq. 1
+        "learning_full": float(everything),
+        "annotation": float(known @ q),  # Eq. 2, summed by class instead of by image
+        "annotation_full": float(view.labels.shape[0] * q.sum()),
+    }
+
+
+def read_costs(path: Path | None, classes: Sequence[str]) -> Costs:
+    """The costs in a table, and 1 wherever it gives none."""
+    costs = {work: np.ones(len(classes)) for work in WORK}
+    if path is None:
+        return costs
+    sheet = open_sheet(path, WORK, "`class`, and `learning` or `annotation` or both")
+    named = sheet.find(CLASS_NAMES)
+    columns = {work: column for work in WORK if (column := sheet.find([work])) is not None}
+    others = [fold(name) for column, name in enumerate(sheet.header) if column not in columns.values()]
+    if named is None or not columns or any(difflib.get_close_matches(name, WORK, cutoff=0.7) for name in others):
+        raise InputError(f"{path} takes the columns `class`, `learning` and `annotation`. Name them so.")
+    finder, given = ClassFinder(classes), dict[tuple[str, int], int]()
+    for number, cells in sheet.rows:
+        if any(map(tidy, cells[len(sheet.header) :])):
+            raise sheet.error(number, len(sheet.header), "the row has more cells than the header. Write 1.5, not 1,5.")
+        at = finder.column(cells[named], f"{path}, row {number}")
+        for work, column in columns.items():
+            if text := tidy(cells[column]):
+                cost = _cost(text, sheet, number, column)
+                if given.setdefault((work, at), number) != number and cost != costs[work][at]:
+                    raise sheet.error(number, column, f"this conflicts with row {given[work, at]}. Keep one.")
+                costs[work][at] = cost
+    if not given:
+        raise InputError(f"{path} holds no cost. List each class with its costs.")
+    return costs
+
+
+def _cost(text: str, sheet: Sheet, number: int, column: int) -> float:
+    marks = "," if sheet.separator in (",", None) else ",."
+    if re.fullmatch(rf"[1-9]\d{{0,2}}[{marks}]\d{{3}}", text):
+        fix = "Drop the mark if it is for thousands, or add a 0 after the decimals."
+        raise sheet.error(number, column, f"{quoted(text)} has two readings. {fix}")
+    try:
+        cost = float(text.removeprefix("'").replace(",", "."))
+    except ValueError:
+        cost = math.nan
+    if not 0 <= cost <= 1e15:
+        raise sheet.error(number, column, f"{quoted(text)} is not a cost. Write a number from 0 to 1e15, such as 1.5.")
+    return cost

@@ -1,0 +1,123 @@
+"""An audit as text, and as a picture of the label matrix."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from ..base.console import count, format_setting
+from ..base.errors import some
+from ..base.files import atomic_write
+from ..base.hashing import generator_for
+from ..base.labels import dense_rows, known_by_class
+from ..data.dataset import Dataset
+from .audit import WORK, View, blocks_in_use
+
+PICTURE_FORMATS = ("png", "pdf", "svg")
+_COLOURS = {"absent": "#3b6fb6", "unknown": "#dcdcdc", "present": "#d62728"}
+_MOST_ROWS, _MOST_COLUMNS, _MOST_NAMES, _MOST_LISTED = 200, 600, 100, 200
+
+
+def render_text(report: Mapping[str, Any]) -> str:
+    test, views = report["test"], report["settings"]
+    titles = [format_setting(view["setting"], view["proportion"]) for view in views]
+    parts = {**dict(zip(titles, views, strict=True)), "test split": test}
+    lines = [
+        f"{report['dataset']}: {report['images']:,} training and {test['images']:,} test images, "
+        f"{len(report['classes']):,} classes",
+        *(f"Note: {note}." for note in report["notes"]),
+        *(f"Note on {title}: {note}." for title in titles for note in parts[title]["setting_notes"]),
+        _on_images(report),
+    ]
+    counted = ("positives", "negatives", "unknown", "images_without_positive")
+    shares = [
+        [title, f"{part['known_percent']:.2f}", f"{part['positive_percent']:.2f}", *(f"{part[x]:,}" for x in counted)]
+        for title, part in parts.items()
+    ]
+    work = [[title, *(_work(parts[title]["workload"], kind) for kind in WORK)] for title in titles]
+    by_class = [
+        [name, *(f"{part['class_positives'][at]:,} / {part['class_negatives'][at]:,}" for part in parts.values())]
+        for at, name in enumerate(report["classes"][:_MOST_LISTED])
+    ]
+    gaps = [
+        f"{title}: no {kind} in {len(names):,} of the classes: {some(names, 10)}"
+        for title, part in parts.items()
+        for kind in ("positive", "negative")
+        if (names := part[f"classes_without_{kind}"])
+    ]
+    unlisted = len(report["classes"]) - len(by_class)
+    annotators = count(views[0]["workload"]["annotators"], "annotator")
+    return "\n\n".join(
+        [
+            "\n".join(lines),
+            _table(shares, ["labels", "known %", "positive %", *counted[:3], "images with no positive"]),
+            _table(work, [f"workload, {annotators}", *(f"{kind} (% of full labels)" for kind in WORK)]),
+            _table(by_class, ["positives / negatives", *parts])
+            + (f"\n... and {unlisted:,} more, which --json lists" if unlisted else ""),
+            "\n".join(gaps) or "Every class has a positive and a negative throughout.",
+        ]
+    )
+
+
+def _on_images(report: Mapping[str, Any]) -> str:
+    if report["duplicates"] is None:
+        return "The images were not checked."
+    pairs = [f"{pair['test']} = {pair['train']}" for pair in report["duplicates"]]
+    if not pairs:
+        return "No test image is a copy of a training image."
+    return f"Test images that are copies of training images: {len(pairs):,} ({some(pairs)})."
+
+
+def _work(workload: Mapping[str, float], kind: str) -> str:
+    amount, full = workload[kind], workload[f"{kind}_full"]
+    return f"{amount:,.2f}".removesuffix(".00") + (f" ({100 * amount / full:.2f})" if full else "")
+
+
+def _table(rows: Sequence[Sequence[str]], header: Sequence[str]) -> str:
+    return tabulate(rows, header, disable_numparse=True, colalign=["left", *["right"] * (len(header) - 1)])
+
+
+def picture_places(dataset: Dataset, views: Sequence[View]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns to draw: a sample of the images and the most labelled classes, both ordered by block."""
+    truth, blocks = dataset.train.labels, blocks_in_use(dataset, views)
+    block_of = {name: place for place, block in enumerate(blocks.values()) for name in block}
+    class_blocks = np.array([block_of.get(name, len(blocks)) for name in dataset.classes])
+    columns = np.sort(np.argsort(-known_by_class(truth), kind="stable")[:_MOST_COLUMNS])
+    columns = columns[np.argsort(class_blocks[columns], kind="stable")]
+    rows = np.sort(generator_for("picture").permutation(truth.shape[0])[:_MOST_ROWS])
+    leading = next((view for view in views if view.blocks), None)
+    if leading is None:  # sorted rows would show a diagonal in any labels
+        return rows, columns
+    is_known = dense_rows(leading.labels, rows)[:, columns] != 0
+    first = np.where(is_known.any(axis=1), is_known.argmax(axis=1), len(columns))
+    return rows[np.argsort(first, kind="stable")], columns
+
+
+def draw_matrices(path: Path, dataset: Dataset, views: Sequence[View]) -> None:
+    """Figure 1 of Shen et al., ACM MM 2024: the same images under each setting."""
+    from matplotlib.colors import ListedColormap
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+
+    rows, columns = picture_places(dataset, views)
+    named = len(columns) <= _MOST_NAMES
+    across = min(len(views), 3)
+    down = -(-len(views) // across)
+    figure = Figure(figsize=(across * min(max(4, 0.1 * len(columns)), 9), 6 * down), dpi=150, layout="constrained")
+    for place, view in enumerate(views, start=1):
+        axes = figure.add_subplot(down, across, place)
+        matrix, colours = dense_rows(view.labels, rows)[:, columns], ListedColormap(list(_COLOURS.values()))
+        axes.imshow(matrix, cmap=colours, vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
+        axes.set_title(view.title, parse_math=False)
+        names = [dataset.classes[column][:30] for column in columns.tolist()] if named else []
+        axes.set_xticks(range(len(names)), names, rotation=90, fontsize=6, parse_math=False)
+        axes.set_yticks([])
+        axes.set_xlabel(f"{len(columns):,} of {len(dataset.classes):,} classes")
+        axes.set_ylabel(f"{len(rows):,} of {len(dataset.train):,} training images")
+    key = [Patch(color=_COLOURS[name], label=name) for name in ("present", "absent", "unknown")]
+    figure.legend(handles=key, loc="outside lower center", ncols=3, frameon=False)
+    with atomic_write(path) as file, warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+        figure.savefig(file, format=path.suffix[1:].lower())

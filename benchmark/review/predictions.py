@@ -1,0 +1,108 @@
+"""Anyone's predictions beside their labels: two tables, matched by image and class name and never by order."""
+
+import math
+import os
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..base.console import count, warn
+from ..base.errors import InputError, some
+from ..base.labels import dense_rows
+from ..base.markup import unguarded
+from ..data.table_reader import label_matrix
+from ..table.layouts import IMAGE_NAMES, MOST_CELLS, read_content
+from ..table.locate import portable
+from ..table.sheet import Sheet, fold, open_sheet, quoted, tidy
+from ..table.values import LabelValues, Meanings
+
+_HEADER = "`image`, and then a column for each class"
+
+
+@dataclass(frozen=True)
+class Predictions:
+    classes: list[str]
+    scores: np.ndarray
+    labels: np.ndarray
+
+
+def read_predictions(scores_file: Path, labels_file: Path, label_values: LabelValues | None) -> Predictions:
+    """Every labelled image and class needs a score. Scores for others are left out."""
+    content = read_content(
+        open_sheet(labels_file, IMAGE_NAMES, _HEADER), labels_file.stem, Meanings(label_values), (), None
+    )
+    written = [portable(text) for text in content.texts["image"]]
+    rows = {name: row for row, name in enumerate(dict.fromkeys(written))}
+    # `plbench predict` names images by their paths from where it ran, and a table by those from its own folder.
+    places = {os.path.abspath(labels_file.parent / name): row for name, row in rows.items()}  # noqa: PTH100
+    if len(rows) * len(content.classes) > MOST_CELLS:
+        raise InputError(
+            f"{labels_file} has over {MOST_CELLS:,} images × classes, which is the limit. Score it in parts."
+        )
+    labels, _ = label_matrix(content, np.array([rows[name] for name in written]), len(rows))
+
+    sheet = open_sheet(scores_file, IMAGE_NAMES, _HEADER)
+    image_column = sheet.find(IMAGE_NAMES) or 0
+    columns = _class_columns(sheet, content.classes, image_column, labels_file)
+    scores, sources, unlabelled = np.empty((len(rows), len(columns))), dict[int, int](), 0
+    for number, cells in sheet.rows:
+        if any(map(tidy, cells[len(sheet.header) :])):
+            raise sheet.error(number, len(sheet.header), "there are more cells than columns. Quote decimal commas.")
+        cell = tidy(cells[image_column])
+        name = portable(cell) if portable(cell) in rows else portable(unguarded(cell))
+        row = rows[name] if name in rows else places.get(os.path.abspath(name))  # noqa: PTH100
+        if row is None:
+            unlabelled += 1
+            continue
+        values = [_number(sheet, number, column, cells[column]) for column in columns]
+        if sources.setdefault(row, number) != number and values != scores[row].tolist():
+            raise sheet.error(number, image_column, f"row {sources[row]} gives this image other scores. Keep one.")
+        scores[row] = values
+    if unscored := [name for name, row in rows.items() if row not in sources]:
+        raise InputError(
+            f"{scores_file} has no row for {count(len(unscored), 'image')} of {labels_file}: {some(unscored)}. "
+            "Name the images alike in both, and remove from the labels any that should not be scored."
+        )
+    if unlabelled:
+        warn(f"{count(unlabelled, 'row')} of {scores_file} had no labels, and took no part.")
+    return Predictions(content.classes, scores, dense_rows(labels, slice(None)))
+
+
+def _class_columns(sheet: Sheet, classes: Sequence[str], image_column: int, labels_file: Path) -> list[int]:
+    found: dict[str, list[int]] = {}
+    known = set(map(fold, classes))
+    for column, name in enumerate(sheet.header):
+        if column != image_column:
+            found.setdefault(fold(name if fold(name) in known else unguarded(name)), []).append(column)
+    if absent := [name for name in classes if fold(name) not in found]:
+        raise InputError(
+            f"{sheet.path} has no column for these classes of {labels_file}: {some(absent)}. Add or rename them."
+        )
+    for name in classes:
+        if len(found[fold(name)]) > 1:
+            raise sheet.error(sheet.header_row, found[fold(name)][1], "this class has a column already. Keep one.")
+    if others := sorted(found.keys() - {"", "tags", "predicted_tags", *known}):
+        warn(f"These columns of {sheet.path} had no labels, and took no part: {some(others)}.")
+    return [found[fold(name)][0] for name in classes]
+
+
+def _number(sheet: Sheet, row: int, column: int, cell: str) -> float:
+    try:
+        value = float(cell)
+    except ValueError:
+        text = (
+            "".join(unicodedata.normalize("NFKC", tidy(cell)).split())
+            .removeprefix("'")
+            .replace("−", "-")
+            .replace(",", ".")
+        )
+        try:
+            value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        except ValueError:
+            value = math.nan
+    if not math.isfinite(value):
+        raise sheet.error(row, column, f"{quoted(cell)} is not a score. Give a probability or a logit.")
+    return value

@@ -1,0 +1,139 @@
+"""The table of suggestions that a person reviews: writing it, and reading the answers however it was saved."""
+
+import csv
+import hashlib
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..base.errors import InputError
+from ..base.files import atomic_write, check_writable
+from ..base.markup import guarded
+from ..table.sheet import Sheet, fold, open_sheet, quoted, tidy
+from ..table.values import ABSENT, BAD, MINUS_ONE, PRESENT, Meanings
+from .editing import put_value
+
+COLUMNS = ("image", "class", "current", "suggested", "score", "split", "accept")
+_NEEDED = ("image", "class", "current", "suggested", "accept")
+_WORDS = {1: "present", -1: "absent", 0: "unknown"}
+_LABELS = {PRESENT: 1, ABSENT: -1, MINUS_ONE: -1}
+_VERDICTS = {"ok": PRESENT, "accept": PRESENT, "accepted": PRESENT, "reject": ABSENT, "rejected": ABSENT}
+_SUFFIXES = (".csv", ".tsv", ".xlsx")
+
+
+class Line(NamedTuple):
+    image: str
+    name: str
+    current: int
+    suggested: int
+    score: float
+    split: str
+    file: str | None
+    """Where the image is, for a link."""
+
+
+class Answer(NamedTuple):
+    row: int
+    image: str
+    name: str
+    current: int
+    suggested: int
+    accepted: bool | None
+    is_test: bool
+
+
+def check_destination(path: Path, receipts: Path) -> None:
+    """Only a review that is still as it was written may be replaced. Deleting its bad rows is a way to answer it."""
+    if path.suffix.lower() not in _SUFFIXES or path.is_dir():
+        raise InputError(f"Bad --out '{path}'. Name a file that ends in {', '.join(_SUFFIXES)}.")
+    check_writable(path.parent, "Name another place in --out.")
+    if path.exists() and not (path.is_file() and _receipt(path, receipts).exists()):
+        raise InputError(f"{path} exists, and may hold answers or other work of yours. Name another --out.")
+
+
+def leave_receipt(path: Path, receipts: Path) -> None:
+    """Note the content of a review that has just been written, as the name of an empty file in `receipts`."""
+    receipts.mkdir(parents=True, exist_ok=True)
+    _receipt(path, receipts).touch()
+
+
+def _receipt(path: Path, receipts: Path) -> Path:
+    with path.open("rb") as file:
+        return receipts / hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_review(path: Path, lines: Sequence[Line]) -> None:
+    rows = [
+        (line.image, line.name, _WORDS[line.current], _WORDS[line.suggested], round(line.score, 4), line.split, None)
+        for line in lines
+    ]
+    if path.suffix.lower() == ".xlsx":
+        data = _as_workbook(rows, [line.file for line in lines])
+    else:
+        text = io.StringIO()
+        writer = csv.writer(text, delimiter="\t" if path.suffix.lower() == ".tsv" else ",", lineterminator="\n")
+        writer.writerows([COLUMNS, *((guarded(image), guarded(name), *rest) for image, name, *rest in rows)])
+        data = text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")  # Excel needs the mark
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+def _as_workbook(rows: Sequence[Sequence[object]], files: Sequence[str | None]) -> bytes:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    book = openpyxl.Workbook()
+    page = book.active
+    page.append(COLUMNS)
+    for number, (row, file) in enumerate(zip(rows, files, strict=True), start=2):
+        for column, value in enumerate(row, start=1):
+            if isinstance(value, str) and ILLEGAL_CHARACTERS_RE.search(value):
+                raise InputError(f"A workbook cannot hold the name {quoted(value)}. Name a .csv file in --out.")
+            put_value(page.cell(number, column), value)
+        if file:
+            page.cell(number, 1).hyperlink, page.cell(number, 1).style = Path(file).as_uri(), "Hyperlink"
+    page.freeze_panes = "A2"
+    page.column_dimensions["A"].width, page.column_dimensions["B"].width = 50, 20
+    saved = io.BytesIO()
+    book.save(saved)
+    return saved.getvalue()
+
+
+def read_review(path: Path) -> tuple[Sheet, list[Answer]]:
+    """Rows may be sorted or deleted, and columns moved or added."""
+    sheet = open_sheet(path, _NEEDED, ", ".join(COLUMNS))
+    columns = {}
+    for name in _NEEDED:
+        if (column := sheet.find([name])) is None:
+            raise InputError(f"{path} has no column `{name}`. Give the table that `plbench suggest` wrote.")
+        columns[name] = column
+    meanings, split = Meanings(None), sheet.find(["split"])
+
+    def label(row: int, cells: Sequence[str], name: str, choices: str) -> int:
+        text = cells[columns[name]]
+        code = _VERDICTS.get(fold(text), meanings[text]) if name == "accept" else meanings[text]
+        if code == BAD or (name == "suggested" and code not in _LABELS):
+            raise sheet.error(row, columns[name], f"{quoted(tidy(text))} is not understood. Write {choices}.")
+        return _LABELS.get(code, 0)
+
+    answers = []
+    for row, cells in sheet.rows:
+        if any(map(tidy, cells[len(sheet.header) :])):
+            raise sheet.error(
+                row, len(sheet.header), "there are more cells than columns. Name the column, or clear it."
+            )
+        accepted = label(row, cells, "accept", "yes or no, or leave it empty")
+        answers.append(
+            Answer(
+                row=row,
+                image=tidy(cells[columns["image"]]),
+                name=tidy(cells[columns["class"]]),
+                current=label(row, cells, "current", "present, absent or unknown"),
+                suggested=label(row, cells, "suggested", "present or absent"),
+                accepted=accepted == 1 if accepted else None,
+                is_test=split is not None and fold(cells[split]) == "test",
+            )
+        )
+    return sheet, answers

@@ -1,0 +1,1 @@
+"""The maintainers' scripts, which make the docs' tables and figures. Run them with `python -m`."""
