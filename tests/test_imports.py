@@ -1,6 +1,8 @@
-"""What each folder may import: the table in docs/architecture.md."""
+"""What each folder may import: the map in docs/architecture.md."""
 
 import ast
+import graphlib
+import re
 import sys
 from importlib.util import resolve_name
 
@@ -9,13 +11,17 @@ import pytest
 from .helpers import PROJECT, run_process
 
 FOLDERS = {"methods", "datasets", "leaderboards", "tools"}
-_HELPERS = {"console", "errors", "files", "hashing", "labels", "markup", "names", "options"}
-_RECORDS = {"choice", "records", "reproduce", "rescoring", "results", "selection", "suites", "tracking"}
-# For each folder: the parts of plbench that it may import beside itself, and the libraries that it may not.
+# The parts of benchmark/. Each may import only those before it.
+LAYERS = [
+    *("aliases", "base", "plugins", "results", "suites", "table", "data", "recipes", "models", "method", "training"),
+    *("planning", "launch", "grid", "conformance", "deploy", "review"),
+]
+WITHOUT_TORCH = LAYERS[: LAYERS.index("recipes")]
+# For each other folder: the parts of plbench that it may import beside itself, and the libraries that it may not.
 RULES = {
-    "methods": ({*_HELPERS, "method", "about", "blocks", "models", "registry"}, {"mmengine", "wandb"}),
-    "datasets": ({*_HELPERS, "dataset", "fetching", "paths", "table"}, {"mmengine", "wandb", "torch", "torchvision"}),
-    "leaderboards": ({*_HELPERS, *_RECORDS, "metrics"}, {"mmengine", "timm", "torch", "torchvision"}),
+    "methods": ({"base", "method", "models", "data"}, {"mmengine", "wandb"}),
+    "datasets": ({"base", "data", "table"}, {"mmengine", "wandb", "torch", "torchvision"}),
+    "leaderboards": ({"base", "results", "suites"}, {"mmengine", "timm", "torch", "torchvision"}),
 }
 PUBLIC = {"Dataset", "Decline", "InputError", "Split", "register_dataset", "register_method"}
 
@@ -61,7 +67,7 @@ def test_a_folder_imports_only_what_it_may(folder):
     ("folder", "source", "expected"),
     [
         ("benchmark", "from .tools import cli", "plbench.tools.cli is barred"),
-        ("benchmark", "from plbench.errors import some", "plbench.errors.some should be relative"),
+        ("benchmark", "from plbench.base.errors import some", "plbench.base.errors.some should be relative"),
         ("methods", "from plbench import training", "plbench.training is barred"),
         ("methods", "from ..method import Scan", "plbench.method.Scan should be absolute"),
         ("datasets", "import plbench.methods.apl", "plbench.methods.apl is barred"),
@@ -72,7 +78,51 @@ def test_a_breach_is_found_however_it_is_written(folder, source, expected):
     assert expected in breaches(source, folder)
 
 
-def test_no_leaderboard_reaches_torch_through_another_module():
-    modules = ", ".join(f"plbench.leaderboards.{path.stem}" for path in (PROJECT / "leaderboards").glob("[!_]*.py"))
-    result = run_process(sys.executable, "-c", f"import sys, {modules}; print('torch' in sys.modules)")
+def modules():
+    """Each module's name, with the modules of plbench that it imports."""
+    paths = {}
+    for folder in ("benchmark", *FOLDERS):
+        for path in (PROJECT / folder).rglob("*.py"):
+            parts = path.relative_to(PROJECT).with_suffix("").parts
+            paths[".".join(["plbench", *parts]).replace("plbench.benchmark", "plbench")] = path
+    del paths["plbench.__init__"]  # it imports the public names only when they are used
+    names = {name.removesuffix(".__init__") for name in paths}
+    graph = {}
+    for name, path in paths.items():
+        imported = [found for found, _ in imports(path.read_bytes(), name.rpartition(".")[0])]
+        graph[name.removesuffix(".__init__")] = {
+            found if found in names else found.rpartition(".")[0] for found in imported
+        } & names
+    return graph
+
+
+def layer(module):
+    return module.split(".")[1]
+
+
+def test_a_layer_imports_only_those_before_it():
+    graph = {name: imported for name, imported in modules().items() if layer(name) not in FOLDERS}
+    assert set(map(layer, graph)) == set(LAYERS)
+    upward = [
+        f"{name} imports {other}"
+        for name, imported in graph.items()
+        for other in imported
+        if LAYERS.index(layer(other)) > LAYERS.index(layer(name))
+    ]
+    assert not upward
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = modules()
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
+
+
+def test_the_map_in_the_docs_lists_the_layers_in_order():
+    page = (PROJECT / "docs/architecture.md").read_text(encoding="utf-8")
+    assert re.findall(r"^\| `(\w+)(?:/|\.py)` \|", page.partition("## Layers")[2].partition("\n## ")[0], re.M) == LAYERS
+
+
+def test_the_early_layers_and_the_leaderboards_never_reach_torch():
+    names = ", ".join(name for name in modules() if layer(name) in (*WITHOUT_TORCH, "leaderboards"))
+    result = run_process(sys.executable, "-c", f"import sys, {names}; print('torch' in sys.modules)")
     assert result.stdout.strip() == "False", result.stderr
