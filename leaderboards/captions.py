@@ -10,13 +10,13 @@ from plbench.results.records import Record
 from plbench.results.rescoring import fitting_labels
 
 from .conditions import Board, Condition, fixed_recipe_changes, listed
-from .model import MARKS, View
+from .model import MARKS, ReportOptions
 
 _EDGE = 0.1
 """The share of a range, at each end, that counts as its edge."""
 
 
-def caption(board: Board, view: View, with_threshold: bool, name_setting: bool = False) -> list[str]:
+def caption(board: Board, view: ReportOptions, with_threshold: bool, name_setting: bool = False) -> list[str]:
     first, records = board.first, board.records
     seeds = sorted({record["seed"] for record in records})
     by_dataset = [board.conditions] if board.by_proportion else [[condition] for condition in board.conditions]
@@ -94,7 +94,7 @@ def _data(conditions: Sequence[Condition]) -> str:
     return f"{dataset['name']} ({options}data {dataset['hash'][:8]}): {'; '.join(parts)}."
 
 
-def _threshold(view: View) -> str:
+def _threshold(view: ReportOptions) -> str:
     if not isinstance(view.threshold, str):
         return f"threshold {view.threshold}"
     labels = "clean" if fitting_labels(view.rule) == "clean_labels" else "known"
@@ -102,7 +102,7 @@ def _threshold(view: View) -> str:
     return f"{what}, fitted on the {labels} validation labels (n/a where these lack positives or negatives)"
 
 
-def _tuning(board: Board, view: View) -> list[str]:
+def _tuning(board: Board, view: ReportOptions) -> list[str]:
     budgets: dict[str, set[int]] = {}
     for condition in board.conditions:
         for label, by_seed in condition.trials.items():
@@ -149,7 +149,7 @@ def _unlike_sweeps(board: Board) -> list[str]:
     return []
 
 
-def _winners_on_edges(board: Board, view: View) -> list[str]:
+def _winners_on_edges(board: Board, view: ReportOptions) -> list[str]:
     found = set()
     for condition in board.conditions:
         for label, by_seed in condition.trials.items():

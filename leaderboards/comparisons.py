@@ -11,11 +11,11 @@ from plbench.results.selection import WEIGHTS
 from .captions import describe_training
 from .conditions import Board, Condition, training_protocol
 from .intervals import CONFIDENCE, RESAMPLES, Difference, average_ranks, over_images, over_seeds, resampled_map
-from .model import Entry, Row, Table, View
+from .model import Entry, ReportOptions, Row, Table
 from .tables import average, map_entry
 
 
-def difference_table(board: Board, view: View, baseline: str) -> Table:
+def difference_table(board: Board, view: ReportOptions, baseline: str) -> Table:
     """Each method's mAP minus the baseline's, paired by seed; with one seed, paired by test image."""
     others = [label for label in board.labels if label != baseline]
     with_average = board.by_proportion and len(board.conditions) > 1
@@ -64,7 +64,7 @@ def difference_table(board: Board, view: View, baseline: str) -> Table:
     return Table(f"{board.title}: mAP minus {baseline}", columns, rows, caption)
 
 
-def rank_tables(boards: Sequence[Board], view: View) -> list[Table]:
+def rank_tables(boards: Sequence[Board], view: ReportOptions) -> list[Table]:
     """Average ranks by mAP over the conditions that were trained alike."""
     alike: dict[str, list[Condition]] = {}
     for condition in (condition for board in boards for condition in board.conditions):
@@ -72,7 +72,7 @@ def rank_tables(boards: Sequence[Board], view: View) -> list[Table]:
     return [table for conditions in alike.values() if (table := _rank_table(conditions, view))]
 
 
-def _rank_table(conditions: Sequence[Condition], view: View) -> Table | None:
+def _rank_table(conditions: Sequence[Condition], view: ReportOptions) -> Table | None:
     labels = sorted({label for condition in conditions for label in condition.trials})
     found = {label: [map_entry(own, label, "raw", view) for own in conditions] for label in labels}
     whole = [label for label in labels if all(entry.is_whole for entry in found[label])]

@@ -10,7 +10,7 @@ from plbench.results.rescoring import stored_classes, stored_split
 
 from .captions import caption
 from .conditions import Board, Condition, Pick, listed
-from .model import Entry, Row, Table, View
+from .model import Entry, ReportOptions, Row, Table
 from .tables import ALL_METRICS, describe_marks, entries, rank, rows_of
 
 
@@ -21,23 +21,23 @@ def _finished(board: Board) -> Iterator[tuple[Condition, list[str], dict[str, li
             yield condition, *stored_classes(done[0])
 
 
-def _caption(condition: Condition, board: Board, view: View, with_threshold: bool = False) -> list[str]:
+def _caption(condition: Condition, board: Board, view: ReportOptions, with_threshold: bool = False) -> list[str]:
     return caption(Board([condition], board.each_trial), view, with_threshold)
 
 
-def metric_tables(board: Board, view: View) -> Iterator[Table]:
+def metric_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
     for own in board.conditions:
         rows = rows_of(board.labels, functools.partial(entries, own, view=view, names=ALL_METRICS))
         sentences = [*_caption(own, board, view, with_threshold=True), describe_marks(board)]
         yield Table(f"{own.title}: all metrics", list(ALL_METRICS), rows, sentences)
 
 
-def group_tables(board: Board, view: View) -> Iterator[Table]:
+def group_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
     for condition, _, groups in _finished(board):
         yield _group_table(condition, groups, board, view)
 
 
-def _group_table(condition: Condition, groups: dict[str, list[int]], board: Board, view: View) -> Table:
+def _group_table(condition: Condition, groups: dict[str, list[int]], board: Board, view: ReportOptions) -> Table:
     def measure(pick: Pick) -> dict[str, float | None]:
         metrics = evaluate(*stored_split(pick.record, pick.evaluation, "test"), groups=groups)
         return {name: None if math.isnan(value) else value for name, value in metrics.items()}
@@ -49,7 +49,7 @@ def _group_table(condition: Condition, groups: dict[str, list[int]], board: Boar
     return Table(f"{condition.title}: mAP by group of classes", [*groups, "all"], rows, sentences)
 
 
-def class_tables(board: Board, view: View) -> Iterator[Table]:
+def class_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
     for condition, classes, _ in _finished(board):
 
         def measure(pick: Pick, classes: list[str] = classes) -> dict[str, float]:
@@ -66,7 +66,7 @@ def class_tables(board: Board, view: View) -> Iterator[Table]:
         yield Table(f"{condition.title}: AP of each class", board.labels, rows, [*sentences, marks], corner="Class")
 
 
-def value_tables(board: Board, view: View) -> Iterator[Table]:
+def value_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
     for condition in board.conditions:
         seeds, rows = sorted(condition.seeds), []
         for label in board.labels:
@@ -83,7 +83,7 @@ def _chosen(pick: Pick) -> Entry:
     return Entry(text=listed({**values, "epoch": pick.evaluation["epoch"]}), records=[pick.record])
 
 
-def diagnostic_tables(board: Board, view: View) -> Iterator[Table]:
+def diagnostic_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
     for condition in board.conditions:
         columns: dict[str, dict[int, Entry]] = {}
         hidden = []
@@ -111,7 +111,7 @@ def diagnostic_tables(board: Board, view: View) -> Iterator[Table]:
             yield Table(f"{condition.title}: diagnostics", list(columns), rows, [sentence], corner="Epoch")
 
 
-DETAILS: dict[str, Callable[[Board, View], Iterator[Table]]] = {
+DETAILS: dict[str, Callable[[Board, ReportOptions], Iterator[Table]]] = {
     "metrics": metric_tables,
     "groups": group_tables,
     "classes": class_tables,

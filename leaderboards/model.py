@@ -21,7 +21,7 @@ MARKS: dict[str, Callable[[Mapping[str, Any]], bool]] = {
 
 
 @dataclass(frozen=True)
-class View:
+class ReportOptions:
     """The reader's choices. None of them needs a cell to run again."""
 
     rule: Rule = RULES["last"]

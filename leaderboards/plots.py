@@ -25,7 +25,7 @@ from plbench.results.rescoring import stored_classes, stored_split
 from .apart import name_differences
 from .captions import describe_training
 from .conditions import Board, Condition, arrange
-from .model import Entry, View, slug
+from .model import Entry, ReportOptions, slug
 from .report import baseline_row
 from .tables import map_entry
 
@@ -51,7 +51,7 @@ Plot = tuple[str, Figure]
 
 def write_plots(
     records: Sequence[Record],
-    view: View,
+    view: ReportOptions,
     folder: Path,
     kinds: Sequence[str] = ("png", "pdf"),
     only: Sequence[str] = _PLOTS,
@@ -72,7 +72,7 @@ def write_plots(
     return paths
 
 
-def draw_plots(records: Sequence[Record], view: View, only: Sequence[str] = _PLOTS) -> Iterator[Plot]:
+def draw_plots(records: Sequence[Record], view: ReportOptions, only: Sequence[str] = _PLOTS) -> Iterator[Plot]:
     boards = arrange(records, view.rule)
     painter = _Painter(boards, view)
     for board in boards:
@@ -83,7 +83,7 @@ def draw_plots(records: Sequence[Record], view: View, only: Sequence[str] = _PLO
 
 
 class _Painter:
-    def __init__(self, boards: Sequence[Board], view: View) -> None:
+    def __init__(self, boards: Sequence[Board], view: ReportOptions) -> None:
         self.boards, self.view = boards, view
         self.suffixes = {board: suffix for board, (suffix, _) in zip(boards, name_differences(boards), strict=True)}
         labels = sorted({label for board in boards for label in board.labels})

@@ -11,7 +11,7 @@ from plbench.results.records import Record, stored_form, write_record
 from plbench.results.tracking import Upload, send
 from plbench.suites.manifest import Manifest, write_manifest
 
-from .model import Entry, Table, View, slug
+from .model import Entry, ReportOptions, Table, slug
 from .plots import write_plots
 from .spreadsheet import render_csv
 
@@ -22,7 +22,7 @@ def publish(
     tables: Sequence[Table],
     records: Sequence[Record],
     manifests: Sequence[Manifest],
-    view: View,
+    view: ReportOptions,
     entity: str | None,
     project: str,
 ) -> bool:
@@ -41,7 +41,7 @@ def publish(
 
 
 def _fill(
-    tables: Sequence[Table], records: Sequence[Record], manifests: Sequence[Manifest], view: View, run: Any
+    tables: Sequence[Table], records: Sequence[Record], manifests: Sequence[Manifest], view: ReportOptions, run: Any
 ) -> None:
     import wandb
 

@@ -14,7 +14,7 @@ from .apart import name_differences
 from .comparisons import difference_table, rank_tables
 from .conditions import Board, arrange, labels_named
 from .details import DETAILS
-from .model import Table, View
+from .model import ReportOptions, Table
 from .suite_runs import merge_manifests, title_suffix
 from .suite_tables import suite_tables
 from .tables import main_table
@@ -22,19 +22,19 @@ from .tables import main_table
 SHOWN = (*DETAILS, "ranks", "trials")
 
 
-def read_view(
+def read_report_options(
     select: str = "last",
     threshold: Threshold = DEFAULT_THRESHOLD,
     baseline: str | None = None,
     show: Iterable[str] = (),
-) -> View:
+) -> ReportOptions:
     shown = frozenset(name.strip().lower() for name in show)
     for name in sorted(shown - set(SHOWN)):
         raise unknown_name("table in --show", name, SHOWN)
-    return View(find_rule(select), read_threshold(threshold), baseline, shown)
+    return ReportOptions(find_rule(select), read_threshold(threshold), baseline, shown)
 
 
-def build_report(records: Sequence[Record], view: View, manifests: Iterable[Manifest] = ()) -> list[Table]:
+def build_report(records: Sequence[Record], view: ReportOptions, manifests: Iterable[Manifest] = ()) -> list[Table]:
     """The tables of suites come first. A board whose cells are all in those has no main table of its own."""
     require_validation(records, view.rule, view.threshold)
     boards = arrange(records, view.rule, each_trial="trials" in view.show)

@@ -10,11 +10,11 @@ from plbench.results.frame import conditions
 from plbench.results.records import Record
 
 from .conditions import Condition, arrange, labels_named
-from .model import View
+from .model import ReportOptions
 from .tables import map_entry
 
 LARGE_LOSS = ("ll-r", "ll-ct", "ll-cp")
-_RULE = View().rule
+_RULE = ReportOptions().rule
 
 
 class Score(NamedTuple):
@@ -50,7 +50,7 @@ class Study:
 
     def test(self, score: Score) -> Mapping[int, float]:
         """mAP by seed. Empty unless every seed has a result."""
-        entry = map_entry(pooled, "", score.weights, View()) if (pooled := self._pooled(score)) else None
+        entry = map_entry(pooled, "", score.weights, ReportOptions()) if (pooled := self._pooled(score)) else None
         return entry.values if entry and entry.is_whole else {}
 
     def validation(self, score: Score) -> float:

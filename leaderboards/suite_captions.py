@@ -9,7 +9,7 @@ from plbench.suites.manifest import Manifest, Slot
 
 from .captions import caption, describe_training
 from .conditions import Board, arrange
-from .model import Table, View
+from .model import ReportOptions, Table
 from .papers import Published, heading
 from .suite_runs import departures
 from .tables import describe_marks
@@ -18,7 +18,7 @@ from .tables import describe_marks
 def suite_caption(
     run: Manifest,
     records: Mapping[str, Record],
-    view: View,
+    view: ReportOptions,
     table: Table,
     paper: Published | None,
     oracles: Collection[str],
@@ -68,7 +68,7 @@ def _verdict(found: list[str], paper: Published | None) -> str:
     return f"Follows the protocol of {paper.source}, as far as the paper states it."
 
 
-def _about_rows(run: Manifest, view: View, oracles: Collection[str]) -> Iterator[str]:
+def _about_rows(run: Manifest, view: ReportOptions, oracles: Collection[str]) -> Iterator[str]:
     if any(slot.own_recipe for slot in run.slots):
         yield "A row marked ‡ has a recipe of its own, and is not ranked."
     labels = "clean" if view.rule.criterion == "clean_mAP" else "partial"

@@ -9,7 +9,7 @@ from plbench.results.metrics import DEFAULT_THRESHOLD
 from plbench.results.records import Record
 from plbench.suites.manifest import Manifest
 
-from .model import View
+from .model import ReportOptions
 from .papers import heading
 
 
@@ -58,7 +58,7 @@ def title_suffix(run: Manifest, runs: Sequence[Manifest]) -> str:
     return f" [{'; '.join([*run.changes, *differing]) or 'as declared'}]" if others else ""
 
 
-def departures(run: Manifest, records: Sequence[Record], view: View) -> list[str]:
+def departures(run: Manifest, records: Sequence[Record], view: ReportOptions) -> list[str]:
     """All that this run did otherwise than its suite declares. More seeds and more rows change nothing."""
     suite, slots = run.suite, run.slots
     found = list(run.changes)

@@ -11,7 +11,7 @@ from plbench.suites.declaration import LABEL_COUNTS
 from plbench.suites.manifest import Manifest, Slot
 
 from .conditions import Condition
-from .model import Entry, Row, Table, View
+from .model import Entry, ReportOptions, Row, Table
 from .papers import AVERAGE, heading, published_tables
 from .suite_captions import suite_caption
 from .tables import average, entries, map_entry, rank
@@ -21,7 +21,7 @@ Place = Mapping[str, Any]
 """A value on some of the axes, and perhaps a row."""
 
 
-def suite_tables(run: Manifest, records: Mapping[str, Record], view: View) -> list[Table]:
+def suite_tables(run: Manifest, records: Mapping[str, Record], view: ReportOptions) -> list[Table]:
     """Its table; and the paper's on its own, if none of those figures has a place in it."""
     builder = _Builder(run, records, view)
     table = builder.table()
@@ -34,7 +34,7 @@ def suite_tables(run: Manifest, records: Mapping[str, Record], view: View) -> li
 
 
 class _Builder:
-    def __init__(self, run: Manifest, records: Mapping[str, Record], view: View) -> None:
+    def __init__(self, run: Manifest, records: Mapping[str, Record], view: ReportOptions) -> None:
         self.run, self.suite, self.view = run, run.suite, view
         self.paper = published_tables().get(run.name) if run.built_in else None
         self.by_id = records

@@ -10,7 +10,7 @@ from plbench.results.selection import WEIGHTS
 from .captions import caption
 from .conditions import Board, Condition, Pick
 from .intervals import CONFIDENCE, over_seeds
-from .model import Entry, Row, Table, View
+from .model import Entry, ReportOptions, Row, Table
 
 HEADLINE_METRICS = ("mAP", "CF1", "OF1")
 ALL_METRICS = ("mAP", "OP", "OR", "OF1", "CP", "CR", "CF1")
@@ -20,7 +20,7 @@ def entries(
     condition: Condition,
     label: str,
     weights: str,
-    view: View,
+    view: ReportOptions,
     names: Sequence[str],
     measure: Callable[[Pick], Mapping[str, float | None]] | None = None,
 ) -> list[Entry]:
@@ -41,7 +41,7 @@ def entries(
     return result
 
 
-def map_entry(condition: Condition, label: str, weights: str, view: View) -> Entry:
+def map_entry(condition: Condition, label: str, weights: str, view: ReportOptions) -> Entry:
     """mAP needs no threshold, and so no stored scores."""
     return entries(condition, label, weights, view, ["mAP"], lambda pick: pick.evaluation["test"])[0]
 
@@ -87,7 +87,7 @@ def describe_marks(board: Board) -> str:
     return f"{marks} † cannot be told apart from the best ({test})."
 
 
-def main_table(board: Board, view: View) -> Table:
+def main_table(board: Board, view: ReportOptions) -> Table:
     """Methods against proportions with their average, or methods against datasets × mAP, CF1 and OF1."""
     if board.by_proportion:
 

@@ -81,7 +81,7 @@ def class_graph(labels: Labels, related: int) -> tuple[np.ndarray, np.ndarray]:
     return sources, linked.astype(np.float32)
 
 
-class View(NamedTuple):
+class Modality(NamedTuple):
     """One description of the images, to be rebuilt from the dictionary's."""
 
     images: Tensor  # [B, D]
@@ -90,7 +90,7 @@ class View(NamedTuple):
 
 
 @torch.no_grad()
-def pursue(views: list[View], allowed: Tensor, size: int, threshold: float) -> tuple[Tensor, list[Tensor]]:
+def pursue(views: list[Modality], allowed: Tensor, size: int, threshold: float) -> tuple[Tensor, list[Tensor]]:
     """Joint orthogonal matching pursuit: up to `size` atoms for each image [B, size], and each view's coefficients.
 
     The views share their atoms. An image stops, and its further coefficients are 0, once no atom scores `threshold`.
@@ -205,7 +205,7 @@ class InteractiveLearning(nn.Module):
             weights = torch.where(self.ratios.any(), self.ratios * lambdas, torch.eye(2, device=fit.device)[0])
             weights = weights / (weights.max() + 1e-4)
             atoms = self._described(head, self.atom_features, self.atom_labels)
-            views = [View(*parts) for parts in zip(images, atoms, weights, strict=True)]
+            views = [Modality(*parts) for parts in zip(images, atoms, weights, strict=True)]
             chosen, codes = pursue(views, (indices[:, None] != self.rows).to(fit), self.similar_images, self.threshold)
         similar = self._described(head, self.atom_features[chosen.flatten()], self.atom_labels[chosen.flatten()])
         residuals = [

@@ -16,7 +16,7 @@ from sklearn.metrics import average_precision_score
 
 import plbench
 from plbench.leaderboards.plots import draw_plots
-from plbench.leaderboards.report import read_view
+from plbench.leaderboards.report import read_report_options
 from plbench.results.records import read_records
 from plbench.results.reproduce import command_for
 
@@ -197,7 +197,7 @@ def trained(tmp_path_factory):
 
 
 def test_plots_draw_the_results(trained):
-    figures = dict(draw_plots(read_records([trained]), read_view()))
+    figures = dict(draw_plots(read_records([trained]), read_report_options()))
     results = plbench.load_results(trained)
     chosen = results.query("chosen").fillna({"proportion": 0})
     scores = chosen.groupby(["method", "proportion"])["mAP"]

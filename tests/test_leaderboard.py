@@ -4,7 +4,7 @@ import re
 import pytest
 
 from plbench.leaderboards.markdown import render_markdown
-from plbench.leaderboards.report import build_report, read_view
+from plbench.leaderboards.report import build_report, read_report_options
 from plbench.results.records import read_records
 
 from .helpers import tiny_grid
@@ -30,7 +30,7 @@ def made_up(tmp_path_factory):
 
 
 def tables(records):
-    text = render_markdown(build_report(records, read_view()))
+    text = render_markdown(build_report(records, read_report_options()))
     lines = [[line for line in table.splitlines() if line.startswith("| ")] for table in text.split("### ")[1:]]
     return [[[part.strip() for part in re.split(r"(?<!\\)\|", line)[1:-1]] for line in table] for table in lines]
 
@@ -77,7 +77,7 @@ def test_labels_with_no_known_negative_rank_nothing(made_up):
     for record in records:
         record["dataset"]["test_labels"]["negatives"] = 0
     assert tables(records)[0][1] == ["a", "n/a", "n/a", "n/a"]
-    assert "nothing is ranked" in render_markdown(build_report(records, read_view()))
+    assert "nothing is ranked" in render_markdown(build_report(records, read_report_options()))
 
 
 def test_names_stay_text(made_up):

@@ -8,7 +8,7 @@ import torch
 from scipy.sparse import csr_array, eye_array
 
 from plbench import Decline
-from plbench.methods.imcl import View, class_graph, dictionary_rows, pursue
+from plbench.methods.imcl import Modality, class_graph, dictionary_rows, pursue
 
 from .references import assert_close, build, drawn_from, leaf, reference
 
@@ -141,7 +141,7 @@ def test_imcl_warms_up_then_scales_its_terms_to_the_cross_entropy_once():
 
 def test_the_pursuit_recovers_a_sparse_code_and_then_stops():
     atoms = torch.eye(5)
-    view = View(torch.tensor([[0, 2.0, 0, 3, -1]]), atoms, torch.tensor(1.0))
+    view = Modality(torch.tensor([[0, 2.0, 0, 3, -1]]), atoms, torch.tensor(1.0))
     chosen, (code,) = pursue([view], torch.ones(1, 5), size=3, threshold=1e-3)
     assert chosen[0, :2].tolist() == [3, 1]
     assert_close(code, [[3, 2, 0]], rtol=1e-4)  # an atom that points away is never taken

@@ -170,7 +170,7 @@ def test_a_workbook_gives_its_first_table_and_no_uncomputed_formula(tmp_path):
         ("sheet.MOST_BYTES", 20, WIDE),
         ("sheet.MOST_ROWS", 3, WIDE),
         ("sheet.MOST_COLUMNS", 3, WIDE),
-        ("layouts.MOST_CELLS", 5, WIDE),
+        ("layouts.MOST_TABLE_ENTRIES", 5, WIDE),
         ("layouts.MOST_COLUMNS", 2, "image,tags\na.jpg,x;y;z"),
     ],
 )

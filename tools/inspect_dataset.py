@@ -42,10 +42,10 @@ def run(options: argparse.Namespace) -> int:
     from plbench.data.settings import SETTINGS
     from plbench.planning.request import Assignments, as_list, read_assignments, read_proportions, read_seeds
     from plbench.plugins.registry import load_plugins
-    from plbench.review.audit import View, describe_labels, describe_views, read_costs
+    from plbench.review.audit import AuditedMask, describe_labels, describe_masks, read_costs
     from plbench.review.audit_report import PICTURE_FORMATS, draw_matrices, render_text
 
-    root, costs_file, picture, masks = (
+    root, costs_file, picture, export_folder = (
         user_path(text) if text else None
         for text in (options.data_root, options.costs, options.picture, options.export_masks)
     )
@@ -61,14 +61,14 @@ def run(options: argparse.Namespace) -> int:
         raise InputError(f"--set {', '.join(given.recipe)} would have no effect, since nothing is trained. Drop it.")
     if picture and (picture.suffix[1:].lower() not in PICTURE_FORMATS or picture.is_dir()):
         raise InputError(f"Bad --picture '{picture}'. Name a file that ends in .png, .pdf or .svg.")
-    for folder in filter(None, (picture and picture.parent, masks)):
+    for folder in filter(None, (picture and picture.parent, export_folder)):
         writable_folder(folder, "Name another place.")
 
     dataset = reader.read(root, values[reader])
     costs = read_costs(costs_file, dataset.classes)
     dataset, on_images, refusal = _audit_images(reader, dataset, options)
-    views = [
-        View(
+    masks = [
+        AuditedMask(
             setting.name,
             proportion,
             setting.hide(dataset, proportion, seed, values[setting]),
@@ -78,7 +78,7 @@ def run(options: argparse.Namespace) -> int:
         for setting in settings
         for proportion in (proportions if setting.has_proportion else [None])
     ]
-    described = describe_views(dataset, views, costs)
+    described = describe_masks(dataset, masks, costs)
     report = {
         "dataset": reader.name,
         "classes": dataset.classes,
@@ -91,13 +91,13 @@ def run(options: argparse.Namespace) -> int:
         "test": describe_labels(dataset.test.labels, dataset.classes),
     }
     if picture:
-        draw_matrices(picture, dataset, views)
+        draw_matrices(picture, dataset, masks)
         say(f"Wrote {picture}.")
-    if masks:
-        for view in views:
-            name = "-".join(f"{reader.name} {view.title} seed{seed} {view.hash[:8]}".replace("/", " ").split())
-            write_mask(masks / f"{name}.npz", dataset, view.labels)
-            say(f"Wrote {masks / name}.npz.")
+    if export_folder:
+        for mask in masks:
+            name = "-".join(f"{reader.name} {mask.title} seed{seed} {mask.hash[:8]}".replace("/", " ").split())
+            write_mask(export_folder / f"{name}.npz", dataset, mask.labels)
+            say(f"Wrote {export_folder / name}.npz.")
     print(json.dumps(report) if options.json else render_text(report))
     if refusal:
         raise refusal

@@ -49,10 +49,12 @@ def _run(options: argparse.Namespace) -> int:
     from plbench.base.errors import InputError
     from plbench.base.files import atomic_write, user_path, writable_folder
     from plbench.leaderboards.merging import read_folders
-    from plbench.leaderboards.report import build_report, read_view
+    from plbench.leaderboards.report import build_report, read_report_options
     from plbench.results.tracking import read_project
 
-    view = read_view(options.select, options.threshold, options.baseline, filter(None, options.show.split(",")))
+    view = read_report_options(
+        options.select, options.threshold, options.baseline, filter(None, options.show.split(","))
+    )
     project = None if options.wandb is None else read_project(options.wandb)
     out = user_path(options.out) if options.out else None
     if out and out.is_dir():

@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.grid import execute, run_grid
     from plbench.leaderboards.markdown import render_markdown
     from plbench.leaderboards.recommendation import recommend
-    from plbench.leaderboards.report import build_report, read_view
+    from plbench.leaderboards.report import build_report, read_report_options
     from plbench.planning.request import read_assignments
     from plbench.results.best_model import DEFAULT_RULE
 
@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     outcome = execute(arguments.arguments)
     if (outcome.records or outcome.manifests) and os.environ.get("RANK", "0") == "0":  # under torchrun, one speaks
         # A comparison is shown as `export` would use it: at 0.5, a method that ranks best may tag nothing.
-        view = read_view(DEFAULT_RULE, "fitted-per-class") if outcome.is_comparison else read_view()
+        view = read_report_options(DEFAULT_RULE, "fitted-per-class") if outcome.is_comparison else read_report_options()
         print(render_markdown(build_report(outcome.records, view, outcome.manifests)), flush=True)
         if outcome.is_comparison:
             out = user_path(arguments.arguments["out"])

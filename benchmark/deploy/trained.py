@@ -26,11 +26,11 @@ from ..results.best_model import Choice
 from ..results.records import CHECKPOINT, read_record
 from ..training.checkpoint import load_checkpoint, save_checkpoint
 from ..training.cohort import Cohort
+from ..training.contract import Failure, LearnerSpec
 from ..training.hardware import OutOfMemory, autocast, borrowed, device_name, usable_cores
 from ..training.learner import Learner
 from ..training.ranks import Ranks
 from ..training.streams import Stream
-from ..training.task import Failure, Task
 from .scorer import usable_precision
 
 _CHECKPOINT_KEYS = {"raw": "weights", "ema": "ema"}
@@ -57,7 +57,7 @@ def trained_network(cell: Cell, choice: Choice, device: torch.device) -> Trained
     with borrowed(device, threads), redirect_stdout(sys.stderr):
         stream = build_stream([dataclasses.replace(cell, recipe=recipe)], Ranks(device))
         name = digest(cell.id, epochs, recipe.precision, device_name(device), threads)
-        task = Task(
+        spec = LearnerSpec(
             method=cell.method,
             options=cell.options,
             recipe=dataclasses.replace(recipe, evaluate_every=recipe.epochs),
@@ -69,8 +69,8 @@ def trained_network(cell: Cell, choice: Choice, device: torch.device) -> Trained
         )
         state = kept = load_checkpoint(folder / CHECKPOINT)
         if cell.method.trains and (state is None or state["schedule"]["epochs_done"] != epochs):
-            state = _retrained(task, stream, epochs, task.checkpoint.with_name(f"{name}.pt"), has_last=bool(kept))
-        learner = Learner(task, stream)
+            state = _retrained(spec, stream, epochs, spec.checkpoint.with_name(f"{name}.pt"), has_last=bool(kept))
+        learner = Learner(spec, stream)
         network = learner.networks()[kind].eval()
         if state is not None:
             network.load_state_dict(state[_CHECKPOINT_KEYS[kind]])
@@ -92,23 +92,23 @@ def _prior(cell: Cell, out: Path, device: torch.device) -> list[float] | None:
     return record["prior"]
 
 
-def _retrained(task: Task, stream: Stream, epochs: int, result: Path, has_last: bool) -> dict[str, Any]:
+def _retrained(spec: LearnerSpec, stream: Stream, epochs: int, result: Path, has_last: bool) -> dict[str, Any]:
     """The weights stay in the cache, so that another export of them, with other thresholds or to ONNX, is quick."""
     with FileLock(result.with_suffix(".lock")):
         if state := load_checkpoint(result):
             say("Using the weights that an earlier export retrained.")
             return state
         cause = "Only its last epoch was kept, which --select last takes" if has_last else "Its weights were not kept"
-        say(f"{cause}. Training {count(epochs, 'epoch')} of {task.recipe.epochs} again, on the same schedule.")
-        with progress_bar("Retraining", epochs / task.recipe.epochs) as bar:
-            learner = _train(task, stream, epochs, lambda _, progress: bar.update(min(progress, bar.total) - bar.n))
+        say(f"{cause}. Training {count(epochs, 'epoch')} of {spec.recipe.epochs} again, on the same schedule.")
+        with progress_bar("Retraining", epochs / spec.recipe.epochs) as bar:
+            learner = _train(spec, stream, epochs, lambda _, progress: bar.update(min(progress, bar.total) - bar.n))
         state = {_CHECKPOINT_KEYS[kind]: network.state_dict() for kind, network in learner.networks().items()}
         save_checkpoint(result, state)
-        task.checkpoint.unlink(missing_ok=True)
+        spec.checkpoint.unlink(missing_ok=True)
         return state
 
 
-def _train(task: Task, stream: Stream, epochs: int, advance: Callable[[Task, float], None]) -> Learner:
+def _train(spec: LearnerSpec, stream: Stream, epochs: int, advance: Callable[[LearnerSpec, float], None]) -> Learner:
     from ..training.runner import run_cohort  # slow to import, and kept weights never need it
 
     class Shortened(Cohort):
@@ -117,7 +117,7 @@ def _train(task: Task, stream: Stream, epochs: int, advance: Callable[[Task, flo
             self.learners = [learner for learner in self.learners if learner.epochs_done < epochs]
 
     try:
-        cohort = Shortened(stream, [task], advance)
+        cohort = Shortened(stream, [spec], advance)
         (learner,) = cohort.learners
         if learner.epochs_done < epochs:  # an export that was stopped goes on from its checkpoint
             run_cohort(cohort)

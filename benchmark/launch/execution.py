@@ -18,10 +18,10 @@ from ..base.files import remove_drafts
 from ..planning.cells import Cell, with_first_stages
 from ..results.records import CHECKPOINT, LOG, RECORD, SCORES, Record, read_record
 from ..training.cohort import Cohort
+from ..training.contract import Failure, LearnerSpec
 from ..training.hardware import OutOfMemory, borrowed, breaks_device, usable_cores
 from ..training.ranks import Ranks
 from ..training.streams import FeatureStream, ImageStream, Stream
-from ..training.task import Failure, Task
 from .jobs import Job
 from .scorekeeper import Scorekeeper
 
@@ -54,10 +54,10 @@ def build_stream(cells: Sequence[Cell], ranks: Ranks) -> Stream:
     return ImageStream(spec, ranks, torch.get_num_threads())
 
 
-def build_task(
+def build_learner_spec(
     cell: Cell, out: Path, keeper: Scorekeeper, prior: list[float] | None, keep_checkpoint: bool = False
-) -> Task:
-    return Task(
+) -> LearnerSpec:
+    return LearnerSpec(
         method=cell.method,
         options=cell.options,
         recipe=cell.recipe,
@@ -162,18 +162,18 @@ class _Execution:
     def _train(self, cells: Sequence[Cell]) -> None:
         from ..training.runner import run_cohort  # slow to import, and a process that only plans never needs it
 
-        ids = {self._task(cell): cell.id for cell in cells}
+        ids = {self._learner_spec(cell): cell.id for cell in cells}
         stream = build_stream(cells, self.ranks)
-        run_cohort(Cohort(stream, list(ids), lambda task, progress: self._advance(ids[task], progress)))
+        run_cohort(Cohort(stream, list(ids), lambda spec, progress: self._advance(ids[spec], progress)))
 
-    def _task(self, cell: Cell) -> Task:
+    def _learner_spec(self, cell: Cell) -> LearnerSpec:
         prior = None
         if cell.first_stage:
             record = read_record(cell.first_stage.folder(self.job.out)) if self.ranks.leads else None
             prior = self.ranks.from_leader(record["prior"] if record else None)
             if prior is None:
                 raise FileNotFoundError(f"the record of {cell.first_stage.title} has gone")
-        return build_task(cell, self.job.out, self._keeper(cell), prior, self.job.keep_checkpoints)
+        return build_learner_spec(cell, self.job.out, self._keeper(cell), prior, self.job.keep_checkpoints)
 
     def _advance(self, cell_id: str, progress: float) -> None:
         self._progress[cell_id] = progress

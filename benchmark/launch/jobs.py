@@ -10,7 +10,7 @@ from typing import Any
 from ..planning.cells import Cell
 from .costs import cohort_work, memory_bytes
 
-MOST_CELLS = 128
+MOST_JOB_CELLS = 128
 """In one job. Each holds a lock, which is an open file."""
 
 
@@ -51,7 +51,7 @@ def make_jobs(cells: Iterable[Cell], out: Path, keep_checkpoints: bool, memory: 
     pending, jobs = [Job(members, out, keep_checkpoints) for members in cohorts.values()], []
     while pending:
         job = pending.pop(0)
-        fits = len(job.cells) <= MOST_CELLS and sum(map(memory_bytes, job.cells)) <= memory
+        fits = len(job.cells) <= MOST_JOB_CELLS and sum(map(memory_bytes, job.cells)) <= memory
         if fits or len(halves := job.halves()) == 1:
             jobs.append(job)
         else:

@@ -20,7 +20,7 @@ from ..base.console import count, say
 from ..base.errors import InputError, describe
 from ..planning.cells import Cell
 from ..results.records import read_record
-from ..training.task import Failure
+from ..training.contract import Failure
 from .devices import Devices
 from .execution import Event, cell_lock, is_settled
 from .jobs import Job

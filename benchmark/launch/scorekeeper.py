@@ -16,7 +16,7 @@ from ..results.metrics import evaluate, mean_average_precision
 from ..results.records import LOG, now, write_record
 from ..results.rescoring import pack_classes, pack_labels, scores_name
 from ..results.selection import RULES, WEIGHTS, partial_criteria
-from ..training.task import Failure
+from ..training.contract import Failure
 
 Settled = Callable[[Cell, str, str], None]
 """Told a cell's status and the reason for it."""

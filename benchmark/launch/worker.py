@@ -21,8 +21,8 @@ def main() -> None:
     import torch
 
     from ..training import runner  # noqa: F401
+    from ..training.contract import Failure
     from ..training.ranks import Ranks
-    from ..training.task import Failure
     from .execution import run_job
 
     gc.freeze()

@@ -20,8 +20,8 @@ from ..method.interface import Method
 from ..method.objective import Setup
 from ..models.backbone import Backbone
 from ..recipes import Recipe, changed_values
+from ..training.contract import TRAINING_REVISION
 from ..training.streams import Need, Part, StreamSpec
-from ..training.task import TRAINING_REVISION
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ def labelled_rows(visible: Labels, rows: Rows) -> Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Mask:
+class MaskedLabels:
     """The training labels that a setting left visible."""
 
     setting: Mapping[str, Any]
@@ -141,7 +141,7 @@ class Prepared:
 @dataclass(frozen=True, eq=False)
 class Cell:
     data: Data
-    mask: Mask
+    mask: MaskedLabels
     seed: int
     recipe: Recipe
     backbone: Backbone

@@ -20,11 +20,11 @@ from ..models.backbone import UNTRAINED, Backbone, describe_backbone
 from ..recipes import Recipe, fitted_to
 from ..results.metrics import can_rank
 from ..training.streams import batch_edges
-from .cells import Cell, Data, Mask, Prepared, hold_out, labelled_rows
+from .cells import Cell, Data, MaskedLabels, Prepared, hold_out, labelled_rows
 from .request import Assignments, Request, read_choices
 from .trials import Trial, Tuning
 
-MOST_CELLS = 200_000
+MOST_GRID_CELLS = 200_000
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Shared:
     quiet: bool = False
     """Whether to keep silent about training."""
     data: dict[Any, Data] = field(default_factory=dict)
-    masks: dict[Any, Mask] = field(default_factory=dict)
+    masks: dict[Any, MaskedLabels] = field(default_factory=dict)
     backbones: dict[Any, Backbone] = field(default_factory=dict)
     prepared: dict[Any, Prepared] = field(default_factory=dict)
     announced: set[Any] = field(default_factory=set)
@@ -72,8 +72,8 @@ class Planner:
             for seed in request.seeds
         }
         cells = sum(len(trials) * len(self._conditions(reader)) for (reader, _, _), trials in self.trials.items())
-        if cells > MOST_CELLS:
-            raise InputError(f"This grid has {cells:,} cells, and the limit is {MOST_CELLS:,}. Run it in parts.")
+        if cells > MOST_GRID_CELLS:
+            raise InputError(f"This grid has {cells:,} cells, and the limit is {MOST_GRID_CELLS:,}. Run it in parts.")
 
     def _conditions(self, reader: DatasetReader) -> list[tuple[Setting, float | None]]:
         return [
@@ -112,7 +112,7 @@ class Planner:
             say(message)
             _warn_of_idle_average(recipe, round(len(data.dataset.train) * (1 - recipe.validation)))
 
-    def _mask(self, data: Data, setting: Setting, proportion: float | None, seed: int, recipe: Recipe) -> Mask:
+    def _mask(self, data: Data, setting: Setting, proportion: float | None, seed: int, recipe: Recipe) -> MaskedLabels:
         options = resolve(setting.name, setting.options, self.given.of(setting))
         key = data, setting, repr(options), proportion, seed, recipe.validation, recipe.labelled_only
         if key not in self.shared.masks:
@@ -122,7 +122,7 @@ class Planner:
             visible = setting.hide(data.dataset, proportion, seed, options)
             training = labelled_rows(visible, training) if recipe.labelled_only else training
             notes = setting.notes(data.dataset, options)
-            self.shared.masks[key] = Mask(description, notes, visible, training, validation)
+            self.shared.masks[key] = MaskedLabels(description, notes, visible, training, validation)
         return self.shared.masks[key]
 
     def _backbone(self, recipe: Recipe) -> Backbone:
@@ -173,7 +173,9 @@ class Planner:
             "given": {kind: sorted(self.given.of(own)) for kind, own in (("dataset", reader), ("setting", setting))},
         }
 
-    def _cell(self, data: Data, mask: Mask, seed: int, method: Method, trial: Trial, origin: Mapping[str, Any]) -> Cell:
+    def _cell(
+        self, data: Data, mask: MaskedLabels, seed: int, method: Method, trial: Trial, origin: Mapping[str, Any]
+    ) -> Cell:
         first_stage = None
         if method.first_stage:
             earlier = METHODS.get(method.first_stage)

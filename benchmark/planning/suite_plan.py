@@ -17,7 +17,7 @@ from ..recipes import RECIPES, SMALL_NETWORK
 from ..results.records import now
 from ..suites.declaration import SuiteRow, find_suite, read_suite
 from ..suites.manifest import Manifest, Slot
-from ..training.task import TRAINING_REVISION
+from ..training.contract import TRAINING_REVISION
 from .cells import Cell
 from .plan import Planner, Shared, distinct_cells, stages_of
 from .request import Assignments, Request

@@ -25,7 +25,7 @@ Costs = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class AuditedMask:
     """The training labels under one setting."""
 
     setting: str
@@ -59,39 +59,39 @@ def describe_labels(labels: Labels, classes: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def describe_views(dataset: Dataset, views: Sequence[View], costs: Costs) -> list[dict[str, Any]]:
+def describe_masks(dataset: Dataset, masks: Sequence[AuditedMask], costs: Costs) -> list[dict[str, Any]]:
     # The paper gives every setting as many annotators as there are blocks.
-    annotators = len(blocks_in_use(dataset, views)) or 1
+    annotators = len(blocks_in_use(dataset, masks)) or 1
     return [
         {
-            "setting": view.setting,
-            "proportion": view.proportion,
-            "mask_hash": view.hash,
-            "setting_notes": list(view.notes),
-            **describe_labels(view.labels, dataset.classes),
-            "workload": workload(view, dataset.classes, annotators, costs),
+            "setting": mask.setting,
+            "proportion": mask.proportion,
+            "mask_hash": mask.hash,
+            "setting_notes": list(mask.notes),
+            **describe_labels(mask.labels, dataset.classes),
+            "workload": workload(mask, dataset.classes, annotators, costs),
         }
-        for view in views
+        for mask in masks
     ]
 
 
-def blocks_in_use(dataset: Dataset, views: Sequence[View]) -> Blocks:
-    return next((view.blocks for view in views if view.blocks), dataset.blocks) or {}
+def blocks_in_use(dataset: Dataset, masks: Sequence[AuditedMask]) -> Blocks:
+    return next((mask.blocks for mask in masks if mask.blocks), dataset.blocks) or {}
 
 
-def workload(view: View, classes: Sequence[str], annotators: int, costs: Costs) -> dict[str, float]:
+def workload(mask: AuditedMask, classes: Sequence[str], annotators: int, costs: Costs) -> dict[str, float]:
     """Eqs. 1 and 2 of Shen et al., ACM MM 2024: both sides of each."""
     p, q = (costs[work] for work in WORK)
     columns = {name: column for column, name in enumerate(classes)}
     everything = annotators * p.sum()
-    own_blocks = sum(p[columns[name]] for block in (view.blocks or {}).values() for name in block)
-    known = known_by_class(view.labels)
+    own_blocks = sum(p[columns[name]] for block in (mask.blocks or {}).values() for name in block)
+    known = known_by_class(mask.labels)
     return {
         "annotators": annotators,
-        "learning": float(own_blocks if view.blocks else everything),  # Eq. 1
+        "learning": float(own_blocks if mask.blocks else everything),  # Eq. 1
         "learning_full": float(everything),
         "annotation": float(known @ q),  # Eq. 2, summed by class instead of by image
-        "annotation_full": float(view.labels.shape[0] * q.sum()),
+        "annotation_full": float(mask.labels.shape[0] * q.sum()),
     }
 
 

@@ -14,7 +14,7 @@ from ..base.files import atomic_write
 from ..base.hashing import generator_for
 from ..base.labels import dense_rows, known_by_class
 from ..data.dataset import Dataset
-from .audit import WORK, View, blocks_in_use
+from .audit import WORK, AuditedMask, blocks_in_use
 
 PICTURE_FORMATS = ("png", "pdf", "svg")
 _COLOURS = {"absent": "#3b6fb6", "unknown": "#dcdcdc", "present": "#d62728"}
@@ -22,9 +22,9 @@ _MOST_ROWS, _MOST_COLUMNS, _MOST_NAMES, _MOST_LISTED = 200, 600, 100, 200
 
 
 def render_text(report: Mapping[str, Any]) -> str:
-    test, views = report["test"], report["settings"]
-    titles = [format_setting(view["setting"], view["proportion"]) for view in views]
-    parts = {**dict(zip(titles, views, strict=True)), "test split": test}
+    test, masks = report["test"], report["settings"]
+    titles = [format_setting(mask["setting"], mask["proportion"]) for mask in masks]
+    parts = {**dict(zip(titles, masks, strict=True)), "test split": test}
     lines = [
         f"{report['dataset']}: {report['images']:,} training and {test['images']:,} test images, "
         f"{len(report['classes']):,} classes",
@@ -49,7 +49,7 @@ def render_text(report: Mapping[str, Any]) -> str:
         if (names := part[f"classes_without_{kind}"])
     ]
     unlisted = len(report["classes"]) - len(by_class)
-    annotators = count(views[0]["workload"]["annotators"], "annotator")
+    annotators = count(masks[0]["workload"]["annotators"], "annotator")
     return "\n\n".join(
         [
             "\n".join(lines),
@@ -80,15 +80,15 @@ def _table(rows: Sequence[Sequence[str]], header: Sequence[str]) -> str:
     return tabulate(rows, header, disable_numparse=True, colalign=["left", *["right"] * (len(header) - 1)])
 
 
-def picture_places(dataset: Dataset, views: Sequence[View]) -> tuple[np.ndarray, np.ndarray]:
+def picture_places(dataset: Dataset, masks: Sequence[AuditedMask]) -> tuple[np.ndarray, np.ndarray]:
     """The rows and columns to draw: a sample of the images and the most labelled classes, both ordered by block."""
-    truth, blocks = dataset.train.labels, blocks_in_use(dataset, views)
+    truth, blocks = dataset.train.labels, blocks_in_use(dataset, masks)
     block_of = {name: place for place, block in enumerate(blocks.values()) for name in block}
     class_blocks = np.array([block_of.get(name, len(blocks)) for name in dataset.classes])
     columns = np.sort(np.argsort(-known_by_class(truth), kind="stable")[:_MOST_COLUMNS])
     columns = columns[np.argsort(class_blocks[columns], kind="stable")]
     rows = np.sort(generator_for("picture").permutation(truth.shape[0])[:_MOST_ROWS])
-    leading = next((view for view in views if view.blocks), None)
+    leading = next((mask for mask in masks if mask.blocks), None)
     if leading is None:  # sorted rows would show a diagonal in any labels
         return rows, columns
     is_known = dense_rows(leading.labels, rows)[:, columns] != 0
@@ -96,22 +96,22 @@ def picture_places(dataset: Dataset, views: Sequence[View]) -> tuple[np.ndarray,
     return rows[np.argsort(first, kind="stable")], columns
 
 
-def draw_matrices(path: Path, dataset: Dataset, views: Sequence[View]) -> None:
+def draw_matrices(path: Path, dataset: Dataset, masks: Sequence[AuditedMask]) -> None:
     """Figure 1 of Shen et al., ACM MM 2024: the same images under each setting."""
     from matplotlib.colors import ListedColormap
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
-    rows, columns = picture_places(dataset, views)
+    rows, columns = picture_places(dataset, masks)
     named = len(columns) <= _MOST_NAMES
-    across = min(len(views), 3)
-    down = -(-len(views) // across)
+    across = min(len(masks), 3)
+    down = -(-len(masks) // across)
     figure = Figure(figsize=(across * min(max(4, 0.1 * len(columns)), 9), 6 * down), dpi=150, layout="constrained")
-    for place, view in enumerate(views, start=1):
+    for place, mask in enumerate(masks, start=1):
         axes = figure.add_subplot(down, across, place)
-        matrix, colours = dense_rows(view.labels, rows)[:, columns], ListedColormap(list(_COLOURS.values()))
+        matrix, colours = dense_rows(mask.labels, rows)[:, columns], ListedColormap(list(_COLOURS.values()))
         axes.imshow(matrix, cmap=colours, vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
-        axes.set_title(view.title, parse_math=False)
+        axes.set_title(mask.title, parse_math=False)
         names = [dataset.classes[column][:30] for column in columns.tolist()] if named else []
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize=6, parse_math=False)
         axes.set_yticks([])

@@ -13,7 +13,7 @@ from ..base.labels import Rows, is_sparse
 from ..data.dataset import Dataset
 from ..data.images import Survey
 from ..grid import Launch
-from ..planning.cells import Cell, Mask, labelled_rows
+from ..planning.cells import Cell, MaskedLabels, labelled_rows
 from ..planning.plan import distinct_cells
 from ..results.rescoring import stored_split
 from ..results.selection import Evaluation
@@ -97,7 +97,9 @@ def on_rows(cell: Cell, training: Rows, scored: Rows, seed: int) -> Cell:
     training = labelled_rows(visible, training) if cell.recipe.labelled_only else training
     if len(training) < 2:
         raise InputError("There are too few training images to hold any out. Add images.")
-    mask = Mask({**cell.mask.setting, "rows": digest(training, scored)}, cell.mask.notes, visible, training, scored)
+    mask = MaskedLabels(
+        {**cell.mask.setting, "rows": digest(training, scored)}, cell.mask.notes, visible, training, scored
+    )
     moved = None
     for stage in cell.stages:
         moved = dataclasses.replace(stage, mask=mask, seed=seed, first_stage=moved)

@@ -14,7 +14,7 @@ from ..base.errors import InputError, some
 from ..base.labels import dense_rows
 from ..base.markup import unguarded
 from ..data.table_reader import label_matrix
-from ..table.layouts import IMAGE_NAMES, MOST_CELLS, read_content
+from ..table.layouts import IMAGE_NAMES, MOST_TABLE_ENTRIES, read_content
 from ..table.locate import portable
 from ..table.sheet import Sheet, fold, open_sheet, quoted, tidy
 from ..table.values import LabelValues, Meanings
@@ -38,9 +38,9 @@ def read_predictions(scores_file: Path, labels_file: Path, label_values: LabelVa
     rows = {name: row for row, name in enumerate(dict.fromkeys(written))}
     # `plbench predict` names images by their paths from where it ran, and a table by those from its own folder.
     places = {os.path.abspath(labels_file.parent / name): row for name, row in rows.items()}  # noqa: PTH100
-    if len(rows) * len(content.classes) > MOST_CELLS:
+    if len(rows) * len(content.classes) > MOST_TABLE_ENTRIES:
         raise InputError(
-            f"{labels_file} has over {MOST_CELLS:,} images × classes, which is the limit. Score it in parts."
+            f"{labels_file} has over {MOST_TABLE_ENTRIES:,} images × classes, which is the limit. Score it in parts."
         )
     labels, _ = label_matrix(content, np.array([rows[name] for name in written]), len(rows))
 

@@ -14,7 +14,7 @@ from ..base.errors import InputError, some
 from .sheet import MOST_COLUMNS, Row, Sheet, fold, is_image_file, keyword, quoted, tidy, typed_name
 from .values import ABSENT, BAD, BLANK, MINUS_ONE, PRESENT, UNKNOWN, Meanings
 
-MOST_CELLS = 200_000_000
+MOST_TABLE_ENTRIES = 200_000_000
 
 IMAGE_NAMES = (
     *("image", "imagepath", "path", "filepath", "filename", "file", "imagefile", "imagename", "images", "img"),
@@ -170,8 +170,10 @@ class _Parser:
             while (place := row.find(BAD, place + 1)) >= 0:
                 first_bad.setdefault(columns[place], (self.numbers[-1], cells[columns[place]]))
             codes += row
-            if len(codes) > MOST_CELLS:
-                raise InputError(f"{self.sheet.path} is over the limit of {MOST_CELLS:,} cells. Use a long table.")
+            if len(codes) > MOST_TABLE_ENTRIES:
+                raise InputError(
+                    f"{self.sheet.path} is over the limit of {MOST_TABLE_ENTRIES:,} cells. Use a long table."
+                )
         grid = np.frombuffer(codes, np.uint8).reshape(len(self.numbers), len(columns))
         kept = [place for place, at in enumerate(columns) if self._is_class(at, grid[:, place], first_bad.get(at))]
         columns = [columns[place] for place in kept]

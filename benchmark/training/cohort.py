@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from ..base.hashing import seed_for
 from ..base.labels import dense_rows
 from .checkpoint import load_checkpoint, save_checkpoint
+from .contract import Failure, LearnerSpec
 from .hardware import OutOfMemory, autocast, environment, to_device
 from .learner import Learner, Step
 from .stack import build_stacks
 from .streams import Batch, Stream
-from .task import Failure, Task
 
 # Checkpoints are written after an epoch whenever that keeps their cost under this share of the training time.
 _CHECKPOINT_SHARE = 0.01
@@ -25,21 +25,23 @@ _DIVERGED = Failure("failed", "diverged: the loss, weights or scores are no long
 class Cohort(nn.Module):
     """The Runner's model. Its learners are not submodules, so the Runner can neither wrap nor re-initialise them."""
 
-    def __init__(self, stream: Stream, tasks: Sequence[Task], advance: Callable[[Task, float], None]) -> None:
+    def __init__(
+        self, stream: Stream, specs: Sequence[LearnerSpec], advance: Callable[[LearnerSpec, float], None]
+    ) -> None:
         super().__init__()
         self.stream, self.ranks, self._advance = stream, stream.ranks, advance
-        self.learners = [learner for task in tasks if (learner := self._start(task))]
-        self._score_as_built([own for own in self.learners if not (own.task.method.trains or own.epochs_done)])
+        self.learners = [learner for spec in specs if (learner := self._start(spec))]
+        self._score_as_built([own for own in self.learners if not (own.spec.method.trains or own.epochs_done)])
         self.first_epoch = min((learner.epochs_done for learner in self.learners), default=0)
         self.epoch, self._active, self._trainers = self.first_epoch, list[Learner](), list[Any]()
-        self._saved_at, self._saving_seconds = time.monotonic(), 0.005 * len(tasks)
+        self._saved_at, self._saving_seconds = time.monotonic(), 0.005 * len(specs)
         self._finish([learner for learner in self.learners if learner.epochs_done == learner.recipe.epochs])
 
-    def _start(self, task: Task) -> Learner | None:
+    def _start(self, spec: LearnerSpec) -> Learner | None:
         learner, failure, state = None, None, None
         try:
-            learner = Learner(task, self.stream)
-            state = load_checkpoint(task.checkpoint) if self.ranks.leads else None
+            learner = Learner(spec, self.stream)
+            state = load_checkpoint(spec.checkpoint) if self.ranks.leads else None
         except Exception as error:
             failure = Failure.of(error)
         if (state := self.ranks.from_leader(state)) and learner:
@@ -47,13 +49,13 @@ class Cohort(nn.Module):
                 learner.load_state_dict(state)
             except Exception as error:
                 failure = Failure.of(error)
-                task.checkpoint.unlink(missing_ok=True)  # or every retry would fail on it too
+                spec.checkpoint.unlink(missing_ok=True)  # or every retry would fail on it too
         if failure := self.ranks.first(failure):
-            self._stop(task, failure)
+            self._stop(spec, failure)
             return None
         assert learner is not None
         learner.join_ranks()
-        self._advance(task, learner.epochs_done / task.recipe.epochs)
+        self._advance(spec, learner.epochs_done / spec.recipe.epochs)
         return learner
 
     def _score_as_built(self, learners: Sequence[Learner]) -> None:
@@ -89,7 +91,7 @@ class Cohort(nn.Module):
 
     def next_step(self, batch: Batch) -> Step:
         device, seed = self.stream.device, self.stream.spec.seed
-        masks = {id(learner.task.labels): learner.task.labels for learner in self._active}
+        masks = {id(learner.spec.labels): learner.spec.labels for learner in self._active}
         step = Step(
             epoch=self.epoch,
             number=self._number,
@@ -114,7 +116,7 @@ class Cohort(nn.Module):
         for learner in self._active:
             if learner.failure and learner.failure.out_of_memory:
                 raise OutOfMemory(learner.failure)
-            self._advance(learner.task, self._number / (learner.recipe.epochs * learner.steps_per_epoch))
+            self._advance(learner.spec, self._number / (learner.recipe.epochs * learner.steps_per_epoch))
         return {}
 
     def end_epoch(self) -> None:
@@ -125,7 +127,7 @@ class Cohort(nn.Module):
             learner.failure = self.ranks.first(None if learner.is_finite() else _DIVERGED)
         for learner in self._without_failures(self._active):
             reports = {kind: mask.cpu().numpy() for kind, mask in learner.reports.items()}
-            learner.task.observer.trained(self.epoch, learner.loss_sum.item() / learner.steps_per_epoch, order, reports)
+            learner.spec.observer.trained(self.epoch, learner.loss_sum.item() / learner.steps_per_epoch, order, reports)
             learner.loss_sum.zero_()
             learner.reports.clear()
             learner.epochs_done += 1
@@ -140,14 +142,14 @@ class Cohort(nn.Module):
         for learner in learners:
             if learner.failure and learner in self.learners:
                 self.learners.remove(learner)
-                self._stop(learner.task, learner.failure)
+                self._stop(learner.spec, learner.failure)
         return [learner for learner in learners if not learner.failure]
 
     @staticmethod
-    def _stop(task: Task, failure: Failure) -> None:
+    def _stop(spec: LearnerSpec, failure: Failure) -> None:
         if failure.out_of_memory:
             raise OutOfMemory(failure)
-        task.observer.stopped(failure)
+        spec.observer.stopped(failure)
 
     def _logits(self, part: str, wanted: Sequence[tuple[Learner, str]]) -> Iterator[tuple[np.ndarray, int, Tensor]]:
         """For each of this rank's batches and each (learner, weights): positions, place in `wanted`, and logits."""
@@ -175,41 +177,41 @@ class Cohort(nn.Module):
                 scores[place][name], pieces[place] = np.concatenate([logits for _, logits in ordered]), []
         for (learner, weights), by_part in zip(wanted, scores, strict=True):
             if all(np.isfinite(logits).all() for logits in by_part.values()):
-                learner.task.observer.scored(learner.epochs_done - 1, weights, by_part)
+                learner.spec.observer.scored(learner.epochs_done - 1, weights, by_part)
             else:
                 learner.failure = _DIVERGED
 
     def _priors(self, learners: Sequence[Learner]) -> dict[Learner, list[float]]:
         """The mean predicted probability of each class over the training images."""
-        totals = [np.zeros(learner.task.labels.shape[1]) for learner in learners]
+        totals = [np.zeros(learner.spec.labels.shape[1]) for learner in learners]
         for _, place, logits in self._logits("train", [(learner, "raw") for learner in learners]):
             totals[place] += logits.sigmoid().cpu().numpy().sum(axis=0, dtype=np.float64)
         return {
-            learner: (np.sum(self.ranks.from_all(total), axis=0) / learner.task.labels.shape[0]).tolist()
+            learner: (np.sum(self.ranks.from_all(total), axis=0) / learner.spec.labels.shape[0]).tolist()
             for learner, total in zip(learners, totals, strict=True)
         }
 
     def _finish(self, learners: Sequence[Learner]) -> None:
-        priors = self._priors([learner for learner in learners if learner.task.gives_prior])
+        priors = self._priors([learner for learner in learners if learner.spec.gives_prior])
         for learner in learners:
-            task = learner.task
-            if task.keep_checkpoint and self.ranks.leads:
-                save_checkpoint(task.checkpoint, learner.state_dict())
-            steps = learner.epochs_done * learner.steps_per_epoch if task.method.trains else 0
+            spec = learner.spec
+            if spec.keep_checkpoint and self.ranks.leads:
+                save_checkpoint(spec.checkpoint, learner.state_dict())
+            steps = learner.epochs_done * learner.steps_per_epoch if spec.method.trains else 0
             details = {
                 "prior": priors.get(learner),
                 "environment": environment(self.stream.device, self.stream.precision, self.ranks.size),
                 "cost": {"seconds": round(learner.seconds, 3), "steps": steps},
             }
             self.learners.remove(learner)
-            if task.observer.finished(details) and not task.keep_checkpoint and self.ranks.leads:
-                task.checkpoint.unlink(missing_ok=True)
+            if spec.observer.finished(details) and not spec.keep_checkpoint and self.ranks.leads:
+                spec.checkpoint.unlink(missing_ok=True)
 
     def _save_if_due(self, learners: Sequence[Learner]) -> None:
         began = time.monotonic()
         if self.ranks.leads and (began - self._saved_at) * _CHECKPOINT_SHARE >= self._saving_seconds:
             for learner in learners:
-                save_checkpoint(learner.task.checkpoint, learner.state_dict())
+                save_checkpoint(learner.spec.checkpoint, learner.state_dict())
             self._saved_at = time.monotonic()
             self._saving_seconds = self._saved_at - began
 

@@ -18,10 +18,10 @@ from ..base.labels import dense_rows
 from ..method.interface import Outputs
 from ..method.objective import Objective, build_head
 from ..models.network import Network, initial_classifier
+from .contract import Failure, LearnerSpec
 from .hardware import autocast, breaks_device, reseed, to_device
 from .optimizer import apply_schedule, build_optimizer, parameter_groups, schedule_at
 from .streams import Need, Stream
-from .task import Failure, Task
 
 _MOST_REPORTED_ENTRIES = 2**26
 
@@ -38,35 +38,35 @@ class Step:
     indices: Tensor
     inputs: Mapping[Need, Tensor]
     labels: dict[Any, Tensor]
-    """By the id of a task's label matrix, or by a tuple of such ids for several that have been stacked."""
+    """By the id of a spec's label matrix, or by a tuple of such ids for several that have been stacked."""
     network_seed: int
     loss_seed: int
     """The same on all ranks, which each compute the whole batch's loss."""
 
 
 class Learner:
-    def __init__(self, task: Task, stream: Stream) -> None:
-        self.task, self.recipe, self.ranks, self.device = task, task.recipe, stream.ranks, stream.device
-        self.stream, self.need = stream, Need.of(task.method)
+    def __init__(self, spec: LearnerSpec, stream: Stream) -> None:
+        self.spec, self.recipe, self.ranks, self.device = spec, spec.recipe, stream.ranks, stream.device
+        self.stream, self.need = stream, Need.of(spec.method)
         self.steps_per_epoch = stream.steps_per_epoch
-        self.precision = torch.float32 if self.recipe.cache_features and not task.method.head else stream.precision
+        self.precision = torch.float32 if self.recipe.cache_features and not spec.method.head else stream.precision
         self.epochs_done, self.seconds = 0, 0.0
         self.failure: Failure | None = None
         self.loss_sum = torch.zeros((), device=self.device)
         self.reports: dict[str, Tensor] = {}
 
         reseed(seed_for(stream.spec.seed, "method"), self.device)
-        prior = None if task.setup.prior is None else task.setup.prior.to(self.device)
-        taught = functools.partial(stream.teacher_features, task.setup.teacher) if task.setup.teacher else None
-        self._setup = dataclasses.replace(task.setup, prior=prior, teacher_features=taught)
-        self.objective = Objective(task.method, task.options, self._setup).to(self.device)
+        prior = None if spec.setup.prior is None else spec.setup.prior.to(self.device)
+        taught = functools.partial(stream.teacher_features, spec.setup.teacher) if spec.setup.teacher else None
+        self._setup = dataclasses.replace(spec.setup, prior=prior, teacher_features=taught)
+        self.objective = Objective(spec.method, spec.options, self._setup).to(self.device)
         self.network = self._build_network()
         self.ema_decay = self.recipe.ema_decay_for(self.recipe.epochs * self.steps_per_epoch)
         self.average = None if self.ema_decay is None else copy.deepcopy(self.network).requires_grad_(False).eval()
         self._forward: Any = self.network
 
         groups = parameter_groups(self.recipe, self._rate_scales())
-        self.optimizer: Any = build_optimizer(self.recipe.optimizer, groups) if task.method.trains else None
+        self.optimizer: Any = build_optimizer(self.recipe.optimizer, groups) if spec.method.trains else None
         own_scale = float(getattr(self.objective.loss, "lr_scale", 1))
         own = [(parameter, own_scale) for parameter in self.objective.parameters() if parameter.requires_grad]
         groups = parameter_groups(self.recipe, own, decay=False)
@@ -81,7 +81,7 @@ class Learner:
     def _build_network(self) -> Network:
         seed = seed_for(self.stream.spec.seed, "classifier")
         reseed(seed, self.device)
-        head = build_head(self.task.method, self.task.options, self._setup)
+        head = build_head(self.spec.method, self.spec.options, self._setup)
         classifier = self._build_classifier(seed) if head is None else None
         network = Network(self.stream.backbone, classifier, self.objective.pool, self.recipe.dropout, head)
         self.ranks.synchronise_batch_norm(network)
@@ -89,8 +89,8 @@ class Learner:
 
     def _build_classifier(self, seed: int) -> nn.Linear:
         # Centring cached features removes the constant direction that stands in for a bias in the real network.
-        bias = self.recipe.initial_bias if self.task.method.bias or self.recipe.cache_features else None
-        classifier = initial_classifier(self._setup.num_features, self.task.labels.shape[1], bias, seed)
+        bias = self.recipe.initial_bias if self.spec.method.bias or self.recipe.cache_features else None
+        classifier = initial_classifier(self._setup.num_features, self.spec.labels.shape[1], bias, seed)
         if self.stream.backbone.trained is None:
             # On frozen features nothing needs a symmetry broken, and a short run never sheds the noise.
             nn.init.zeros_(classifier.weight)
@@ -105,7 +105,7 @@ class Learner:
             if name.startswith("stages."):
                 return self.recipe.backbone_lr_scale
             owners = itertools.accumulate(name.split(".")[:-1], getattr, initial=self.network)
-            is_class_bias = name.endswith(".bias") and value.shape == self.task.labels.shape[1:]
+            is_class_bias = name.endswith(".bias") and value.shape == self.spec.labels.shape[1:]
             start = self.recipe.bias_lr_scale if is_class_bias else 1.0
             return math.prod((getattr(owner, "lr_scale", 1.0) for owner in owners), start=start)
 
@@ -113,7 +113,7 @@ class Learner:
 
     def join_ranks(self) -> None:
         """Separate from construction, which may fail on one rank: all ranks must call this together."""
-        self._forward = self.ranks.wrap(self.network) if self.task.method.trains else self.network
+        self._forward = self.ranks.wrap(self.network) if self.spec.method.trains else self.network
         if self.recipe.compile and self.network.stages:
             self._forward = torch.compile(self._forward)
 
@@ -135,13 +135,13 @@ class Learner:
     def _scan(self, only: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor, Outputs]]:
         """Every rank passes over all images, so that a method never waits for another rank."""
         need = self.need.in_scoring
-        positions = np.arange(self.task.labels.shape[0]) if only is None else only.cpu().numpy()
+        positions = np.arange(self.spec.labels.shape[0]) if only is None else only.cpu().numpy()
         for batch in self.stream.scoring_batches("train", [need], positions):
             with autocast(self.device, self.precision):
                 outputs = self.network(batch.inputs[need])
             indices, labels = (
                 to_device(torch.from_numpy(values), self.device)
-                for values in (batch.positions, dense_rows(self.task.labels, batch.positions))
+                for values in (batch.positions, dense_rows(self.spec.labels, batch.positions))
             )
             yield indices, labels.float(), outputs
 
@@ -198,7 +198,7 @@ class Learner:
     def _mixed(self, whole: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         """From the batch [views, B, ...]: this rank's share of its mixtures, past the frozen stages, and all labels."""
         reseed(seed_for(step.loss_seed, "mixing"), self.device)
-        weights, labels = self.objective.mix(step.labels[id(self.task.labels)])
+        weights, labels = self.objective.mix(step.labels[id(self.spec.labels)])
         own = to_device(torch.from_numpy(self.ranks.share_of(np.arange(len(weights)))), self.device)
         mixed = (weights[own].to(whole.dtype) @ whole.flatten(2)).view(-1, *whole.shape[2:])
         mixed = mixed.contiguous(memory_format=torch.channels_last) if mixed.ndim == 4 else mixed
@@ -217,7 +217,7 @@ class Learner:
             weak, *strong = logits.unbind() if logits.ndim == 3 else (logits,)
             loss = self.objective(
                 weak,
-                step.labels[id(self.task.labels)] if labels is None else labels,
+                step.labels[id(self.spec.labels)] if labels is None else labels,
                 epoch=step.epoch,
                 indices=step.indices,
                 logits_strong=strong[0] if strong else None,
@@ -226,7 +226,7 @@ class Learner:
                 head=self.network.head,
             )
             loss = self.rescaled(loss, weak)
-            if "head" in self.task.method.reserved:
+            if "head" in self.spec.method.reserved:
                 _backward_around(loss, [*outputs.values(), *self.objective.parameters()], head)
             else:
                 loss.backward()
@@ -247,12 +247,12 @@ class Learner:
 
     def rescaled(self, loss: Tensor, logits: Tensor) -> Tensor:
         """Under SGD a summed loss would diverge at the rate that the others share."""
-        method = self.task.method
+        method = self.spec.method
         is_too_large = self.recipe.optimizer == "sgd" and method.reduction == "sum" and not method.weight_option
         return loss / (logits.shape[-2] * logits.shape[-1]) if is_too_large else loss
 
     def report(self, step: Step, *, ignored: Tensor | None = None, flipped: Tensor | None = None) -> None:
-        images, classes = self.task.labels.shape
+        images, classes = self.spec.labels.shape
         for kind, mask in (("ignored", ignored), ("flipped", flipped)):
             if mask is not None and images * classes <= _MOST_REPORTED_ENTRIES:
                 if kind not in self.reports:
@@ -284,7 +284,7 @@ class Learner:
             "optimizer": self.optimizer,
             "method_optimizer": self.method_optimizer,
             "scaler": self.scaler,
-            "observer": self.task.observer,
+            "observer": self.spec.observer,
         }
         return {name: part for name, part in parts.items() if part is not None}
 

@@ -14,10 +14,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .contract import Failure
 from .hardware import reseed
 from .learner import Learner, Step
 from .optimizer import apply_schedule, build_optimizer
-from .task import Failure
 
 # Class maps of many cells would otherwise take more memory than everything else.
 _MOST_OUTPUTS = 2**23
@@ -32,7 +32,7 @@ def build_stacks(learners: Sequence[Learner], positions: int) -> list["Stack"]:
     stacks = []
     for (need, *_), members in alike.items():
         members.sort(key=lambda learner: (_update_rule(learner), _loss(learner)))
-        outputs = members[0].recipe.batch_size * members[0].task.labels.shape[1]
+        outputs = members[0].recipe.batch_size * members[0].spec.labels.shape[1]
         most = max(1, _MOST_OUTPUTS // (outputs * (positions if need.maps else 1) * (1 + need.strong_view)))
         stacks += [Stack(members[start : start + most]) for start in range(0, len(members), most)]
     return stacks
@@ -45,9 +45,9 @@ def _update_rule(learner: Learner) -> str:
 
 
 def _loss(learner: Learner) -> str:
-    method, setup = learner.task.method, learner.task.setup
+    method, setup = learner.spec.method, learner.spec.setup
     of_recipe = method.asked_for({"num_epochs": setup.num_epochs, "initial_bias": setup.initial_bias})
-    return repr((method.name, learner.task.options, of_recipe))
+    return repr((method.name, learner.spec.options, of_recipe))
 
 
 def _runs(learners: Sequence[Learner], key: Callable[[Learner], str]) -> list[slice]:
@@ -150,7 +150,7 @@ class Stack:
     def _gradients_at_once(self, like: slice, loss: Callable[..., Tensor], logits: Tensor, step: Step) -> Tensor | None:
         """One call of a stackable loss. None if it raises, so that each cell can meet its own failure."""
         learners, leaf = self.learners[like], _leaf(logits)
-        masks = tuple(id(learner.task.labels) for learner in learners)
+        masks = tuple(id(learner.spec.labels) for learner in learners)
         if masks not in step.labels:
             step.labels[masks] = torch.stack([step.labels[mask] for mask in masks])
 
@@ -159,7 +159,7 @@ class Stack:
                 for learner, own in zip(learners, marks, strict=True):
                     learner.report(step, **{kind: own})
 
-        arguments = learners[0].task.method.step.arguments({"epoch": step.epoch, "report": report})
+        arguments = learners[0].spec.method.step.arguments({"epoch": step.epoch, "report": report})
         try:
             losses = learners[0].rescaled(loss(leaf, step.labels[masks], **arguments), leaf)
             losses.backward(torch.ones_like(losses))

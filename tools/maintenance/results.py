@@ -10,7 +10,7 @@ from plbench.leaderboards.claims import claims_table
 from plbench.leaderboards.combinations import confirmation_table, search_table
 from plbench.leaderboards.correlations import correlation_tables
 from plbench.leaderboards.markdown import render_markdown
-from plbench.leaderboards.model import View
+from plbench.leaderboards.model import ReportOptions
 from plbench.leaderboards.report import build_report
 from plbench.leaderboards.studies import Study
 from plbench.results.frame import newest_versions
@@ -35,7 +35,7 @@ def pages(studies: Mapping[str, Study]) -> dict[str, str]:
     def named(start: str | tuple[str, ...]) -> dict[str, Study]:
         return {name: study for name, study in studies.items() if name.startswith(start)}
 
-    view = View(show=frozenset({"ranks"}))
+    view = ReportOptions(show=frozenset({"ranks"}))
     tables = {f"{name}/README.md": build_report(study.records, view) for name, study in studies.items()}
     tables["claims.md"] = [claims_table(named(_WITH_CLAIMS)), *correlation_tables(studies)]
     if _SEARCH in studies:
@@ -62,7 +62,7 @@ def rebuild(results: Path) -> None:
         if name.startswith(_WITH_CLAIMS):
             shutil.rmtree(plots := results / name / "plots", ignore_errors=True)
             plots.mkdir()
-            write_plots(study.records, View(), plots, ["png"], only=["against_partial"])
+            write_plots(study.records, ReportOptions(), plots, ["png"], only=["against_partial"])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

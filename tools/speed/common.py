@@ -53,7 +53,7 @@ def cohort_of(cells: Sequence["Cell"], threads: int) -> Iterator["Cohort"]:
     import torch
 
     from plbench.launch.devices import read_devices
-    from plbench.launch.execution import build_stream, build_task
+    from plbench.launch.execution import build_learner_spec, build_stream
     from plbench.launch.scorekeeper import Scorekeeper
     from plbench.training.cohort import Cohort
     from plbench.training.hardware import borrowed
@@ -63,8 +63,10 @@ def cohort_of(cells: Sequence["Cell"], threads: int) -> Iterator["Cohort"]:
     with TemporaryDirectory() as out, borrowed(ranks.device, threads):
         prior = torch.linspace(0, 1, len(cells[0].data.dataset.classes)).tolist()
         keepers = [Scorekeeper(cell, Path(out), lambda *_: None) for cell in cells]
-        tasks = [build_task(cell, Path(out), keeper, prior) for cell, keeper in zip(cells, keepers, strict=True)]
-        cohort = Cohort(build_stream(cells, ranks), tasks, lambda *_: None)
+        specs = [
+            build_learner_spec(cell, Path(out), keeper, prior) for cell, keeper in zip(cells, keepers, strict=True)
+        ]
+        cohort = Cohort(build_stream(cells, ranks), specs, lambda *_: None)
         for learner in cohort.learners:
             learner.epochs_done = 1
         cohort.begin_epoch(1)

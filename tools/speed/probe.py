@@ -89,7 +89,7 @@ def time_step(cells: Sequence[Cell]) -> None:
 
         def losses() -> None:
             for learner, own in zip(learners, logits, strict=True):
-                labels = step.labels[id(learner.task.labels)]
+                labels = step.labels[id(learner.spec.labels)]
                 learner.objective(own.detach().requires_grad_(), labels, epoch=1, indices=step.indices).backward()
             wait_for_device()
 

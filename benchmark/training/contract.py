@@ -47,7 +47,7 @@ class Observer(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class LearnerSpec:
     method: Method
     options: Mapping[str, Any]
     recipe: Recipe
