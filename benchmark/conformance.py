@@ -4,13 +4,13 @@ import functools
 import io
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import redirect_stderr
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .base.console import silenced
 from .base.errors import Decline, InputError, describe
 from .data.dataset import BUILT_IN_DATASET, DATASETS
 from .grid import run_grid
@@ -19,8 +19,8 @@ from .method.objective import Objective, Setup, build_head, prepare
 from .models import clip
 from .models.backbone import describe_backbone
 from .models.network import head_outputs
+from .planning.assignments import Assignments
 from .planning.cells import Prepared
-from .planning.request import Assignments
 from .recipes import build_recipe
 
 _IMAGES, _BATCH, _CLASSES = 24, 8, 10
@@ -228,7 +228,7 @@ def _learns(subject: _Subject) -> None:
     overrides = {**sizes, "epochs": 5, "evaluate_every": 5, "batch_size": 16, "ema_decay": None, **subject.overrides}
     chance = 100 * (DATASETS.get(BUILT_IN_DATASET).read(None, _LEARNING_DATA).test.labels == 1).mean()
     for setting in ("partial", "single-positive", "full"):  # the first that it does not decline
-        with tempfile.TemporaryDirectory() as out, redirect_stderr(io.StringIO()):
+        with tempfile.TemporaryDirectory() as out, silenced():
             grid = run_grid(
                 [subject.method.name], setting, proportions=[0.7], overrides=overrides, devices="cpu", out=out
             )

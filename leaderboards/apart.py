@@ -6,7 +6,7 @@ from typing import Any
 
 from plbench.base.hashing import digest
 
-from .conditions import Board, fixed_recipe_changes
+from .conditions import Board
 
 _KINDS = ("recipe", "training", "masks")
 
@@ -16,12 +16,12 @@ def name_differences(boards: Sequence[Board]) -> list[tuple[str, list[str]]]:
     facets = {board: _facets(board) for board in boards}
     siblings: dict[str, list[Board]] = {}
     for board in boards:
-        siblings.setdefault(board.first["setting"]["name"], []).append(board)
+        siblings.setdefault(board.first.setting.name, []).append(board)
     titles = Counter(board.title for board in boards)
     result = []
     for board in boards:
         own, named = facets[board], set()
-        for other in siblings[board.first["setting"]["name"]]:
+        for other in siblings[board.first.setting.name]:
             theirs = facets[other]
             differing = {name for name in own.keys() & theirs.keys() if own[name] != theirs[name]}
             # The most basic difference stands for those that follow from it.
@@ -35,27 +35,24 @@ def name_differences(boards: Sequence[Board]) -> list[tuple[str, list[str]]]:
 def _facets(board: Board) -> dict[tuple[str, Any], tuple[Any, str]]:
     """By kind and name, a value to compare and its wording."""
     first = board.first
-    recipe, backbone, setting = first["recipe"], first["backbone"], first["setting"]
-    changed = fixed_recipe_changes(first)
-    facets: dict[tuple[str, Any], tuple[Any, str]] = {("recipe", ""): (recipe["name"], f"recipe {recipe['name']}")}
-    for name, value in {"labelled_only": False, **recipe["values"]}.items():
-        if name in first["tuned"]:
+    recipe, backbone, setting = first.recipe, first.backbone, first.setting
+    changed = first.fixed_recipe_changes
+    facets: dict[tuple[str, Any], tuple[Any, str]] = {("recipe", ""): (recipe.name, f"recipe {recipe.name}")}
+    for name, value in {"labelled_only": False, **recipe.values}.items():
+        if name in first.tuned:
             facets["training", name] = "tuned", f"{name} tuned"
         else:  # a recipe's own values may differ by dataset
             facets["training", name] = (name in changed, changed.get(name)), f"{name}={value}"
-    weights, revision = backbone["weights_hash"], first["training_revision"]
+    weights, revision = backbone.weights_hash, first.training_revision
     facets["training", "weights"] = weights, "no pretrained weights" if weights == "none" else f"weights {weights[:8]}"
     facets["training", "revision"] = revision, f"training code revision {revision}"
-    facets["training", "source"] = setting["source"], f"setting code {str(setting['source'])[:8]}"
-    for name, value in setting["options"].items():
-        facets["training", f"setting {name}"] = value, f"{setting['name']}.{name}={value}"
+    facets["training", "source"] = setting.source, f"setting code {str(setting.source)[:8]}"
+    for name, value in setting.options.items():
+        facets["training", f"setting {name}"] = value, f"{setting.name}.{name}={value}"
     draws: dict[Any, str] = {}
     for condition in board.conditions:
-        data = condition.first["dataset"]
-        facets["training", f"data {data['name']}"] = data["hash"], f"{data['name']} data {data['hash'][:8]}"
-        draws |= {
-            (data["name"], item["setting"]["proportion"], item["seed"]): item["mask"]["hash"]
-            for item in condition.records
-        }
+        data = condition.first.dataset
+        facets["training", f"data {data.name}"] = data.hash, f"{data.name} data {data.hash[:8]}"
+        draws |= {(data.name, item.setting.proportion, item.seed): item.mask.hash for item in condition.records}
     masks = f"masks {digest(sorted(draws.values()))[:8]}"
     return facets | {("masks", draw): (mask, masks) for draw, mask in draws.items()}

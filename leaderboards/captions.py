@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from plbench.base.console import count
 from plbench.base.errors import some
-from plbench.results.frame import given_options, tuned_values
-from plbench.results.records import Record
 from plbench.results.rescoring import fitting_labels
+from plbench.results.schema import Record
 
-from .conditions import Board, Condition, fixed_recipe_changes, listed
+from .conditions import Board, Condition, listed
 from .model import MARKS, ReportOptions
 
 _EDGE = 0.1
@@ -18,11 +17,11 @@ _EDGE = 0.1
 
 def caption(board: Board, view: ReportOptions, with_threshold: bool, name_setting: bool = False) -> list[str]:
     first, records = board.first, board.records
-    seeds = sorted({record["seed"] for record in records})
+    seeds = sorted({record.seed for record in records})
     by_dataset = [board.conditions] if board.by_proportion else [[condition] for condition in board.conditions]
-    under = f"Under {first['setting']['name']}, " * name_setting
+    under = f"Under {first.setting.name}, " * name_setting
     sentences = [under + _data(conditions) for conditions in by_dataset]
-    if options := given_options(first, "setting"):
+    if options := first.given_options("setting"):
         sentences.append(f"Setting options: {listed(options)}.")
     sentences += [
         describe_training(first),
@@ -33,14 +32,14 @@ def caption(board: Board, view: ReportOptions, with_threshold: bool, name_settin
     ]
     if with_threshold:
         sentences.append(f"F1 at {_threshold(view)}; CF1 is the harmonic mean of CP and CR.")
-    if cached := sorted({record["method"]["name"] for record in records if record["method"]["cached_strong_views"]}):
-        views = count(first["recipe"]["values"]["cached_strong_views"], "cached strong view")
+    if cached := sorted({record.method.name for record in records if record.method.cached_strong_views}):
+        views = count(first.recipe.values["cached_strong_views"], "cached strong view")
         sentences.append(f"Approximation: {', '.join(cached)} saw {views} of each image, not fresh ones.")
     return sentences + _about_methods(records) + _mishaps(records)
 
 
 def _about_methods(records: Sequence[Record]) -> list[str]:
-    methods = [record["method"] for record in records]
+    methods = [record.method for record in records]
     meanings = {
         "§": "§ uses outside pretraining",
         "(unverified)": "Unverified: built from a description, and may differ from what its authors ran",
@@ -48,8 +47,8 @@ def _about_methods(records: Sequence[Record]) -> list[str]:
     sentences = [f"{meanings[mark]}." for mark, applies in MARKS.items() if any(map(applies, methods))]
     noted: dict[str, set[str]] = {}
     for method in methods:
-        for note in method["notes"]:
-            noted.setdefault(note.rstrip("."), set()).add(method["name"])
+        for note in method.notes:
+            noted.setdefault(note.rstrip("."), set()).add(method.name)
     return sentences + [f"Note on {', '.join(sorted(names))}: {note}." for note, names in sorted(noted.items())]
 
 
@@ -57,41 +56,41 @@ def _mishaps(records: Sequence[Record]) -> list[str]:
     sentences = []
     for status in ("failed", "declined"):
         stopped = Counter(
-            f"{record['method']['name']} ({(record['reason'] or 'no reason given')[:160].rstrip('.')})"
+            f"{record.method.name} ({(record.reason or 'no reason given')[:160].rstrip('.')})"
             for record in records
-            if record["status"] == status
+            if record.status == status
         )
         if stopped:
             sentences.append(f"{count(stopped.total(), 'cell')} {status}: {some(sorted(stopped), 3)}.")
-    if conflicts := sorted({record["conflict"] for record in records if "conflict" in record}):
+    if conflicts := sorted({record.conflict for record in records if record.conflict}):
         sentences.append(f"Conflict: {some(conflicts, 3)}.")
     return sentences
 
 
 def describe_training(record: Record) -> str:
-    recipe, backbone = record["recipe"], record["backbone"]
-    changed = {name: value for name, value in fixed_recipe_changes(record).items() if name != "backbone"}
-    weights = "trained from scratch" if recipe["values"]["freeze"] == "none" else "untrained"
-    weights = weights if backbone["weights_hash"] == "none" else f"weights {backbone['weights_hash'][:8]}"
-    return f"Recipe {recipe['name']}{f' with {listed(changed)}' if changed else ''}; {backbone['name']}, {weights}."
+    recipe, backbone = record.recipe, record.backbone
+    changed = {name: value for name, value in record.fixed_recipe_changes.items() if name != "backbone"}
+    weights = "trained from scratch" if recipe.values["freeze"] == "none" else "untrained"
+    weights = weights if backbone.weights_hash == "none" else f"weights {backbone.weights_hash[:8]}"
+    return f"Recipe {recipe.name}{f' with {listed(changed)}' if changed else ''}; {backbone.name}, {weights}."
 
 
 def _data(conditions: Sequence[Condition]) -> str:
-    dataset, mask = conditions[0].first["dataset"], conditions[0].first["mask"]
+    dataset, mask = conditions[0].first.dataset, conditions[0].first.mask
     parts = [
-        f"{dataset['train_images']:,} training and {dataset['test_images']:,} test images",
-        f"{dataset['classes']:,} classes",
+        f"{dataset.train_images:,} training and {dataset.test_images:,} test images",
+        f"{dataset.classes:,} classes",
         f"{', '.join(f'{100 * own.known_share:.3g}%' for own in conditions)} of training labels known",
-        *([f"{mask['validation_images']:,} training images held out"] if mask["validation_images"] else []),
-        *dataset["notes"],
-        *mask["notes"],
+        *([f"{mask.validation_images:,} training images held out"] if mask.validation_images else []),
+        *dataset.notes,
+        *mask.notes,
     ]
-    if conditions[0].first["setting"]["name"] in ("bdl", "single-positive") and mask["images_without_positive"]:
-        parts.append(f"{count(mask['images_without_positive'], 'training image')} with no positive kept no label")
-    if not (dataset["test_labels"]["negatives"] and dataset["test_labels"]["positives"]):
+    if conditions[0].first.setting.name in ("bdl", "single-positive") and mask.images_without_positive:
+        parts.append(f"{count(mask.images_without_positive, 'training image')} with no positive kept no label")
+    if not (dataset.test_labels.negatives and dataset.test_labels.positives):
         parts.append("the test labels lack known negatives or positives, so nothing is ranked")
-    options = f"{listed(given)}; " if (given := given_options(conditions[0].first, "dataset")) else ""
-    return f"{dataset['name']} ({options}data {dataset['hash'][:8]}): {'; '.join(parts)}."
+    options = f"{listed(given)}; " if (given := conditions[0].first.given_options("dataset")) else ""
+    return f"{dataset.name} ({options}data {dataset.hash[:8]}): {'; '.join(parts)}."
 
 
 def _threshold(view: ReportOptions) -> str:
@@ -117,10 +116,10 @@ def _tuning(board: Board, view: ReportOptions) -> list[str]:
     else:
         each = ", ".join(f"{label} {'/'.join(map(str, sorted(own)))}" for label, own in sorted(budgets.items()))
         sentences = [f"Tuning is UNEQUAL (trials: {each}), {chosen}."]
-    tuned = [record for record in board.records if record["tuned"]]
-    if bare := sorted({record["method"]["name"] for record in tuned if not record["method"]["declares_search"]}):
+    tuned = [record for record in board.records if record.tuned]
+    if bare := sorted({record.method.name for record in tuned if not record.method.declares_search}):
         sentences.append(f"Declared nothing of their own to tune: {', '.join(bare)}.")
-    if failed := sum(record["status"] == "failed" for record in tuned):
+    if failed := sum(record.status == "failed" for record in tuned):
         sentences.append(f"{count(failed, 'trial')} failed and could not be chosen.")
     if edges := _winners_on_edges(board, view):
         sentences.append(
@@ -136,7 +135,7 @@ def _unlike_sweeps(board: Board) -> list[str]:
             tried = {
                 label: sorted(
                     {
-                        listed({name: value for name, value in tuned_values(trial).items() if "." not in name})
+                        listed({name: value for name, value in trial.tuned_values.items() if "." not in name})
                         for trial in by_seed[seed]
                     }
                 )
@@ -154,9 +153,9 @@ def _winners_on_edges(board: Board, view: ReportOptions) -> list[str]:
     for condition in board.conditions:
         for label, by_seed in condition.trials.items():
             for seed, (record, _) in condition.picks(label, view.rule, "raw").items():
-                for name, value in tuned_values(record).items():
-                    tried = [tuned_values(trial)[name] for trial in by_seed[seed]]
-                    if end := edge(value, tried, record["tuned"][name]):
+                for name, value in record.tuned_values.items():
+                    tried = [trial.tuned_values[name] for trial in by_seed[seed]]
+                    if end := edge(value, tried, record.tuned[name]):
                         found.add(f"{label} {name.rpartition('.')[2]} ({end})")
     return sorted(found)
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plbench.results.comparability import protocol_key
 from plbench.results.rescoring import stored_split
 from plbench.results.selection import WEIGHTS
 
 from .captions import describe_training
-from .conditions import Board, Condition, training_protocol
+from .conditions import Board, Condition
 from .intervals import CONFIDENCE, RESAMPLES, Difference, average_ranks, over_images, over_seeds, resampled_map
 from .model import Entry, ReportOptions, Row, Table
 from .tables import average, map_entry
@@ -68,7 +69,7 @@ def rank_tables(boards: Sequence[Board], view: ReportOptions) -> list[Table]:
     """Average ranks by mAP over the conditions that were trained alike."""
     alike: dict[str, list[Condition]] = {}
     for condition in (condition for board in boards for condition in board.conditions):
-        alike.setdefault(training_protocol(condition.first), []).append(condition)
+        alike.setdefault(protocol_key(condition.first), []).append(condition)
     return [table for conditions in alike.values() if (table := _rank_table(conditions, view))]
 
 

@@ -7,17 +7,10 @@ from typing import Any, NamedTuple
 
 from plbench.base.hashing import digest
 from plbench.base.names import normalise
-from plbench.results.frame import (
-    choose_trial,
-    conditions,
-    fixed_options,
-    known_share,
-    newest_version,
-    tuned_values,
-    version_of,
-)
-from plbench.results.records import Record
-from plbench.results.selection import Evaluation, Rule
+from plbench.results.comparability import comparable_groups, newest_version, protocol_key, setting_key, version_of
+from plbench.results.frame import choose_trial
+from plbench.results.schema import Evaluation, Record
+from plbench.results.selection import Rule
 
 
 class Pick(NamedTuple):
@@ -39,9 +32,9 @@ class Condition:
 
     @property
     def title(self) -> str:
-        setting = self.first["setting"]
-        share = "" if setting["proportion"] is None else f" {100 * setting['proportion']:g}%"
-        return f"{self.first['dataset']['name']}, {setting['name']}{share}"
+        setting = self.first.setting
+        share = "" if setting.proportion is None else f" {100 * setting.proportion:g}%"
+        return f"{self.first.dataset.name}, {setting.name}{share}"
 
     @property
     def seeds(self) -> set[int]:
@@ -50,7 +43,7 @@ class Condition:
     @property
     def known_share(self) -> float:
         """Of the training labels, as a mean over seeds."""
-        return statistics.fmean({record["seed"]: known_share(record) for record in self.records}.values())
+        return statistics.fmean({record.seed: record.mask.known_share for record in self.records}.values())
 
     def picks(self, label: str, rule: Rule, weights: str) -> dict[int, Pick]:
         """For each seed, the trial and the epoch that the rule picks."""
@@ -75,7 +68,7 @@ class Board:
 
     @property
     def by_proportion(self) -> bool:
-        return self.first["setting"]["proportion"] is not None
+        return self.first.setting.proportion is not None
 
     @property
     def labels(self) -> list[str]:
@@ -83,12 +76,12 @@ class Board:
 
     @property
     def title(self) -> str:
-        datasets = dict.fromkeys(condition.first["dataset"]["name"] for condition in self.conditions)
-        return f"{', '.join(datasets)}, {self.first['setting']['name']}"
+        datasets = dict.fromkeys(condition.first.dataset.name for condition in self.conditions)
+        return f"{', '.join(datasets)}, {self.first.setting.name}"
 
     def heading(self, condition: Condition) -> str:
         first = condition.first
-        return f"{100 * first['setting']['proportion']:g}%" if self.by_proportion else first["dataset"]["name"]
+        return f"{100 * first.setting.proportion:g}%" if first.setting.proportion else first.dataset.name
 
 
 def labels_named(labels: Collection[str], name: str) -> list[str]:
@@ -102,35 +95,20 @@ def listed(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in sorted(values.items()))
 
 
-def fixed_recipe_changes(record: Record) -> dict[str, Any]:
-    return {name: value for name, value in record["recipe"]["changed"].items() if name not in record["tuned"]}
-
-
-def training_protocol(record: Record) -> str:
-    """What cells on different datasets or settings have in common when they were trained alike."""
-    tuned = sorted(name for name in record["tuned"] if "." not in name)
-    backbone = record["backbone"]["name"], record["backbone"]["weights_hash"]
-    return repr(
-        (record["recipe"]["name"], listed(fixed_recipe_changes(record)), tuned, backbone, record["training_revision"])
-    )
-
-
 def arrange(records: Iterable[Record], rule: Rule, each_trial: bool = False) -> list[Board]:
     """Trials share a row, unless `each_trial` or the rule has nothing to choose among them by."""
     boards: dict[Any, list[Board]] = {}
-    for place, block in enumerate(_blocks(records)):
-        first = block[0]
+    for place, group in enumerate(_in_order(records)):
+        first = group[0]
         by_proportion: dict[float, list[Record]] = {}
-        for record in block:
-            by_proportion.setdefault(record["setting"]["proportion"] or 0, []).append(record)
+        for record in group:
+            by_proportion.setdefault(record.setting.proportion or 0, []).append(record)
         own = [Condition(members) for _, members in sorted(by_proportion.items())]
-        key = place if first["setting"]["proportion"] is not None else (_setting(first), training_protocol(first))
+        key = place if first.setting.proportion is not None else (setting_key(first), protocol_key(first))
         candidates = boards.setdefault(key, [])
         # A dataset's name heads its columns, so two versions of one dataset cannot share a table.
-        name = first["dataset"]["name"]
-        free = [
-            board for board in candidates if all(item.first["dataset"]["name"] != name for item in board.conditions)
-        ]
+        name = first.dataset.name
+        free = [board for board in candidates if all(item.first.dataset.name != name for item in board.conditions)]
         if free:
             free[0].conditions += own
         else:
@@ -138,60 +116,38 @@ def arrange(records: Iterable[Record], rule: Rule, each_trial: bool = False) -> 
     result = [board for candidates in boards.values() for board in candidates]
     by_method: dict[str, list[Record]] = {}
     for record in (record for board in result for record in board.records):
-        by_method.setdefault(record["method"]["name"], []).append(record)
+        by_method.setdefault(record.method.name, []).append(record)
     newest = {name: newest_version(own) for name, own in by_method.items()}
     for board in result:
-        board.each_trial = each_trial or not (rule.split == "test" or board.first["recipe"]["values"]["validation"])
+        board.each_trial = each_trial or not (rule.split == "test" or board.first.has_validation)
         _fill_rows(board, newest)
     return result
 
 
-def _setting(record: Record) -> str:
-    return repr((record["setting"]["name"], listed(record["setting"]["options"]), record["setting"]["source"]))
-
-
-def _blocks(records: Iterable[Record]) -> list[list[Record]]:
-    """The records of one dataset, setting and recipe, each cell once, and apart wherever their masks differ."""
-    newest = {
-        item["id"]: item for item in sorted(records, key=lambda item: (item["status"] == "done", item["written"]))
-    }
-    blocks: dict[Any, list[tuple[dict[Any, str], list[Record]]]] = {}
-    for record in sorted(
-        newest.values(), key=lambda item: (item["setting"]["name"], item["dataset"]["name"], item["id"])
-    ):
-        draw, mask = (record["setting"]["proportion"], record["seed"]), record["mask"]["hash"]
-        candidates = blocks.setdefault((_setting(record), conditions(record), record["training_revision"]), [])
-        if all(masks.get(draw, mask) != mask for masks, _ in candidates):
-            candidates.append(({}, []))
-        masks, members = next(candidate for candidate in candidates if candidate[0].get(draw, mask) == mask)
-        masks[draw] = mask
-        members.append(record)
-    found = [members for candidates in blocks.values() for _, members in candidates]
+def _in_order(records: Iterable[Record]) -> list[list[Record]]:
+    """The groups of comparable records, each cell once, by setting, dataset and age."""
+    newest = {item.id: item for item in sorted(records, key=lambda item: (item.status == "done", item.written))}
     return sorted(
-        found,
-        key=lambda members: (
-            members[0]["setting"]["name"],
-            members[0]["dataset"]["name"],
-            min(item["written"] for item in members),
-        ),
+        comparable_groups(sorted(newest.values(), key=lambda item: item.id)),
+        key=lambda group: (group[0].setting.name, group[0].dataset.name, min(item.written for item in group)),
     )
 
 
 def _fill_rows(board: Board, newest: Mapping[str, Any]) -> None:
     def label(record: Record) -> str:
-        values = fixed_options(record)
-        if version_of(record) != newest[record["method"]["name"]]:  # it has run since, under other conditions
+        values = record.fixed_options
+        if version_of(record) != newest[record.method.name]:  # it has run since, under other conditions
             values["older version"] = digest(version_of(record))[:6]
         if board.each_trial:
-            values |= {name.rpartition(".")[2]: value for name, value in tuned_values(record).items()}
-        return record["method"]["name"] + (f" ({listed(values)})" if values else "")
+            values |= {name.rpartition(".")[2]: value for name, value in record.tuned_values.items()}
+        return record.method.name + (f" ({listed(values)})" if values else "")
 
     searches: dict[str, set[tuple[str, ...]]] = {}
     for record in board.records:
-        searches.setdefault(label(record), set()).add(tuple(sorted(record["tuned"])))
+        searches.setdefault(label(record), set()).add(tuple(sorted(record.tuned)))
     for condition in board.conditions:
         for record in condition.records:
             name = label(record)
-            if len(searches[name]) > 1 and record["tuned"]:  # one method, tuned in two ways, is two rows
-                name += f" (tuned: {', '.join(sorted(key.rpartition('.')[2] for key in record['tuned']))})"
-            condition.trials.setdefault(name, {}).setdefault(record["seed"], []).append(record)
+            if len(searches[name]) > 1 and record.tuned:  # one method, tuned in two ways, is two rows
+                name += f" (tuned: {', '.join(sorted(key.rpartition('.')[2] for key in record.tuned))})"
+            condition.trials.setdefault(name, {}).setdefault(record.seed, []).append(record)

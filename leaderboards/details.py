@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 
-from plbench.results.frame import tuned_values
 from plbench.results.metrics import average_precision, can_rank, evaluate
 from plbench.results.rescoring import stored_classes, stored_split
 
@@ -17,7 +16,7 @@ from .tables import ALL_METRICS, describe_marks, entries, rank, rows_of
 def _finished(board: Board) -> Iterator[tuple[Condition, list[str], dict[str, list[int]]]]:
     """Each condition that has a result, with its class names and groups."""
     for condition in board.conditions:
-        if done := [record for record in condition.records if record["status"] == "done"]:
+        if done := [record for record in condition.records if record.status == "done"]:
             yield condition, *stored_classes(done[0])
 
 
@@ -79,8 +78,8 @@ def value_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
 
 
 def _chosen(pick: Pick) -> Entry:
-    values = {name.rpartition(".")[2]: value for name, value in tuned_values(pick.record).items()}
-    return Entry(text=listed({**values, "epoch": pick.evaluation["epoch"]}), records=[pick.record])
+    values = {name.rpartition(".")[2]: value for name, value in pick.record.tuned_values.items()}
+    return Entry(text=listed({**values, "epoch": pick.evaluation.epoch}), records=[pick.record])
 
 
 def diagnostic_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
@@ -89,7 +88,7 @@ def diagnostic_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
         hidden = []
         for label in board.labels:
             records = [pick.record for pick in condition.picks(label, view.rule, "raw").values()]
-            epochs = [epoch for record in records for epoch in record["epochs"]]
+            epochs = [epoch for record in records for epoch in record.epochs]
             hidden += [epoch["hidden_positives"] for epoch in epochs if "hidden_positives" in epoch]
             for kind in ("flipped", "ignored"):
                 for number in {epoch["epoch"] for epoch in epochs if kind in epoch}:

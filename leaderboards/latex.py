@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
+
 from .model import Entry, Row, Table
 
 _PREAMBLE = r"""\documentclass{article}
@@ -17,15 +19,19 @@ _PREAMBLE = r"""\documentclass{article}
 _MOST_LINES = 64
 """On one page. A longer table breaks across pages, and then cannot be scaled to their width."""
 _MOST_LONG_COLUMNS = 6
-_SYMBOLS = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
+_OWN_SPELLINGS = {
     **{character: f"{{{character}}}" for character in "[]*"},  # bare, they would join the line break before them
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"},
-    **{"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}", '"': r"\textquotedbl{}"},
-    **{"±": r"$\pm$", "×": r"$\times$", "†": r"$\dagger$", "‡": r"$\ddagger$", "’": "'"},
-    **{"–": r"\textendash{}", "—": r"\textemdash{}"},
+    **{"'": "'", '"': r"\textquotedbl{}", "`": r"\textasciigrave{}"},
 }
-_ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"', "\u030c": "v", "\u0327": "c"}
+# The library also knows letters of other scripts, whose commands need packages that a paper seldom loads.
+_PRINTABLE = re.compile(r"[ -~¡-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-žΔΣΩα-ξπρσ-ω–—‘’“”†‡•…→≈≤≥]")
+_ENCODER = UnicodeToLatexEncoder(
+    conversion_rules=[
+        UnicodeToLatexConversionRule(RULE_DICT, {ord(old): new for old, new in _OWN_SPELLINGS.items()}),
+        "defaults",
+    ],
+    replacement_latex_protection="braces-after-macro",
+)
 
 
 def render_latex(tables: Iterable[Table]) -> str:
@@ -34,19 +40,9 @@ def render_latex(tables: Iterable[Table]) -> str:
 
 def escape(text: str) -> str:
     """Characters that pdfLaTeX has no glyph for are written as their code points."""
-    escaped = "".join(map(_character, unicodedata.normalize("NFC", " ".join(text.split()))))
-    return re.sub(r"([-,'])(?=\1)", r"\1{}", escaped)  # doubled, these would become one other sign
-
-
-def _character(character: str) -> str:
-    if character in _SYMBOLS:
-        return _SYMBOLS[character]
-    if " " <= character <= "~" or character in "ßæÆøØåÅœŒłŁ":
-        return character
-    base, *marks = list(unicodedata.normalize("NFD", character))
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
-    return f"{{[}}U+{ord(character):04X}{{]}}"
+    characters = unicodedata.normalize("NFC", " ".join(text.split()))
+    printable = "".join(own if _PRINTABLE.match(own) else f"[U+{ord(own):04X}]" for own in characters)
+    return re.sub(r"([-,'])(?=\1)", r"\1{}", _ENCODER.unicode_to_latex(printable))  # doubled, they become one sign
 
 
 def _render(table: Table) -> Iterator[str]:

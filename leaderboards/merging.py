@@ -6,8 +6,9 @@ from pathlib import Path
 from plbench.base.console import count, warn
 from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.names import normalise
-from plbench.results.frame import newest_versions
-from plbench.results.records import Record, read_records
+from plbench.results.comparability import newest_versions
+from plbench.results.records import read_records
+from plbench.results.schema import Record
 from plbench.suites.manifest import Manifest, read_manifests
 
 
@@ -20,7 +21,7 @@ def read_folders(folders: Sequence[str], suite: str | None = None) -> tuple[list
         if not manifests:
             raise unknown_name("suite in these folders", suite, names, "`plbench run --suite` runs one.")
         cells = {cell for manifest in manifests for slot in manifest.slots for cell in slot.cells}
-        records = [record for record in records if record["id"] in cells]
+        records = [record for record in records if record.id in cells]
     if not (records or manifests):
         raise InputError(f"No cell has finished in {', '.join(folders)} yet. Run a grid first.")
     return records, manifests
@@ -31,36 +32,35 @@ def _plain(suite: str) -> str:
 
 
 def merge_records(records: Iterable[Record]) -> list[Record]:
-    """Each cell once, in its method's newest version. A record that won a conflict says so under "conflict"."""
+    """Each cell once, in its method's newest version. A record that won a conflict says so."""
     copies: dict[str, list[Record]] = {}
     for record in records:
-        copies.setdefault(record["id"], []).append(record)
+        copies.setdefault(record.id, []).append(record)
     merged = [_settle(own) for own in copies.values()]
-    conflicts = [record["conflict"] for record in merged if "conflict" in record]
+    conflicts = [record.conflict for record in merged if record.conflict]
     for conflict in conflicts[:10]:
         warn(f"Conflict: {conflict}.")
     if len(conflicts) > 10:
         warn(f"{len(conflicts) - 10:,} more cells conflict.")
     kept = newest_versions(merged)
-    ids = {record["id"] for record in kept}
-    if older := [record["method"]["name"] for record in merged if record["id"] not in ids]:
+    ids = {record.id for record in kept}
+    if older := [record.method.name for record in merged if record.id not in ids]:
         warn(f"Left out {count(len(older), 'cell')} of older versions of {some(sorted(set(older)))}.")
     return kept
 
 
 def _settle(copies: list[Record]) -> Record:
     """A finished copy before any other, and then the latest. Never the one that scores best."""
-    winner = max(copies, key=lambda record: (record["status"] == "done", record["written"]))
-    others = [
-        item for item in copies if (item["status"], item["evaluations"]) != (winner["status"], winner["evaluations"])
-    ]
+    winner = max(copies, key=lambda record: (record.status == "done", record.written))
+    others = [item for item in copies if (item.status, item.evaluations) != (winner.status, winner.evaluations)]
     if not others:
         return winner
-    cell = f"{winner['method']['name']} on {winner['dataset']['name']}, seed {winner['seed']} (cell {winner['id']})"
-    return {**winner, "conflict": f"{cell} shows {_outcome(winner)}, and not {' or '.join(map(_outcome, others))}"}
+    cell = f"{winner.method.name} on {winner.dataset.name}, seed {winner.seed} (cell {winner.id})"
+    conflict = f"{cell} shows {_outcome(winner)}, and not {' or '.join(map(_outcome, others))}"
+    return winner.model_copy(update={"conflict": conflict})
 
 
 def _outcome(record: Record) -> str:
-    last = next((item["test"]["mAP"] for item in reversed(record["evaluations"]) if item["weights"] == "raw"), None)
-    what = f"the {record['status']} copy" if last is None else f"the copy that ends at mAP {last:.2f}"
-    return f"{what} in {Path(record['folder']).parents[1]}"
+    last = next((item.test["mAP"] for item in reversed(record.evaluations) if item.weights == "raw"), None)
+    what = f"the {record.status} copy" if last is None else f"the copy that ends at mAP {last:.2f}"
+    return f"{what} in {record.folder.parents[1]}"

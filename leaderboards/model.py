@@ -5,18 +5,17 @@ import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from plbench.results.metrics import DEFAULT_THRESHOLD
-from plbench.results.records import Record
 from plbench.results.rescoring import Threshold
+from plbench.results.schema import MethodInfo, Record
 from plbench.results.selection import RULES, Rule
 
 from .intervals import Difference
 
-MARKS: dict[str, Callable[[Mapping[str, Any]], bool]] = {
-    "§": lambda method: method["outside_pretraining"],
-    "(unverified)": lambda method: method["verified"] == "unverified",
+MARKS: dict[str, Callable[[MethodInfo], bool]] = {
+    "§": lambda method: method.outside_pretraining,
+    "(unverified)": lambda method: method.verified == "unverified",
 }
 
 
@@ -116,7 +115,7 @@ class Row:
     @property
     def marks(self) -> str:
         """What must be known of its method. The caption explains them."""
-        methods = [record["method"] for entry in self.entries for record in entry.records[:1]]
+        methods = [record.method for entry in self.entries for record in entry.records[:1]]
         return " ".join(mark for mark, applies in MARKS.items() if any(map(applies, methods)))
 
     @property

@@ -7,11 +7,13 @@ import json
 from collections.abc import Iterable
 from html import escape
 from pathlib import Path
+from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from plbench.results.records import Record
+from plbench.results.records import stored_form
 from plbench.results.reproduce import command_for
+from plbench.results.schema import Record
 
 from .model import Entry, Table
 
@@ -53,7 +55,9 @@ def render_html(tables: Iterable[Table]) -> str:
     style, script = (Path(__file__).with_name(f"page.{kind}").read_text(encoding="utf-8") for kind in ("css", "js"))
     summaries = {cell: _summary(record) for cell, record in records.items()}
     # Records repeat one another, so they pack well.
-    packed = gzip.compress(_as_json(records), compresslevel=1, mtime=0)
+    packed = gzip.compress(
+        _as_json({cell: stored_form(record) for cell, record in records.items()}), compresslevel=1, mtime=0
+    )
     return _PAGE.format(
         style=style,
         script=script,
@@ -65,7 +69,7 @@ def render_html(tables: Iterable[Table]) -> str:
     )
 
 
-def _as_json(records: dict[str, Record]) -> bytes:
+def _as_json(records: dict[str, dict[str, Any]]) -> bytes:
     try:
         return to_json(records)  # several times faster than the standard library on floats
     except PydanticSerializationError:  # a path that is not UTF-8
@@ -77,13 +81,11 @@ def _hash(text: str) -> str:
 
 
 def _summary(record: Record) -> list[str]:
-    setting = record["setting"]
-    share = "" if setting["proportion"] is None else f" {setting['proportion']:g}"
-    title = (
-        f"{record['method']['name']} on {record['dataset']['name']}, {setting['name']}{share}, seed {record['seed']}"
-    )
-    status = record["status"] + (f": {record['reason']}" if record["reason"] else "")
-    return [title, status, record.get("folder", ""), command_for(record)]
+    setting = record.setting
+    share = "" if setting.proportion is None else f" {setting.proportion:g}"
+    title = f"{record.method.name} on {record.dataset.name}, {setting.name}{share}, seed {record.seed}"
+    status = record.status + (f": {record.reason}" if record.reason else "")
+    return [title, status, str(record.folder), command_for(record)]
 
 
 def _table(table: Table, records: dict[str, Record]) -> str:
@@ -111,7 +113,7 @@ def _table(table: Table, records: dict[str, Record]) -> str:
 def _entry(entry: Entry, records: dict[str, Record]) -> str:
     number = {"bold": "<b>{}</b>", "underline": "<u>{}</u>"}.get(entry.emphasis or "", "{}").format(entry.number)
     text = " ".join(filter(None, (number, entry.remark and f'<span class="remark">{escape(entry.remark)}</span>')))
-    if cells := {record["id"]: record for record in entry.records}:
+    if cells := {record.id: record for record in entry.records}:
         records |= cells
         text = f'<button data-cells="{escape(" ".join(cells))}">{text}</button>'
     quote = f"<small>paper {entry.quote}</small>" if entry.quote else ""

@@ -17,10 +17,10 @@ from plbench.base.console import warn
 from plbench.base.errors import InputError
 from plbench.base.files import atomic_write
 from plbench.base.hashing import digest
-from plbench.results.frame import conditions
+from plbench.results.comparability import training_key
 from plbench.results.metrics import average_precision
-from plbench.results.records import Record
 from plbench.results.rescoring import stored_classes, stored_split
+from plbench.results.schema import Record
 
 from .apart import name_differences
 from .captions import describe_training
@@ -112,7 +112,7 @@ class _Painter:
             return
         note = f"{self.view.rule.caption}. Bands: ± one standard deviation over seeds. A gap is an incomplete result."
         plot, (axes,) = self._figure(f"mAP by proportion: {board.title}", board, note)
-        shares = [100 * own.first["setting"]["proportion"] for own in board.conditions]
+        shares = [100 * (own.first.setting.proportion or 0) for own in board.conditions]
         lines = {label: _band(axes, shares, *_moments(own), self.looks[label]) for label, own in scores.items()}
         axes.set(xlabel="proportion (%)", ylabel="test mAP", xticks=shares)
         _legend(axes, lines)
@@ -120,12 +120,12 @@ class _Painter:
 
     def against_partial(self, board: Board, bdl: Condition) -> Iterator[Plot]:
         """Beside the proportion that knows most nearly as many labels."""
-        if board.first["setting"]["name"] != "bdl":
+        if board.first.setting.name != "bdl":
             return
         partials = [
             own
             for other in self.boards
-            if other.first["setting"]["name"] == "partial" and conditions(other.first) == conditions(bdl.first)
+            if other.first.setting.name == "partial" and training_key(other.first) == training_key(bdl.first)
             for own in other.conditions
         ]
         partial = min(partials, key=lambda own: abs(own.known_share - bdl.known_share), default=None)
@@ -136,12 +136,12 @@ class _Painter:
         if not labels:
             return
         note = f"{self.view.rule.caption}. Whiskers: ± one standard deviation over seeds."
-        title = f"bdl against partial: {bdl.first['dataset']['name']}"
+        title = f"bdl against partial: {bdl.first.dataset.name}"
         plot, (axes,) = self._figure(title, board, note, width=max(7.5, 2.5 + 0.6 * len(labels)))
         bars = {}
         for side, own in enumerate(pair):
             means, spreads = _moments([self._score(own, label) for label in labels])
-            name = f"{own.first['setting']['name']}, {own.known_share:.1%} known"
+            name = f"{own.first.setting.name}, {own.known_share:.1%} known"
             places = np.arange(len(labels)) + 0.4 * side - 0.2
             bars[name] = axes.bar(places, means, 0.38, yerr=spreads if spreads.any() else None, color=f"C{side}")
             axes.bar_label(bars[name], fmt="%.1f", fontsize=7)
@@ -155,16 +155,16 @@ class _Painter:
         """A panel for each number that varies among one method's cells."""
         by_method: dict[str, dict[tuple[Any, ...], dict[int, float]]] = {}
         for record in condition.records:
-            evaluation = self.view.rule.epoch(record["evaluations"], "raw")
-            if evaluation and evaluation["test"]["mAP"] is not None:
-                values = {**record["recipe"]["values"], **record["method"]["changed"], **record["method"]["options"]}
+            evaluation = self.view.rule.epoch(record.evaluations, "raw")
+            if evaluation and (score := evaluation.test["mAP"]) is not None:
+                values = {**record.recipe.values, **record.method.changed, **record.method.options}
                 point = tuple((name, own if isinstance(own, int | float) else str(own)) for name, own in values.items())
-                points = by_method.setdefault(record["method"]["name"], {})
-                points.setdefault(point, {})[record["seed"]] = evaluation["test"]["mAP"]
+                points = by_method.setdefault(record.method.name, {})
+                points.setdefault(point, {})[record.seed] = score
         for method, found in sorted(by_method.items()):
             points = {point: scores for point, scores in found.items() if scores.keys() == condition.seeds}
             # Each seed draws its own trials, so those are shown one by one.
-            drawn = any(any(own["tuned"].values()) for own in condition.records if own["method"]["name"] == method)
+            drawn = any(any(own.tuned.values()) for own in condition.records if own.method.name == method)
             points = found if drawn else points
             tried = [dict(point) for point in points]
             names = dict.fromkeys(name for own in tried for name in own)
@@ -192,11 +192,11 @@ class _Painter:
             losses: dict[int, dict[int, float]] = {}
             scores: dict[int, dict[int, float]] = {}
             for seed, (record, _) in own.items():
-                for epoch in record["epochs"]:
+                for epoch in record.epochs:
                     losses.setdefault(epoch["epoch"], {})[seed] = math.nan if epoch["loss"] is None else epoch["loss"]
-                for item in record["evaluations"]:
-                    if item["weights"] == "raw":
-                        scores.setdefault(item["epoch"], {})[seed] = item["test"]["mAP"]
+                for item in record.evaluations:
+                    if item.weights == "raw":
+                        scores.setdefault(item.epoch, {})[seed] = item.test["mAP"] or math.nan
             for axes, curve in ((left, losses), (right, scores)):
                 epochs = sorted(epoch for epoch in curve if len(curve[epoch]) == len(own))
                 means, spreads = _moments([Entry(curve[epoch]) for epoch in epochs])

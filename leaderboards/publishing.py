@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from plbench.base.hashing import digest
-from plbench.results.records import Record, stored_form, write_record
+from plbench.results.records import write_record
+from plbench.results.schema import Record
 from plbench.results.tracking import Upload, send
 from plbench.suites.manifest import Manifest, write_manifest
 
@@ -27,7 +28,7 @@ def publish(
     project: str,
 ) -> bool:
     """The same tables of the same records are the same run."""
-    content = digest(render_csv(tables), sorted(record["id"] for record in records))
+    content = digest(render_csv(tables), sorted(record.id for record in records))
     config = {"select": view.rule.name, "threshold": view.threshold, "baseline": view.baseline, "cells": len(records)}
     options = {
         "name": f"leaderboard {content[:8]}",
@@ -57,8 +58,8 @@ def _fill(
         folder = Path(scratch) / "records"
         (folder / "cells").mkdir(parents=True)
         for record in records:
-            (own := folder / "cells" / Path(record["folder"]).name).mkdir()
-            write_record(own, stored_form(record))
+            (own := folder / "cells" / record.folder.name).mkdir()
+            write_record(own, record)
         for manifest in manifests:
             write_manifest(folder, manifest)
         artifact = wandb.Artifact(ARTIFACT, type="results")

@@ -7,8 +7,9 @@ from plbench.base.console import count
 from plbench.base.errors import InputError
 from plbench.base.markup import escape
 from plbench.results.best_model import Standing, choose, shared_seeds, standings
-from plbench.results.records import Record, read_records
+from plbench.results.records import read_records
 from plbench.results.reproduce import command_line, finetune_command
+from plbench.results.schema import Record
 
 from .intervals import CONFIDENCE, Difference, over_seeds
 from .markdown import render_markdown
@@ -20,7 +21,7 @@ _FEW_POSITIVES = 5
 
 def recommend(records: Sequence[Record], out: Path, devices: str | None = None) -> str:
     """Markdown, for the finished cells of one comparison in the folder `out`."""
-    done = [record for record in records if record["status"] == "done"]
+    done = [record for record in records if record.status == "done"]
     if not (field := standings(done)):
         cause = "the validation images hold no known positive. Label more images" if done else "no cell has finished"
         return f"No recommendation: {cause}."
@@ -29,7 +30,7 @@ def recommend(records: Sequence[Record], out: Path, devices: str | None = None) 
     # The winner was picked by these very scores, so the intervals must hold for every pair that could have been shown.
     pairs = len(field) * (len(field) - 1) // 2
     gaps = [over_seeds(own, merits[0], pairs) for own in merits[1:]]
-    names = [standing.best.record["method"]["name"] for standing in field]
+    names = [standing.best.record.method.name for standing in field]
     sentences = [
         f"**Recommendation: {escape(names[0])}.**",
         escape(_certainty(names, merits, gaps)),
@@ -82,16 +83,16 @@ def _certainty(names: Sequence[str], merits: Sequence[dict[int, float]], gaps: S
 
 def _cautions(records: Sequence[Record], winner: Standing) -> list[str]:
     record, cautions = winner.best.record, []
-    if unfinished := [other for other in records if other["status"] != "done"]:
-        methods = ", ".join(sorted({other["method"]["name"] for other in unfinished}))
+    if unfinished := [other for other in records if other.status != "done"]:
+        methods = ", ".join(sorted({other.method.name for other in unfinished}))
         cautions.append(f"{count(len(unfinished), 'cell')} of {methods} failed or declined, and had no say.")
-    held_out = record["mask"]["positives"] * record["recipe"]["values"]["validation"] / record["dataset"]["classes"]
+    held_out = record.mask.positives * record.recipe.values["validation"] / record.dataset.classes
     if held_out < _FEW_POSITIVES:
         cautions.append(
             f"The validation images hold about {held_out:.1f} known positives a class, so more labels will do more "
             "than any choice of method."
         )
-    if record["recipe"]["values"]["freeze"] == "all":
+    if record.recipe.values["freeze"] == "all":
         cautions.append("This ranks the methods on a frozen backbone, and fine-tuning can change their order.")
     return cautions
 
@@ -99,9 +100,9 @@ def _cautions(records: Sequence[Record], winner: Standing) -> list[str]:
 def _next_steps(record: Record, out: Path, devices: str | None) -> list[str]:
     export: list[tuple[str, object]] = [("out", "model")]
     if not _is_chosen(record, out):
-        export.insert(0, ("cell", record["id"]))
+        export.insert(0, ("cell", record.id))
     exporting = _fenced(command_line("export", [out], export))
-    if record["recipe"]["values"]["freeze"] != "all":
+    if record.recipe.values["freeze"] != "all":
         return ["Export it:", exporting]
     return [
         "Fine-tune it, which takes far longer and is best done on a GPU:",
@@ -119,8 +120,8 @@ def _is_chosen(record: Record, out: Path) -> bool:
         chosen = choose(read_records([out])).record
     except InputError:
         return False
-    alike = chosen["method"]["name"] == record["method"]["name"] and chosen["dataset"] == record["dataset"]
-    return chosen["id"] == record["id"] or (alike and chosen["recipe"]["name"] != record["recipe"]["name"])
+    alike = chosen.method.name == record.method.name and chosen.dataset == record.dataset
+    return chosen.id == record.id or (alike and chosen.recipe.name != record.recipe.name)
 
 
 def _fenced(command: str) -> str:

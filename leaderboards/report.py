@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from plbench.base.errors import InputError, unknown_name
 from plbench.results.frame import require_validation
 from plbench.results.metrics import DEFAULT_THRESHOLD
-from plbench.results.records import Record
 from plbench.results.rescoring import Threshold, read_threshold
+from plbench.results.schema import Record
 from plbench.results.selection import find_rule
 from plbench.suites.manifest import Manifest
 
@@ -41,7 +41,7 @@ def build_report(records: Sequence[Record], view: ReportOptions, manifests: Iter
     baselines = [baseline_row(board, view.baseline) if view.baseline else None for board in boards]
     if view.baseline and not any(baselines):
         raise unknown_name("baseline", view.baseline, {label for board in boards for label in board.labels})
-    by_id = {record["id"]: record for board in boards for record in board.records}
+    by_id = {record.id: record for board in boards for record in board.records}
     runs = merge_manifests(manifests, by_id)
     tables = []
     for run in runs:
@@ -51,7 +51,7 @@ def build_report(records: Sequence[Record], view: ReportOptions, manifests: Iter
     in_suites = {cell for run in runs for slot in run.slots for cell in slot.cells}
     for board, baseline, (suffix, sentences) in zip(boards, baselines, name_differences(boards), strict=True):
         own = []
-        if "trials" in view.show or any(record["id"] not in in_suites for record in board.records):
+        if "trials" in view.show or any(record.id not in in_suites for record in board.records):
             own.append(main_table(board, view))
         if baseline and len(board.labels) > 1:
             own.append(difference_table(board, view, baseline))

@@ -28,7 +28,7 @@ def render_csv(tables: Iterable[Table]) -> str:
                     entry.ties_with_best or None,
                     *((gap.mean - gap.margin, gap.mean + gap.margin) if gap else (None, None)),
                     *(entry.published_value, entry.from_published),
-                    *(row.marks, " ".join(record["id"] for record in entry.records), caption),
+                    *(row.marks, " ".join(record.id for record in entry.records), caption),
                 )
                 writer.writerow(map(_field, values))
                 caption = ""

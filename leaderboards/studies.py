@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from plbench.base.errors import InputError
-from plbench.results.frame import conditions
-from plbench.results.records import Record
+from plbench.results.comparability import training_key
+from plbench.results.schema import Record
 
 from .conditions import Condition, arrange, labels_named
 from .model import ReportOptions
@@ -34,13 +34,13 @@ class Study:
         self.records = records
         self._conditions = [condition for board in arrange(records, _RULE) for condition in board.conditions]
         places = {condition.title for condition in self._conditions}
-        if len(set(map(conditions, records))) > 1 or len(places) < len(self._conditions):
+        if len(set(map(training_key, records))) > 1 or len(places) < len(self._conditions):
             raise InputError(f"The study {name} mixes datasets, recipes or masks. Give each a folder of its own.")
-        seeds = {record["seed"] for record in records}
+        seeds = {record.seed for record in records}
         runs = [by_seed.get(seed, []) for own in self._conditions for by_seed in own.trials.values() for seed in seeds]
-        if not any("lr" in record["tuned"] for record in records):
+        if not any("lr" in record.tuned for record in records):
             # At a pinned rate, further trials of a method with no values to search would repeat its first.
-            runs = [trials for trials in runs if len(trials) != 1 or trials[0]["method"]["declares_search"]]
+            runs = [trials for trials in runs if len(trials) != 1 or trials[0].method.declares_search]
         if not all(runs) or len(set(map(len, runs))) > 1:
             raise InputError(f"The study {name} lacks some methods' trials or seeds. Finish its grids first.")
 
@@ -63,8 +63,8 @@ class Study:
 
     def _condition(self, proportion: float | None) -> Condition | None:
         place = ("bdl", None) if proportion is None else ("partial", round(proportion, 9))
-        settings = ((own.first["setting"], own) for own in self._conditions)
-        return next((own for setting, own in settings if (setting["name"], setting["proportion"]) == place), None)
+        settings = ((own.first.setting, own) for own in self._conditions)
+        return next((own for setting, own in settings if (setting.name, setting.proportion) == place), None)
 
     def _pooled(self, score: Score) -> Condition | None:
         """The trials of all the score's rows, as one row with no label."""

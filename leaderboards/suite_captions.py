@@ -1,15 +1,15 @@
 """The caption of a suite's table. It opens with whether the run was the paper's experiment."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from plbench.base.console import count
-from plbench.results.records import Record
+from plbench.results.schema import Record
 from plbench.suites.declaration import LABEL_COUNTS
 from plbench.suites.manifest import Manifest, Slot
 
 from .captions import caption, describe_training
 from .conditions import Board, arrange
-from .model import ReportOptions, Table
+from .model import Entry, ReportOptions, Table
 from .papers import Published, heading
 from .suite_runs import departures
 from .tables import describe_marks
@@ -24,40 +24,63 @@ def suite_caption(
     oracles: Collection[str],
 ) -> list[str]:
     """`oracles` are the rows that were chosen among several methods on the test split."""
-
-    def records_of(slots: Iterable[Slot]) -> list[Record]:
-        return [records[cell] for slot in slots for cell in slot.cells if cell in records]
-
-    suite, entries = run.suite, [entry for row in table.rows for entry in row.entries]
-    sentences = [_verdict([*departures(run, records_of(run.slots), view), *suite.departures], paper)]
-    if suite.rows and not any(entry.values for entry in entries):
-        sentences = [f"{f'Shaped like {paper.source}' if paper else 'Planned'}, with no result yet."]
-    if gaps := sum(bool(entry.text) for entry in entries):
-        sentences.append(f"No full result in {count(gaps, 'place')}.")
-    if any(entry.published for entry in entries):
-        sentences.append("Marked paper: its figure, which is quoted and was not measured here, and then ours minus it.")
-        if suite.backbones and any(slot.backbone not in suite.backbones for slot in run.slots):
-            sentences.append(f"Beside any other backbone stand the paper's figures for {suite.backbones[0]}.")
-    with_threshold = any(not name.startswith("mAP") and name not in LABEL_COUNTS for name in suite.metrics)
-    boards = arrange(records_of(slot for slot in run.slots if not slot.own_recipe), view.rule)
-    several = len({slot.setting for slot in run.slots}) > 1
-    for board in boards:
-        sentences += caption(board, view, with_threshold, name_setting=several)
-    for label in dict.fromkeys(slot.row for slot in run.slots if slot.own_recipe):
-        for board in arrange(records_of(slot for slot in run.slots if slot.row == label), view.rule):
-            training = describe_training(board.first)
-            own = caption(board, view, with_threshold, name_setting=several)
-            sentences += [f"‡ {label}: " * (text == training) + text for text in own]
-    if not records_of(run.slots):
-        sentences += _without_records(run)
-    sentences += _about_rows(run, view, oracles)
-    if len(suite.metrics) == 1:
-        sentences.append(f"The metric is {suite.metrics[0]}.")
-    if suite.average and (shares := sorted({slot.proportion for slot in run.slots if slot.proportion})):
-        sentences.append(f"Averages are over {', '.join(map(heading, shares))}.")
+    entries = [entry for row in table.rows for entry in row.entries]
+    found = _records_of(run.slots, records)
+    boards = arrange(_records_of((slot for slot in run.slots if not slot.own_recipe), records), view.rule)
+    sentences = [
+        _opening(run, found, view, entries, paper),
+        *_about_entries(run, entries),
+        *(sentence for board in boards for sentence in _about_board(run, board, view)),
+        *_about_own_recipes(run, records, view),
+        *([] if found else _without_records(run)),
+        *_about_rows(run, view, oracles),
+        *_about_columns(run),
+    ]
     if any(entry.rank for entry in entries):
         sentences.append(describe_marks(Board([own for board in boards for own in board.conditions])))
-    return list(dict.fromkeys([*sentences, *suite.notes]))
+    return list(dict.fromkeys([*sentences, *run.suite.notes]))  # boards repeat what they have in common
+
+
+def _records_of(slots: Iterable[Slot], records: Mapping[str, Record]) -> list[Record]:
+    return [records[cell] for slot in slots for cell in slot.cells if cell in records]
+
+
+def _opening(
+    run: Manifest, records: Sequence[Record], view: ReportOptions, entries: Sequence[Entry], paper: Published | None
+) -> str:
+    if run.suite.rows and not any(entry.values for entry in entries):
+        return f"Shaped like {paper.source}, with no result yet." if paper else "Planned, with no result yet."
+    return _verdict([*departures(run, records, view), *run.suite.departures], paper)
+
+
+def _about_entries(run: Manifest, entries: Sequence[Entry]) -> Iterator[str]:
+    if gaps := sum(bool(entry.text) for entry in entries):
+        yield f"No full result in {count(gaps, 'place')}."
+    if any(entry.published for entry in entries):
+        yield "Marked paper: its figure, which is quoted and was not measured here, and then ours minus it."
+        backbones = run.suite.backbones
+        if backbones and any(slot.backbone not in backbones for slot in run.slots):
+            yield f"Beside any other backbone stand the paper's figures for {backbones[0]}."
+
+
+def _about_board(run: Manifest, board: Board, view: ReportOptions) -> list[str]:
+    with_threshold = any(not name.startswith("mAP") and name not in LABEL_COUNTS for name in run.suite.metrics)
+    return caption(board, view, with_threshold, name_setting=len({slot.setting for slot in run.slots}) > 1)
+
+
+def _about_own_recipes(run: Manifest, records: Mapping[str, Record], view: ReportOptions) -> Iterator[str]:
+    for label in dict.fromkeys(slot.row for slot in run.slots if slot.own_recipe):
+        for board in arrange(_records_of((slot for slot in run.slots if slot.row == label), records), view.rule):
+            for sentence in _about_board(run, board, view):
+                yield f"‡ {label}: {sentence}" if sentence == describe_training(board.first) else sentence
+
+
+def _about_columns(run: Manifest) -> Iterator[str]:
+    if len(run.suite.metrics) == 1:
+        yield f"The metric is {run.suite.metrics[0]}."
+    shares = sorted({slot.proportion for slot in run.slots if slot.proportion})
+    if run.suite.average and shares:
+        yield f"Averages are over {', '.join(map(heading, shares))}."
 
 
 def _verdict(found: list[str], paper: Published | None) -> str:
@@ -82,10 +105,13 @@ def _about_rows(run: Manifest, view: ReportOptions, oracles: Collection[str]) ->
 
 def _without_records(run: Manifest) -> Iterator[str]:
     for name, data in run.datasets.items():
-        parts = [f"{data['train_images']:,} training images", f"{data['classes']:,} classes", *data["notes"]]
-        yield f"{name} (data {data['hash'][:8]}): {'; '.join(parts)}."
+        parts = [f"{data.train_images:,} training images", f"{data.classes:,} classes", *data.notes]
+        yield f"{name} (data {data.hash[:8]}): {'; '.join(parts)}."
     for slot in () if run.suite.rows else run.slots:
-        for note in [*([f"proportion {slot.proportion:g}"] if slot.proportion else []), *(slot.mask or {})["notes"]]:
+        for note in [
+            *([f"proportion {slot.proportion:g}"] if slot.proportion else []),
+            *(slot.mask.notes if slot.mask else ()),
+        ]:
             yield f"{slot.dataset}, {slot.setting}: {note}."
     seeds = sorted({slot.seed for slot in run.slots})
     yield f"Seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."

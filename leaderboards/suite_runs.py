@@ -6,7 +6,7 @@ from typing import Any
 from plbench.base.errors import some
 from plbench.base.hashing import digest
 from plbench.results.metrics import DEFAULT_THRESHOLD
-from plbench.results.records import Record
+from plbench.results.schema import Record
 from plbench.suites.manifest import Manifest
 
 from .model import ReportOptions
@@ -37,7 +37,7 @@ def _fit(run: Manifest, part: Manifest) -> bool:
         (run.name, run.built_in, run.changes) == (part.name, part.built_in, part.changes)
         and run.suite == part.suite
         and all(run.versions.get(name, own) == own for name, own in part.versions.items())
-        and all(run.datasets.get(name, own)["hash"] == own["hash"] for name, own in part.datasets.items())
+        and all(run.datasets.get(name, own).hash == own.hash for name, own in part.datasets.items())
     )
 
 
@@ -45,7 +45,7 @@ def title_suffix(run: Manifest, runs: Sequence[Manifest]) -> str:
     """What tells this run from the others of its suite."""
 
     def facets(own: Manifest) -> dict[str, str]:
-        hashes = {f"{name} data": data["hash"] for name, data in own.datasets.items()} | own.versions
+        hashes = {f"{name} data": data.hash for name, data in own.datasets.items()} | own.versions
         return {name: value[:8] for name, value in hashes.items()} | {
             "declaration": digest(own.suite.model_dump_json())[:8]
         }
@@ -64,8 +64,8 @@ def departures(run: Manifest, records: Sequence[Record], view: ReportOptions) ->
     found = list(run.changes)
     if run.built_in:  # a user's suite may name its data by a path
         found += _against("data", suite.datasets, [slot.dataset for slot in slots])
-        found += [f"{name} is not the official split" for name, own in run.datasets.items() if own["official"] is False]
-        masks = [(slot.dataset, note) for slot in slots for note in (slot.mask or {}).get("notes", ())]
+        found += [f"{name} is not the official split" for name, own in run.datasets.items() if own.official is False]
+        masks = [(slot.dataset, note) for slot in slots if slot.mask for note in slot.mask.notes]
         found += [f"the blocks of {name} are not the paper's own" for name, note in masks if "reconstructed" in note]
         found += _against("setting", suite.settings, [slot.setting for slot in slots])
     if not any(change.startswith(("recipe ", "backbone ")) for change in run.changes):
@@ -79,11 +79,11 @@ def departures(run: Manifest, records: Sequence[Record], view: ReportOptions) ->
     if left_out := [row.label for row in suite.all_rows if row.label not in ran]:
         found.append(f"without {some(left_out, 12)}")
     for record in records:
-        backbone, origin = record["backbone"], record.get("origin") or {}
-        if run.built_in and backbone["weights_hash"] == "none":
-            found.append(f"{backbone['name']} is not pretrained")
-        elif origin.get("weights"):
-            found.append(f"{backbone['name']} has weights from a local file")
+        backbone, origin = record.backbone, record.origin
+        if run.built_in and backbone.weights_hash == "none":
+            found.append(f"{backbone.name} is not pretrained")
+        elif origin.weights:
+            found.append(f"{backbone.name} has weights from a local file")
     if run.built_in and suite.rows:
         found += [f"the selection rule {view.rule.name}"] * (view.rule.name not in ("last", "oracle"))
         found += [f"the threshold {view.threshold}"] * (view.threshold != DEFAULT_THRESHOLD)

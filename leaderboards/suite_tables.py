@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from plbench.results.frame import conditions
-from plbench.results.records import Record
+from plbench.results.comparability import training_key
+from plbench.results.schema import Record
 from plbench.suites.declaration import LABEL_COUNTS
 from plbench.suites.manifest import Manifest, Slot
 
@@ -148,8 +148,8 @@ class _Builder:
         entry.style = parts[0].style
         slots = [slot for own in found for slot in own]
         if entry.is_whole and place["metric"] not in LABEL_COUNTS and not slots[0].own_recipe:
-            masks = frozenset(record["mask"]["hash"] for record in entry.records)
-            self.likeness[id(entry)] = slots[0].weights, masks, frozenset(map(conditions, entry.records))
+            masks = frozenset(record.mask.hash for record in entry.records)
+            self.likeness[id(entry)] = slots[0].weights, masks, frozenset(map(training_key, entry.records))
         shares, declared = (
             self.shares[place["dataset"], place["setting"]],
             set(self.suite.proportions_on(place["dataset"])),
@@ -182,7 +182,7 @@ class _Builder:
         trials: dict[int, list[Record]] = {seed: [] for seed in self.seeds}
         trials |= {slot.seed: [self.by_id[cell] for cell in slot.cells if cell in self.by_id] for slot in slots}
         condition, view = Condition([record for own in trials.values() for record in own], {label: trials}), self.view
-        if len(methods) > 1 and any(not record["recipe"]["values"]["validation"] for record in condition.records):
+        if len(methods) > 1 and any(not record.has_validation for record in condition.records):
             view = dataclasses.replace(view, rule=dataclasses.replace(view.rule, split="test", criterion="mAP"))
         if len(methods) > 1 and view.rule.split == "test":
             self.oracles.add(label)
@@ -191,9 +191,7 @@ class _Builder:
             if metric == "mAP"
             else entries(condition, label, weights, view, [metric])[0]
         )
-        finished = min(
-            len({item["method"]["name"] for item in own if item["status"] == "done"}) for own in trials.values()
-        )
+        finished = min(len({item.method.name for item in own if item.status == "done"}) for own in trials.values())
         if entry.is_whole and finished < len(methods):
             entry.text = f"{finished} of {len(methods)} methods"
         return entry
@@ -202,9 +200,9 @@ class _Builder:
         values = {}
         for slot in slots:
             if mask := slot.mask:
-                known = mask["positives"] + mask["negatives"]
-                part = mask["positives"] if metric.startswith("positive") else known
-                values[slot.seed] = 100 * part / (known + mask["unknown"]) if metric.endswith("%") else part
+                known = mask.positives + mask.negatives
+                part = mask.positives if metric.startswith("positive") else known
+                values[slot.seed] = 100 * part / (known + mask.unknown) if metric.endswith("%") else part
         text = (
             "missing" if not values else f"{len(values)} of {len(self.seeds)} seeds" * (len(values) < len(self.seeds))
         )

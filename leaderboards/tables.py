@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from plbench.results.records import Record
 from plbench.results.rescoring import metrics_at
+from plbench.results.schema import Record
 from plbench.results.selection import WEIGHTS
 
 from .captions import caption
@@ -31,7 +31,7 @@ def entries(
         for seed, pick in picks.items()
     }
     own: list[Record] = [record for trials in condition.trials.get(label, {}).values() for record in trials]
-    statuses, seeds = {record["status"] for record in own}, len(condition.seeds)
+    statuses, seeds = {record.status for record in own}, len(condition.seeds)
     absence = next((status for status in ("failed", "declined") if status in statuses), "n/a" if own else "missing")
     result = []
     for name in names:
@@ -43,7 +43,7 @@ def entries(
 
 def map_entry(condition: Condition, label: str, weights: str, view: ReportOptions) -> Entry:
     """mAP needs no threshold, and so no stored scores."""
-    return entries(condition, label, weights, view, ["mAP"], lambda pick: pick.evaluation["test"])[0]
+    return entries(condition, label, weights, view, ["mAP"], lambda pick: pick.evaluation.test)[0]
 
 
 def average(across: Sequence[Entry]) -> Entry:
@@ -111,5 +111,5 @@ def main_table(board: Board, view: ReportOptions) -> Table:
 
 def _group_metrics(condition: Condition) -> list[str]:
     """mAP of each group of classes, for a dataset that defines groups."""
-    tests = (record["evaluations"][0]["test"] for record in condition.records if record["evaluations"])
+    tests = (record.evaluations[0].test for record in condition.records if record.evaluations)
     return [name for name in next(tests, {}) if name.startswith("mAP ")]

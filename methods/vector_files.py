@@ -4,7 +4,6 @@ The files reach several gigabytes, so they are streamed, and only the lines of w
 """
 
 import bz2
-import codecs
 import gzip
 import io
 import itertools
@@ -22,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plbench.base.errors import InputError, describe, some
+from plbench.base.text import UNICODE, find_encoding
 
 _FIRST_FIELD = re.compile(r'[ \t"]*([^ \t\n"]*)')
 _HEADER = re.compile(r"\s*\d+[ \t]+(\d+)\s*")
@@ -107,7 +107,7 @@ def _open_text(file: Path, member: str | None) -> Iterator[io.TextIOWrapper]:
             if stream.peek(8).startswith(signature):
                 stream = opened.enter_context(decompress(stream))
         start = stream.peek(4096)[:4096]
-        is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        is_wide = find_encoding(start, UNICODE) == "utf_16"
         if b"\0" in start and not is_wide:
             raise InputError(f"The word-vector file {file} is binary. {_FORMAT}")
         # word2vec cuts long words in the middle of a character.

@@ -12,6 +12,7 @@ from plbench.models import teacher
 from plbench.models.backbone import Backbone
 from plbench.planning import plan
 from plbench.results.records import write_record
+from plbench.results.schema import Record
 
 METRICS = ("mAP", "CF1", "OF1", "OP", "OR", "CP", "CR", *(f"mAP G{group}" for group in range(1, 6)))
 HOSTILE = ["a|b", "_under_score_", "<script>alert(1)</script>", "=cmd()", r"$x^2$ & 5% \end{table} [é] 漢"]
@@ -66,12 +67,9 @@ def pretend(out, score=made_up_score, written="2024", **arguments):
                 "reason": None if done else "it <broke>",
                 "written": written,
             }
-            record = {
-                **cell.description(),
-                **outcome,
-                "epochs": [{"epoch": 0, "loss": 1.5}],
-                "evaluations": evaluations,
-            }
+            record = Record(
+                **dict(cell.description()), **outcome, epochs=[{"epoch": 0, "loss": 1.5}], evaluations=evaluations
+            )
             cell.folder(Path(out)).mkdir(parents=True, exist_ok=True)
             write_record(cell.folder(Path(out)), record)
         return []

@@ -82,11 +82,9 @@ def scores(out):
     """Every stored array of every finished cell, by the name of the cell's folder."""
     result = {}
     for record in read_records([out]):
-        if record["status"] == "done":
-            with np.load(Path(record["folder"]) / "scores.npz") as arrays:
-                result[Path(record["folder"]).name] = {
-                    name: arrays[name] for name in arrays if arrays[name].dtype.kind == "f"
-                }
+        if record.status == "done":
+            with np.load(record.folder / "scores.npz") as arrays:
+                result[record.folder.name] = {name: arrays[name] for name in arrays if arrays[name].dtype.kind == "f"}
     return result
 
 
@@ -128,7 +126,7 @@ def wait_until(condition, seconds=180):
 
 def plan(methods, overrides, settings=("bdl",), backbone=None, **request):
     from plbench.planning.plan import plan_cells
-    from plbench.planning.request import Request
+    from plbench.suites.description import Grid
 
     overrides = {**({"backbone": backbone} if backbone else {}), **overrides}
-    return plan_cells(Request(methods=methods, settings=settings, overrides=overrides, **request))
+    return plan_cells(Grid.read({"methods": methods, "settings": settings, "overrides": overrides, **request}))

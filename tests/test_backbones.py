@@ -159,7 +159,7 @@ def test_the_paper_recipes_take_a_few_steps_with_their_own_architectures(tmp_pat
     arguments = ["--methods", method, "--settings", "bdl", "--recipe", name, "--weights", "none", "--out", tmp_path]
     assert command("run", *arguments, *flags(small))[0] == 0
     (record,) = read_records([tmp_path])
-    assert (record["backbone"]["name"], record["recipe"]["values"]["image_size"], record["cost"]["steps"]) == (
+    assert (record.backbone.name, record.recipe.values["image_size"], record.cost.steps) == (
         backbone,
         448,
         3,

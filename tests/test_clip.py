@@ -101,7 +101,7 @@ print(json.dumps(results))
 def test_zero_shot_takes_no_step_and_no_label_moves_it(tmp_path):
     results = tiny_grid(tmp_path, "clip-zero-shot", "bdl,full", {**RESNET, "epochs": 30}, seeds=[0, 1])
     assert list(results["status"]) == ["done"] * 4
-    assert all(record["cost"]["steps"] == 0 and not record["epochs"] for record in read_records([tmp_path]))
+    assert all(record.cost.steps == 0 and not record.epochs for record in read_records([tmp_path]))
     first, *others = (logits for arrays in scores(tmp_path).values() for logits in arrays.values())
     assert len(others) == 7 and all(np.array_equal(first, other) for other in others)
     plbench.register_method("unmixed", mixing=lambda y: (torch.eye(len(y)), y), composable=True)(lambda z, y: z.sum())
@@ -150,7 +150,7 @@ def test_vlpls_teacher_runs_once_and_its_weights_are_part_of_the_cell(tmp_path, 
     whole = tiny_grid(tmp_path / "whole", "vlpl", "bdl,single-positive", values, seeds=[0, 1], keep_checkpoints=True)
     tiny_grid(tmp_path / "part", "vlpl", overrides={**values, "validation": 0.3}, keep_checkpoints=True)
     assert set(whole["status"]) == {"done"} and [view.backbone.name for view in filled] == ["clip-vit-tiny"]
-    assert {record["method"]["notes"][0] for record in read_records([tmp_path / "whole"])} == {
+    assert {record.method.notes[0] for record in read_records([tmp_path / "whole"])} == {
         "pseudo labels from clip-vit-tiny"
     }
     (cell,) = plan(["vlpl"], {**TINY, **values, "validation": 0.3})
@@ -228,15 +228,13 @@ def test_the_suites_rows_on_clip_run_with_their_own_recipes(tmp_path, command, s
     values = {**TINY, "epochs": 1, "image_size": 64, **(NARROW if "scpnet" in rows else {})}
     arguments = ["--datasets", "shapes", "--backbone", "clip-rn-tiny", "--devices", "cpu", "--out", tmp_path]
     status, output, _ = command("run", "--suite", suite, "--methods", rows, *arguments, *flags(values))
-    assert status == 0 and [record["status"] for record in read_records([tmp_path])] == ["done"] * len(rows.split(","))
+    assert status == 0 and [record.status for record in read_records([tmp_path])] == ["done"] * len(rows.split(","))
     assert "DualCoOp" in str(next(iter(cells_of(output).values())))
 
 
 def test_table_4_gives_each_row_its_authors_backbone(tmp_path):
     records = read_records([pretend(tmp_path, suite="bdl-table4", methods="vlpl,dualcoop,hspnet,scpnet")])
-    assert {
-        own["method"]["name"]: (own["backbone"]["name"], own["recipe"]["values"]["image_size"]) for own in records
-    } == {
+    assert {own.method.name: (own.backbone.name, own.recipe.values["image_size"]) for own in records} == {
         "vlpl": ("resnet50.tv_in1k", 448),
         "dualcoop": ("clip-rn101.openai", 448),
         "hspnet": ("clip-rn50.openai", 224),

@@ -1,7 +1,5 @@
 """Sharing work changes no result."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -149,8 +147,8 @@ def test_only_the_classes_biases_take_their_own_rate(tmp_path):
     saved, records = checkpoints(tmp_path), read_records([tmp_path])
     assert len(records) == 4
     for record in records:
-        weights = saved[Path(record["folder"]).name]["weights"]
-        prefix = "classifier" if record["method"]["name"] == "an" else "head.classifier"
-        rate = 1e-3 * record["recipe"]["values"]["bias_lr_scale"]
+        weights = saved[record.folder.name]["weights"]
+        prefix = "classifier" if record.method.name == "an" else "head.classifier"
+        rate = 1e-3 * record.recipe.values["bias_lr_scale"]
         assert (weights[f"{prefix}.bias"] + 2).abs().max().item() == pytest.approx(rate, rel=0.01)
         assert weights[f"{prefix}.weight"].abs().max() < 0.01

@@ -13,7 +13,6 @@ from plbench.datasets.shapes import shapes
 from plbench.leaderboards.captions import edge
 from plbench.method import search_space as search
 from plbench.planning.cells import hold_out
-from plbench.results.frame import tuned_values
 from plbench.results.metrics import best_f1_cut
 from plbench.results.records import read_records
 from plbench.results.rescoring import fitted_cut, stored_split
@@ -63,10 +62,10 @@ def test_shuffled_test_labels_change_no_choice(tmp_path):
     for name in ("straight", "shuffled"):
         options = {"recipe": "demo", "overrides": SHORT, "trials": 3, "proportions": [0.5], "out": tmp_path / name}
         plbench.run_grid("apl", "partial", datasets=name, **options)
-        records = {record["id"]: record for record in read_records([tmp_path / name])}
+        records = {record.id: record for record in read_records([tmp_path / name])}
         for rule in RULES.values():
             (row,) = plbench.load_results(tmp_path / name, rule.name).query("chosen").itertuples()
-            cuts = fitted_cut(records[row.id], rule.epoch(records[row.id]["evaluations"], "raw"), rule, per_class=True)
+            cuts = fitted_cut(records[row.id], rule.epoch(records[row.id].evaluations, "raw"), rule, per_class=True)
             choices[name, rule.name] = row.epoch, row.options, cuts.tolist()
     for rule in RULES:
         assert (choices["straight", rule] == choices["shuffled", rule]) == (rule != "oracle")
@@ -198,7 +197,7 @@ def test_every_method_gets_the_same_trials_and_more_extend_fewer():
     rates = {tuple(cell.recipe.lr for cell in many if cell.method.name == name) for name in linear_methods()}
     assert len(rates) == 1 and all(1e-3 <= rate <= 0.1 for rate in next(iter(rates)))
     apl = [cell for cell in many if cell.method.name == "apl"]
-    assert tuned_values(apl[0].description()) == {"apl.tau_bottom": 0.6, "apl.tau_top": 0.9, "lr": 0.01}
+    assert apl[0].description().tuned_values == {"apl.tau_bottom": 0.6, "apl.tau_top": 0.9, "lr": 0.01}
     assert len({cell.options["tau_top"] for cell in apl}) == 8
     assert {cell.first_stage.id for cell in many if cell.method.name == "selective"} == {
         cell.id for cell in many if cell.method.name == "ai"
@@ -270,7 +269,7 @@ def test_diagnostics_count_the_true_positives_among_the_reported_labels(tmp_path
     tiny_grid(tmp_path, "marker")
     (cell,), (record,) = plan(["an"], TINY), read_records([tmp_path])
     hidden = np.where(cell.mask.labels == 0, cell.data.dataset.train.labels, 0)
-    for epoch in record["epochs"]:
+    for epoch in record.epochs:
         flipped, ignored = hidden[: 10 * epoch["epoch"]], hidden[:, :3]
         expected = [
             (flipped != 0).sum(),
@@ -301,13 +300,13 @@ def test_sparse_labels_give_the_results_of_dense_ones(tmp_path, command, argumen
         ].to_numpy()
         assert np.isfinite(values).all()
         np.testing.assert_allclose(values[:2], values[2:])
-    dense, sparse = (record for record in read_records([tmp_path]) if record["method"]["name"] == "apl")
-    assert json.dumps(dense["epochs"]) == json.dumps(sparse["epochs"])
-    scores, labels = stored_split(dense, dense["evaluations"][-1], "test")
+    dense, sparse = (record for record in read_records([tmp_path]) if record.method.name == "apl")
+    assert json.dumps(dense.epochs) == json.dumps(sparse.epochs)
+    scores, labels = stored_split(dense, dense.evaluations[-1], "test")
     expected = [
         average_precision_score(own[own != 0] == 1, column[own != 0])
         for own, column in zip(labels.T[:5], scores.T, strict=False)
         if 1 in own
     ]
-    assert dense["evaluations"][-1]["test"]["mAP first"] == pytest.approx(100 * np.mean(expected))
+    assert dense.evaluations[-1].test["mAP first"] == pytest.approx(100 * np.mean(expected))
     assert "sparse mAP first" in command("leaderboard", tmp_path)[1]

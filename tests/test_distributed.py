@@ -67,7 +67,7 @@ def test_two_processes_give_the_result_of_one(tmp_path, arguments, devices, meth
     swapped_tie = 0.2  # rounding may swap two of the 21 test images
     assert set(two["status"]) == {"done"}
     assert list(two["mAP"]) == pytest.approx(list(one["mAP"]), abs=max(500 * tolerance, swapped_tie))
-    assert {record["environment"]["processes"] for record in read_records([tmp_path / "two"])} == {2}
+    assert {record.environment["processes"] for record in read_records([tmp_path / "two"])} == {2}
     assert_same_scores(tmp_path / "one", tmp_path / "two", atol=tolerance)
     ours, theirs = checkpoints(tmp_path / "one"), checkpoints(tmp_path / "two")
     assert len(ours) == len(methods)

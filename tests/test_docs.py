@@ -116,13 +116,13 @@ READER_HAS = {
 }
 
 
-def shrunk(arguments):
-    """A grid's arguments with one epoch, few images, and a tiny network in place of one that would be downloaded."""
-    small, backbone, network = {"epochs": 1, "image_size": 32}, arguments["backbone"], "small-cnn"
-    is_papers_suite = arguments["suite"] and not Path(arguments["suite"]).is_file()
-    if arguments["datasets"] == "shapes" or not (arguments["datasets"] or is_papers_suite):
+def shrunk(given):
+    """A grid with one epoch, few images, and a tiny network in place of one that would be downloaded."""
+    small, backbone, network = {"epochs": 1, "image_size": 32}, given.backbone, "small-cnn"
+    is_papers_suite = given.suite and not Path(given.suite).is_file()
+    if given.datasets == ["shapes"] or not (given.datasets or is_papers_suite):
         small |= {"shapes.train_images": 43, "shapes.test_images": 21}
-    if "vlpl" in (arguments["methods"] or ""):
+    if "vlpl" in given.methods:
         small["vlpl.clip_model"] = "clip-vit-tiny"
     if backbone and clip.is_clip(backbone):
         from plbench.models.clip_catalogue import find_entry
@@ -133,7 +133,9 @@ def shrunk(arguments):
         import timm
 
         assert backbone in [*timm.list_pretrained(), "dinov2-small", network]
-    return {**arguments, "backbone": network, "overrides": {**small, **(arguments["overrides"] or {})}}
+    return given.replace(
+        backbone=network, overrides=small | given.overrides
+    )
 
 
 class Reader:
@@ -142,7 +144,7 @@ class Reader:
     def __init__(self, command, monkeypatch):
         self.command, self.monkeypatch, self.execute = command, monkeypatch, grid.execute
         self.printed = ""
-        monkeypatch.setattr(grid, "execute", lambda arguments: self.execute(shrunk(arguments)))
+        monkeypatch.setattr(grid, "execute", lambda given: self.execute(shrunk(given)))
 
     def plbench(self, name, *arguments):
         with self.monkeypatch.context() as patch:

@@ -61,7 +61,7 @@ def provenance(folder):
 
 def assert_scores_as_recorded(folder, atol=1e-5, **loading):
     about = provenance(folder)
-    (record,) = [record for record in read_records([folder / "runs"]) if record["id"] == about["cell"]]
+    (record,) = [record for record in read_records([folder / "runs"]) if record.id == about["cell"]]
     stored, _ = stored_split(record, {"weights": about["weights"], "epoch": about["epochs"] - 1}, "test")
     model = plbench.load_model(folder / "model", device="cpu", **loading)
     np.testing.assert_allclose(model.predict(TEST_IMAGES)[model.classes], expit(stored), rtol=0, atol=atol)
@@ -75,10 +75,8 @@ def prefer(folder, weights, epoch):
     """Make validation choose this evaluation."""
     (path,) = folder.glob("runs/cells/*/record.json")
     record = json.loads(path.read_text())
-    for evaluation in record["evaluations"]:
-        evaluation["validation"] = {
-            "known_mAP": float((evaluation["weights"], evaluation["epoch"]) == (weights, epoch))
-        }
+    for evaluation in record.evaluations:
+        evaluation.validation = {"known_mAP": float((evaluation.weights, evaluation.epoch) == (weights, epoch))}
     path.write_text(json.dumps(record))
 
 

@@ -19,23 +19,23 @@ def results(out, merit, methods="ai,an", settings="bdl", overrides=HELD_OUT, **a
 def test_the_best_mean_over_seeds_wins_and_not_the_best_seed_or_test_score(tmp_path):
     merits = {("ai", 0): 90, ("ai", 1): 10, ("an", 0): 55, ("an", 1): 60}
     choice = choose(results(tmp_path, lambda cell: merits[cell.method.name, cell.seed], seeds=[0, 1]))
-    assert (choice.record["method"]["name"], choice.record["seed"], choice.merit) == ("an", 1, 60)
+    assert (choice.record.method.name, choice.record.seed, choice.merit) == ("an", 1, 60)
     assert "57.5" in choice.notes[0] and "50.0" in choice.notes[0]
 
 
 def test_trial_weights_and_epoch_are_chosen_together(tmp_path):
     records = results(tmp_path, lambda cell: 1, "an", sweep={"lr": [0.1, 0.2]})
     for record in records:
-        peak = 70 if record["recipe"]["values"]["lr"] == 0.2 else 60
+        peak = 70 if record.recipe.values["lr"] == 0.2 else 60
         merits = {("raw", 0): 50, ("ema", 0): peak, ("raw", 1): 55 - peak / 10, ("ema", 1): 40}
-        record["evaluations"] = [
+        record.evaluations = [
             {"epoch": epoch, "weights": kind, "test": {"mAP": -merit}, "validation": {"known_mAP": merit}}
             for (kind, epoch), merit in merits.items()
         ]
 
     def picked(**arguments):
         choice = choose(records, **arguments)
-        return choice.record["recipe"]["values"]["lr"], choice.evaluation["weights"], choice.evaluation["epoch"]
+        return choice.record.recipe.values["lr"], choice.evaluation.weights, choice.evaluation.epoch
 
     assert picked() == (0.2, "ema", 0)
     assert picked(select="last") == (0.1, "raw", 1)
@@ -50,7 +50,7 @@ def test_a_later_fine_tuned_run_meets_the_probes_winner_on_their_common_seed(tmp
     results(tmp_path, lambda cell: merits[cell.method.name, cell.seed], seeds=[0, 1], recipe="probe")
     records = results(tmp_path, lambda cell: finetuned, "an", recipe="finetune", written="2025")
     choice = choose(records)
-    assert (choice.record["method"]["name"], choice.record["recipe"]["name"]) == ("an", winner)
+    assert (choice.record.method.name, choice.record.recipe.name) == ("an", winner)
     assert any("latest run did not win" in note for note in choice.notes) == (winner == "probe")
     assert choose(records, recipe="FineTune").merit == finetuned
 
@@ -66,9 +66,9 @@ def test_several_settings_are_refused_with_each_ones_winner(tmp_path):
     with pytest.raises(InputError, match="several datasets or settings") as refusal:
         choose(records)
     offered = [line.split()[1] for line in str(refusal.value).splitlines()[1:]]
-    assert sorted(offered) == sorted(record["id"] for record in records if record["method"]["name"] == "apl")
-    assert choose(records, cell=offered[0][:8]).record["id"] == offered[0]
-    assert choose(records, cell=records[0]["folder"]).record is records[0]
+    assert sorted(offered) == sorted(record.id for record in records if record.method.name == "apl")
+    assert choose(records, cell=offered[0][:8]).record.id == offered[0]
+    assert choose(records, cell=records[0].folder).record is records[0]
     with pytest.raises(InputError, match="matches no cell"):
         choose(records, cell="zzz")
 
@@ -78,14 +78,14 @@ def test_without_validation_only_a_named_method_is_taken(tmp_path):
     with pytest.raises(InputError, match=r"validation=0\.2(.*\n.*--cell){2}"):
         choose(records)
     choice = choose(records, method="AN")
-    assert (choice.record["seed"], choice.evaluation["weights"]) == (0, "raw")
+    assert (choice.record.seed, choice.evaluation.weights) == (0, "raw")
     with pytest.raises(InputError, match="Valid choices: ai, an"):
         choose(records, method="apl")
 
 
 def test_failed_cells_and_older_data_are_left_out(tmp_path):
     records = results(tmp_path, lambda cell: len(cell.method.name), "an,apl,splc")
-    by_method = {record["method"]["name"]: record for record in records}
+    by_method = {record.method.name: record for record in records}
     by_method["splc"] |= {"status": "failed", "reason": "it broke", "evaluations": []}
     by_method["apl"] |= {"dataset": {**by_method["apl"]["dataset"], "hash": "older"}, "written": "2023"}
     choice = choose(records)

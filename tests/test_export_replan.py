@@ -49,7 +49,7 @@ def test_tuned_and_staged_cells_are_rebuilt(tmp_path):
     assert len(records) == 4
     for record in records:
         cell = cell_of(record, shared=shared)
-        assert str(cell.folder(tmp_path)) == record["folder"] and cell.tuned == record["tuned"]
+        assert str(cell.folder(tmp_path)) == record.folder and cell.tuned == record.tuned
     assert len(shared.data) == 1
 
 
@@ -60,9 +60,9 @@ def test_a_table_that_moved_or_changed_is_named(tmp_path):
     shutil.move(tmp_path / "old", tmp_path / "new")
     with pytest.raises(InputError, match=r"labels\.csv has gone.*--datasets"):
         cell_of(record)
-    assert cell_of(record, data_root=tmp_path / "new").id == record["id"]
+    assert cell_of(record, data_root=tmp_path / "new").id == record.id
     table = (tmp_path / "new/labels.csv").rename(tmp_path / "new/renamed.csv")
-    assert cell_of(record, table=table).id == record["id"]
+    assert cell_of(record, table=table).id == record.id
     shutil.copy(tmp_path / "new/photos/1.png", tmp_path / "new/photos/0.png")
     with pytest.raises(InputError, match=r"labels or images of .*renamed\.csv have changed"):
         cell_of(record, table=table)
@@ -82,4 +82,4 @@ def test_a_plugin_that_moved_or_changed_is_named(tmp_path):
     plugin.unlink()
     with pytest.raises(InputError, match=r"plugin\.py, which has gone.*--plugin"):
         cell_of(record)
-    assert cell_of(record, plugins=[moved]).id == record["id"]
+    assert cell_of(record, plugins=[moved]).id == record.id

@@ -270,7 +270,7 @@ def test_kills_at_random_moments_change_no_metric(tmp_path):
     sizes = {"shapes.train_images": 150, "shapes.test_images": 51, "epochs": 6 + 3 * kills, "dropout": 0.1}
     arguments = ["--methods", ",".join(STATEFUL), "--devices", "cpu", *flags(sizes)]
     assert run_process(*PLBENCH, "run", "--settings", "bdl", "--out", tmp_path / "straight", *arguments).returncode == 0
-    training_seconds = sum(record["cost"]["seconds"] for record in read_records([tmp_path / "straight"]))
+    training_seconds = sum(record.cost.seconds for record in read_records([tmp_path / "straight"]))
 
     def files():
         return {(path, path.lstat().st_ino) for path in tmp_path.glob("killed/cells/*/[a-z]*")}
@@ -290,7 +290,7 @@ def test_kills_at_random_moments_change_no_metric(tmp_path):
     print(f"killed {_ + 1} times")
     assert grid.returncode == 0
     straight, killed = (
-        [record["evaluations"] for record in read_records([tmp_path / name])] for name in ("straight", "killed")
+        [record.evaluations for record in read_records([tmp_path / name])] for name in ("straight", "killed")
     )
     assert len(straight) == 4 and killed == straight
     assert not list(tmp_path.glob("killed/cells/*/.*.tmp"))

@@ -34,7 +34,7 @@ def mixed_results(out):
     def score(cell):
         fates = {("ai", 0.9, 0): "failed", ("ai", 0.9, 1): "failed", ("an", 0.9, 1): "declined"}
         bonus = cell.seed * len(cell.method.name) / 4
-        return fates.get((cell.method.name, cell.mask.setting["proportion"], cell.seed), made_up_score(cell) + bonus)
+        return fates.get((cell.method.name, cell.mask.setting.proportion, cell.seed), made_up_score(cell) + bonus)
 
     pretend(out, score, suite="bdl-table5", seeds=[0, 1])
     pretend(out, score, suite="sr-st-table1", backbone="resnet101.tv_in1k")
@@ -125,7 +125,7 @@ def test_the_page_sorts_filters_and_leads_to_records(tmp_path, command, browser)
     assert page.locator("section:visible").count() == 1
 
     section("=<b>_suite|").locator("td button:visible").click()
-    records = [own for own in read_records([tmp_path]) if own["method"]["name"] == HOSTILE[2]]
+    records = [own for own in read_records([tmp_path]) if own.method.name == HOSTILE[2]]
     assert page.locator("dialog pre.command").all_inner_texts() == [command_for(own) for own in records]
     page.locator("dialog summary").first.click()
     shown = page.locator("dialog details pre:not(:empty)").inner_text()

@@ -214,8 +214,8 @@ def test_hardware_is_recorded_but_is_no_part_of_a_cell(tmp_path, monkeypatch):
         monkeypatch.setattr("plbench.training.hardware._cpu_info", lambda field, text=flags_of_cpu: text)
         tiny_grid(tmp_path / flags_of_cpu, "an", overrides={"precision": "auto"})
         records += read_records([tmp_path / flags_of_cpu])
-    assert [record["environment"]["precision"] for record in records] == ["float32", "bfloat16"]
-    assert records[0]["id"] == records[1]["id"]
+    assert [record.environment["precision"] for record in records] == ["float32", "bfloat16"]
+    assert records[0].id == records[1].id
     assert_same_scores(tmp_path / "avx2", tmp_path / "avx2 avx512_bf16", atol=0.2)
 
 

@@ -113,7 +113,7 @@ def test_mixing_moves_images_with_their_labels(tmp_path, arguments):
     tiny_grid(tmp_path, ["an", "reversed+an", "mismatched+an"], **arguments)
     assert same(only(tmp_path, "an"), only(tmp_path, "reversed+an"), atol=1e-4)
     assert not same(only(tmp_path, "an"), only(tmp_path, "mismatched+an"), atol=1e-3)
-    notes = {record["method"]["name"]: record["method"]["notes"] for record in read_records([tmp_path])}
+    notes = {record.method.name: record.method.notes for record in read_records([tmp_path])}
     assert notes["an"] == [] and bool(notes["reversed+an"]) == ("recipe" in arguments)
 
 
@@ -163,9 +163,9 @@ def test_what_a_method_prepares_is_part_of_its_cells(tmp_path):
     for content in ("[1]", "[1]", "[2]", "[]"):
         file.write_text(content)
         tiny_grid(tmp_path / "out", "reads", overrides={"reads.file": file.name, "epochs": 1})
-    records = sorted(read_records([tmp_path / "out"]), key=lambda record: record["written"])
-    assert [record["status"] for record in records] == ["done", "done", "declined"]
-    assert records[0]["method"]["notes"] == ["read 1 values for 24 classes"]
+    records = sorted(read_records([tmp_path / "out"]), key=lambda record: record.written)
+    assert [record.status for record in records] == ["done", "done", "declined"]
+    assert records[0].method.notes == ["read 1 values for 24 classes"]
 
 
 def test_cells_from_before_a_file_was_edited_are_no_trials_of_those_after(tmp_path):

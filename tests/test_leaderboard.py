@@ -20,10 +20,10 @@ def made_up(tmp_path_factory):
     def make(method, score, seed=0, proportion=None, status="done", dataset="shapes", mask="mask"):
         record = copy.deepcopy(template)
         record |= {"id": repr((method, seed, proportion, dataset, mask)), "seed": seed, "status": status}
-        record["method"]["name"], record["dataset"]["name"], record["mask"]["hash"] = method, dataset, mask
-        record["setting"] |= {"name": "partial" if proportion else "bdl", "proportion": proportion}
+        record.method.name, record.dataset.name, record.mask.hash = method, dataset, mask
+        record.setting |= {"name": "partial" if proportion else "bdl", "proportion": proportion}
         metrics = {"mAP": score, "CF1": score and score - 1, "OF1": score and 100 - score}
-        record["evaluations"] = [{"epoch": 2, "weights": "raw", "test": metrics}] if status == "done" else []
+        record.evaluations = [{"epoch": 2, "weights": "raw", "test": metrics}] if status == "done" else []
         return record
 
     return make
@@ -75,7 +75,7 @@ def test_other_masks_are_another_table(made_up):
 def test_labels_with_no_known_negative_rank_nothing(made_up):
     records = [made_up(name, None) for name in "ab"]
     for record in records:
-        record["dataset"]["test_labels"]["negatives"] = 0
+        record.dataset.test_labels.negatives = 0
     assert tables(records)[0][1] == ["a", "n/a", "n/a", "n/a"]
     assert "nothing is ranked" in render_markdown(build_report(records, read_report_options()))
 

@@ -47,8 +47,8 @@ def merge(tmp_path, command):
         (
             'sep=;\r\nMine\r\n\r\nid;Image;Cat;Dog;notes\r\n1;a.jpg;WAHR;;"x;\r\n""y"""\r\n2;b.jpg;?;WAHR;"=1+1"\r\n'
             '3; c.jpg;;WAHR;5" wide\r\n# end',
-            'sep=;\r\nMine\r\n\r\nid;Image;Cat;Dog;notes\r\n1;a.jpg;WAHR;;"x;\r\n""y"""\r\n2;b.jpg;WAHR;WAHR;"=1+1"\r\n'
-            '3; c.jpg;;FALSCH;5" wide\r\n# end',
+            'sep=;\r\nMine\r\n\r\nid;Image;Cat;Dog;notes\r\n1;a.jpg;WAHR;;"x;\r\n""y"""\r\n2;b.jpg;WAHR;WAHR;=1+1\r\n'
+            '3;c.jpg;;FALSCH;"5"" wide"\r\n# end',
         ),
         (
             "image\tdog\tcat\na.jpg\t\t1.0\nb.jpg\t1.0\nc.jpg\t1.0\t\n./c.jpg\t1.0\nd.jpg\t-1.0\n",

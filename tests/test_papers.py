@@ -6,7 +6,7 @@ import statistics
 import pytest
 
 from plbench.leaderboards.papers import published_tables
-from plbench.suites.declaration import built_in_suites, read_suite
+from plbench.suites.suite_files import built_in_suites, open_suite
 
 TABLES = published_tables()
 
@@ -21,7 +21,7 @@ def rows(name):
 def test_every_suite_has_its_source_and_every_figure_has_a_place():
     assert TABLES.keys() == built_in_suites().keys() and len(TABLES) == 14
     for name, table in TABLES.items():
-        suite = read_suite(built_in_suites()[name])
+        suite = open_suite(name).table
         declared = {
             "row": [*(row.label for row in suite.all_rows), *["Gain"] * bool(suite.gain)],
             "backbone": suite.backbones,

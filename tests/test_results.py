@@ -49,7 +49,7 @@ def test_claims_are_judged_by_their_intervals(tmp_path):
     gains = {"pasl": [0, 0, 0], "hpl": [1.0, 1.1, 1.2], "apl": [2, 0, 1], "splc": [5, 3.1, 4.2], "bn-bce": [0, 0, 0]}
 
     def score(cell):
-        share = cell.mask.setting["proportion"]
+        share = cell.mask.setting.proportion
         if cell.method.name == "sr":
             return 50 + cell.seed + {0.1: 3 + cell.seed / 10, 0.9: 1, None: 0}[share]
         return 50 + cell.seed + gains[cell.method.name][cell.seed]

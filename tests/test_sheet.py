@@ -35,7 +35,7 @@ def test_only_unknown_labels_are_recovered_and_each_is_judged():
 
 
 def test_the_scores_are_the_chosen_models_for_the_rows_shown(runs):
-    choice = choose([record for record in read_records([runs]) if record["setting"]["name"] == "bdl"], method="an")
+    choice = choose([record for record in read_records([runs]) if record.setting.name == "bdl"], method="an")
     cell = cell_of(choice.record)
     rows = sample_rows(cell, 5)
     hidden = (cell.data.dataset.train.labels == 1) & (cell.mask.visible == 0)

@@ -136,24 +136,24 @@ def test_the_printed_command_fine_tunes_what_export_would_take(compared, command
     flags = ["--set", "epochs=3", "--set", "my-labels.test_share=0.3", "--seeds", "0,1,2", "--trials", "2"]
     status, report, message = command("run", "--datasets", table, *QUICK, *flags, "--out", runs)
     winner = choose(read_records([runs])).record
-    assert status == 0 and "0 to run" in message and f"Recommendation: {winner['method']['name']}." in report
+    assert status == 0 and "0 to run" in message and f"Recommendation: {winner.method.name}." in report
     finetune, export = map(shlex.split, printed_commands(report))
     assert export == ["plbench", "export", str(runs), "--out", "model"] and report.rstrip().endswith("```")
     assert command(*finetune[1:], "--set", "epochs=1")[0] == 0
-    (tuned,) = [record for record in read_records([runs]) if record["recipe"]["name"] == "finetune"]
-    assert tuned["method"]["options"] == winner["method"]["options"]
+    (tuned,) = [record for record in read_records([runs]) if record.recipe.name == "finetune"]
+    assert tuned.method.options == winner.method.options
     assert all(tuned[part] == winner[part] for part in ("dataset", "mask", "seed"))
-    assert tuned["recipe"]["values"]["lr"] == RECIPES["finetune"].lr
+    assert tuned.recipe.values["lr"] == RECIPES["finetune"].lr
 
 
 def with_merits(runs, merits):
     """The records, with a validation score for each method and seed, and test scores in the opposite order."""
-    records = [copy.deepcopy(record) for record in read_records([runs]) if record["method"]["name"] in merits]
+    records = [copy.deepcopy(record) for record in read_records([runs]) if record.method.name in merits]
     for record in records:
-        merit = merits[record["method"]["name"]][record["seed"]]
-        for evaluation in record["evaluations"]:
-            evaluation["validation"] = {"known_mAP": merit, "assumed_negative_mAP": merit}
-            evaluation["test"]["mAP"] = None if merit is None else 100 - merit
+        merit = merits[record.method.name][record.seed]
+        for evaluation in record.evaluations:
+            evaluation.validation = {"known_mAP": merit, "assumed_negative_mAP": merit}
+            evaluation.test["mAP"] = None if merit is None else 100 - merit
     return records
 
 
@@ -172,7 +172,7 @@ def test_validation_decides_and_the_interval_is_students(compared):
 def test_it_says_when_it_cannot_tell(compared):
     runs = compared[1]
     records = with_merits(runs, {"ai": [40, 50, 60], "an": [50, 60, 70]})
-    assert "one seed gives no interval" in recommend([record for record in records if record["seed"] == 0], runs)
+    assert "one seed gives no interval" in recommend([record for record in records if record.seed == 0], runs)
     records[0] |= {"status": "failed", "evaluations": []}
     assert "1 cell of ai failed" in recommend(records, runs)
     assert recommend(with_merits(runs, {"an": [None] * 3}), runs).startswith("No recommendation")
@@ -184,4 +184,4 @@ def test_export_is_told_the_cell_when_the_folder_holds_other_runs(compared, tmp_
     other, _ = shapes_table(tmp_path, 30, "other.csv")
     values = {"image_size": 32, "epochs": 1}
     plbench.run_grid("an", datasets=other, backbone="small-cnn", overrides=values, devices="cpu", out=runs)
-    assert f"--cell {choose(records).record['id']}" in printed_commands(recommend(records, runs))[-1]
+    assert f"--cell {choose(records).record.id}" in printed_commands(recommend(records, runs))[-1]

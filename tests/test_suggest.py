@@ -108,7 +108,7 @@ def test_suggestions_beat_chance_and_merge_by_the_printed_command(trained, comma
     table, truth, runs = trained
     results, review = plbench.load_results(runs), tmp_path / "to review.csv"
     status, printed, message = command("suggest", runs, "--out", review, "--top", 30, "--devices", "cpu")
-    assert status == 0 and choose(read_records([runs])).record["id"] in message
+    assert status == 0 and choose(read_records([runs])).record.id in message
     assert plbench.load_results(runs).equals(results)
     lines, before = rows_in(review), {row["image"]: row for row in rows_in(table)}
     words = {"": "unknown", "1": "present", "0": "absent"}

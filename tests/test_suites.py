@@ -10,8 +10,8 @@ import plbench
 from plbench.method.registry import METHODS
 from plbench.results.records import read_records
 from plbench.results.reproduce import command_for
-from plbench.suites.declaration import built_in_suites, read_suite
 from plbench.suites.manifest import read_manifests
+from plbench.suites.suite_files import built_in_suites, open_suite
 
 from .boards import cells_of, made_up_score, pretend
 from .helpers import TINY, flags, plan, tiny_grid, write_plugin
@@ -35,7 +35,7 @@ def first_table(command, *arguments):
 def test_a_dry_run_needs_no_data(name, tmp_path, command, monkeypatch):
     monkeypatch.chdir(tmp_path)
     status, output, _ = command("run", "--suite", name.upper().replace("-", "_"), "--dry-run")
-    suite = read_suite(built_in_suites()[name])
+    suite = open_suite(name).table
     listed = {line.split("|")[4].strip() for line in output.splitlines() if line.startswith("| ")} - {"method"}
     assert status == 0 and listed == {method for row in suite.rows for method in row.method}
     assert ("--data-root" in output) == (not suite.rows or any(method in METHODS.all() for method in listed))
@@ -57,7 +57,7 @@ def shrunk_out(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SUITES)
 def test_every_suite_runs_shrunk_onto_the_built_in_data(name, shrunk_out, command):
-    suite = read_suite(built_in_suites()[name])
+    suite = open_suite(name).table
     narrowed = ["--proportions", "0.3,0.9"] if len(suite.proportions) > 3 else []
     if any("vlpl" in row.method for row in suite.rows):
         pytest.importorskip("open_clip", reason="needs the extra `clip`")
@@ -77,25 +77,25 @@ def test_every_suite_runs_shrunk_onto_the_built_in_data(name, shrunk_out, comman
 
 
 def test_every_row_of_every_suite_is_a_registered_method():
-    names = {name for path in built_in_suites().values() for row in read_suite(path).rows for name in row.method}
+    names = {name for suite in built_in_suites() for row in open_suite(suite).table.rows for name in row.method}
     assert {method.name for method in METHODS.expand(names)} == names
 
 
 def test_the_grid_is_exactly_the_tables(tmp_path):
     records = read_records([pretend(tmp_path, suite="bdl-table5")])
-    found = {(own["dataset"]["name"], own["setting"]["proportion"], own["method"]["name"]) for own in records}
+    found = {(own.dataset.name, own.setting.proportion, own.method.name) for own in records}
     shares = {"voc2012": 0.11, "coco2014": 0.1, "nuswide": 0.16}
     assert len(records) == 18 and found == {
         (data, share, method) for data in shares for share in (None, shares[data]) for method in ("pasl", "hpl", "apl")
     }
-    assert all(own["recipe"]["name"] == "bdl-paper" and not own["recipe"]["changed"] for own in records)
+    assert all(own.recipe.name == "bdl-paper" and not own.recipe.changed for own in records)
 
 
 def test_the_openimages_recipe(tmp_path):
     records = read_records([pretend(tmp_path, suite="sr-st-table4", methods="sr-st,csl")])
     assert len(records) == 2
-    assert all(own["recipe"]["changed"] == {"batch_size": 64, "epochs": 15, "image_size": 224} for own in records)
-    assert [own["method"]["options"].get("lambda_u") for own in records] == [None, 0.1]
+    assert all(own.recipe.changed == {"batch_size": 64, "epochs": 15, "image_size": 224} for own in records)
+    assert [own.method.options.get("lambda_u") for own in records] == [None, 0.1]
 
 
 def test_a_suites_cells_are_those_of_a_plain_grid(tmp_path):
@@ -197,7 +197,7 @@ def test_supervised_sees_the_labelled_images_alone(tmp_path):
 
     overrides = {"labelled_only": True, "epochs": 1, "batch_size": 4}
     tiny_grid(tmp_path, "watcher", "semi-supervised", overrides, proportions=[0.3, 0.7])
-    assert seen == {24} and [record["cost"]["steps"] for record in read_records([tmp_path])] == [3, 8]  # 13 and 30
+    assert seen == {24} and [record.cost.steps for record in read_records([tmp_path])] == [3, 8]  # 13 and 30
     assert "labelled_only" not in plan(["an"], TINY)[0].recipe.values()
 
 
@@ -310,7 +310,7 @@ def test_the_command_plans_the_same_cell(tmp_path, command, arguments):
         with stand_ins(), pytest.MonkeyPatch.context() as patch:
             patch.setattr(Launch, "run", lambda _, cells, planned=planned: planned.extend(cells) or [])
             assert command(*shlex.split(command_for(record))[1:], "--out", tmp_path)[0] == 0
-        assert [cell.id for cell in planned] == [record["id"]]
+        assert [cell.id for cell in planned] == [record.id]
 
 
 @pytest.mark.slow

@@ -17,7 +17,8 @@ from .wandb_server import Server, read_offline
 pytestmark = pytest.mark.slow
 LOG_CELLS = [
     *(sys.executable, "-P", "-c"),
-    "from plbench import records, tracking; tracking.log_cells(records.read_records(['runs']), None, 'project')",
+    "from plbench.results import records, tracking; "
+    "tracking.log_cells(records.read_records(['runs']), None, 'project')",
 ]
 
 
@@ -62,21 +63,21 @@ def test_a_grid_logs_a_run_a_cell_offline_once_and_sync_sends_them(tmp_path, run
     runs = {own["run"].run_id: own for own in map(read_offline, offline_runs(tmp_path))}
     done, failed = read_records([tmp_path / "runs"])
     assert len(offline_runs(tmp_path)) == 2 and not server.requests
-    logged = runs[done["id"]]
+    logged = runs[done.id]
     assert (logged["run"].entity, logged["run"].project, logged["run"].run_group) == ("team", "project", "shapes, bdl")
     assert (
         logged["config"]["recipe"]["values"]["epochs"] == 3 and logged["config"]["method"]["options"]["tau_top"] == 0.9
     )
-    assert [line["train/loss"] for line in logged["history"]] == [epoch["loss"] for epoch in done["epochs"]]
+    assert [line["train/loss"] for line in logged["history"]] == [epoch["loss"] for epoch in done.epochs]
     for weights, key in (("raw", "test/mAP"), ("ema", "test_ema/mAP")):
-        curve = {own["epoch"]: own["test"]["mAP"] for own in done["evaluations"] if own["weights"] == weights}
+        curve = {own["epoch"]: own["test"]["mAP"] for own in done.evaluations if own["weights"] == weights}
         assert {line["epoch"]: line[key] for line in logged["history"] if key in line} == curve
         assert logged["summary"][key] == curve[2]
-    assert runs[failed["id"]]["exitcode"] == 1 and "ZeroDivisionError" in runs[failed["id"]]["summary"]["reason"]
+    assert runs[failed.id]["exitcode"] == 1 and "ZeroDivisionError" in runs[failed.id]["summary"]["reason"]
 
     synced = run(sys.executable, "-m", "wandb", "sync", "--yes")
     assert server.runs.keys() == runs.keys(), synced.stderr
-    assert server.runs[done["id"]]["entity"] == "team" and len(server.runs[done["id"]]["history"]) == 3
+    assert server.runs[done.id]["entity"] == "team" and len(server.runs[done.id]["history"]) == 3
 
 
 def test_a_leaderboard_offline_holds_tables_plots_and_records(tmp_path, run):
@@ -108,9 +109,9 @@ def test_online_nothing_is_sent_twice_even_from_another_machine(tmp_path, run, s
             result = run(*command, WANDB_ENTITY="team")
             assert result.returncode == 0 and "1 run sent" in result.stderr, result.stderr
         cell, board = server.runs.values()
-        assert (cell["name"], cell["entity"], cell["groupName"]) == (record["id"], "team", "shapes, bdl")
-        assert [line["train/loss"] for line in cell["history"]] == [epoch["loss"] for epoch in record["epochs"]]
-        assert cell["summary"]["test/mAP"] == record["evaluations"][-2]["test"]["mAP"] and cell["exitcode"] == 0
+        assert (cell["name"], cell["entity"], cell["groupName"]) == (record.id, "team", "shapes, bdl")
+        assert [line["train/loss"] for line in cell["history"]] == [epoch["loss"] for epoch in record.epochs]
+        assert cell["summary"]["test/mAP"] == record.evaluations[-2].test["mAP"] and cell["exitcode"] == 0
         assert len(board["history"]) == 1 and any("1-shapes-bdl" in path for path in server.files)
     assert len({own["digest"] for own in server.artifacts if own["artifactCollectionName"] == "plbench-records"}) == 1
     server.requests.clear()

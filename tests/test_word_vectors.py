@@ -175,7 +175,7 @@ def test_given_vectors_stay_frozen_and_records_say_where_embeddings_came_from(tm
     vectors = shape_words(tmp_path / "words.txt", 0)
     overrides = {**small(["ml-gcn", "ssgrl"]), "ssgrl.glove": str(tmp_path / "words.txt"), "epochs": 1}
     tiny_grid(tmp_path / "runs", ["ml-gcn", "ssgrl"], overrides=overrides, keep_checkpoints=True)
-    notes = {record["method"]["name"]: record["method"]["notes"] for record in read_records([tmp_path / "runs"])}
+    notes = {record.method.name: record.method.notes for record in read_records([tmp_path / "runs"])}
     assert notes == {"ml-gcn": ["learned class embeddings, not GloVe"], "ssgrl": ["word vectors of 5 dimensions"]}
     state = next(state for cell, state in checkpoints(tmp_path / "runs").items() if cell.startswith("ssgrl"))
     assert state["weights"]["head.classes.vectors"][0].tolist() == ((vectors[0] + vectors[4]) / 2).tolist()  # red disc

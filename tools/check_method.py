@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from plbench.conformance import check_method
     from plbench.method.registry import METHODS
-    from plbench.planning.request import as_list, read_assignments
     from plbench.plugins.registry import load_plugins
+    from plbench.suites.description import as_list, read_assignments
 
     load_plugins(options.plugin)
     methods = METHODS.expand(as_list(options.method, "METHOD"))

@@ -16,6 +16,7 @@ from plbench.base.errors import InputError
 COMMANDS = {
     "run": "run_grid",
     "leaderboard": "leaderboard",
+    "pack": "pack",
     "list": "list_plugins",
     "check": "check_method",
     "score": "score",

@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.deploy.heatmaps import check_picture, draw_heat_maps
     from plbench.deploy.inputs import find_images
     from plbench.deploy.model import load_model
-    from plbench.planning.request import read_choices
+    from plbench.suites.description import read_choices
 
     out, folders = user_path(options.out), [options.model, *filter(None, [options.compare])]
     check_picture(out)

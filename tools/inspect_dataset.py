@@ -40,10 +40,11 @@ def run(options: argparse.Namespace) -> int:
     from plbench.data.loading import find_readers, with_test_note
     from plbench.data.mask_files import write_mask
     from plbench.data.settings import SETTINGS
-    from plbench.planning.request import Assignments, as_list, read_assignments, read_proportions, read_seeds
+    from plbench.planning.assignments import Assignments
     from plbench.plugins.registry import load_plugins
     from plbench.review.audit import AuditedMask, describe_labels, describe_masks, read_costs
     from plbench.review.audit_report import PICTURE_FORMATS, draw_matrices, render_text
+    from plbench.suites.description import as_list, read_assignments, read_proportions, read_seeds
 
     root, costs_file, picture, export_folder = (
         user_path(text) if text else None

@@ -16,7 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="PATH", help="write to this file and not to standard output")
     parser.add_argument(
         "--select",
-        default="last",
         metavar="RULE",
         help="last (default), partial-validation, clean-validation or oracle",
     )
@@ -52,14 +51,15 @@ def _run(options: argparse.Namespace) -> int:
     from plbench.leaderboards.report import build_report, read_report_options
     from plbench.results.tracking import read_project
 
-    view = read_report_options(
-        options.select, options.threshold, options.baseline, filter(None, options.show.split(","))
-    )
     project = None if options.wandb is None else read_project(options.wandb)
     out = user_path(options.out) if options.out else None
     if out and out.is_dir():
         raise InputError(f"--out {out} is a folder. Name a file, such as {out / 'leaderboard.html'}.")
     records, manifests = read_folders(options.folders, options.suite)
+    # A suite that is asked for by name is shown as its last run asked.
+    asked = max(manifests, key=lambda manifest: manifest.written) if options.suite else options
+    select, baseline = options.select or asked.select or "last", options.baseline or asked.baseline
+    view = read_report_options(select, options.threshold, baseline, filter(None, options.show.split(",")))
     plots = options.plots and writable_folder(user_path(options.plots), "Name another folder in --plots.")
     tables = build_report(records, view, manifests)
     kind = options.format or _BY_SUFFIX.get(out.suffix.lower() if out else "", "markdown")

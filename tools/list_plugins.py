@@ -16,8 +16,8 @@ def run(options: argparse.Namespace) -> int:
 
     from plbench.base.errors import InputError
     from plbench.method.registry import METHODS
-    from plbench.planning.request import as_list
     from plbench.plugins.registry import load_plugins
+    from plbench.suites.description import as_list
 
     if options.names is not None and options.kind != "methods":
         raise InputError(f"Only methods can be listed by name. Drop '{options.names}'.")
@@ -40,10 +40,10 @@ def _rows(kind: str) -> list[tuple[str, str, str]]:
     from plbench.data.settings import SETTINGS
     from plbench.method.registry import METHODS
     from plbench.recipes import RECIPES, SUMMARIES
-    from plbench.suites.declaration import built_in_suites, read_suite
+    from plbench.suites.suite_files import built_in_suites, open_suite
 
     if kind == "suites":
-        suites = {name: read_suite(path) for name, path in built_in_suites().items()}
+        suites = {name: table for name in built_in_suites() if (table := open_suite(name).table)}
         return [
             (
                 name,

@@ -14,17 +14,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     grid.add_argument("--label-values", metavar="POSITIVE,NEGATIVE,UNKNOWN", help="what your table's cells mean")
     grid.add_argument("--skip-bad-images", action="store_true", help="leave out missing and unreadable images")
     grid.add_argument("--proportions", help="shares of labels kept (default: 0.1,0.5,0.9)")
-    grid.add_argument("--seeds", help="default: 0, or 0,1,2,3,4 for a shortlist")
+    grid.add_argument("--seeds", help="numbers and ranges, such as 0-9 (default: 0, or 0-4 for a shortlist)")
     grid.add_argument("--plugin", dest="plugins", action="append", metavar="FILE_OR_MODULE", help="your own plugins")
 
-    grid.add_argument("--suite", metavar="NAME|FILE", help="a paper's table, such as bdl-table1; flags override it")
+    grid.add_argument("--suite", metavar="NAME|FILE", help="a paper's table or your own TOML file; flags override it")
+    grid.add_argument("--save", metavar="FILE.toml", help="also write this command as a suite file")
     grid.add_argument("--add-methods", metavar="METHODS", help="further methods for a suite or the shortlist")
 
     training = parser.add_argument_group("training")
     training.add_argument("--recipe", help="default: demo on the built-in dataset, probe on others")
     training.add_argument("--backbone", help="a timm name such as resnet18.a1_in1k, or dinov2-small")
     training.add_argument("--weights", metavar="FILE|none", help="local weights, or none for an untrained backbone")
-    training.add_argument("--set", action="append", metavar="NAME=VALUE", help="such as epochs=30 or apl.tau_top=0.8")
+    training.add_argument(
+        "--set", dest="overrides", action="append", metavar="NAME=VALUE", help="such as epochs=30 or apl.tau_top=0.8"
+    )
     training.add_argument("--sweep", action="append", metavar="NAME=A,B,...", help="try each, and choose on validation")
     training.add_argument("--trials", metavar="N", help="give every method N seeded trials from its search space")
 
@@ -38,34 +41,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     running.add_argument("--dry-run", action="store_true", help="list the cells, and estimate time and disk")
     running.add_argument("--wandb", metavar="[ENTITY/]PROJECT", help="then log each cell as a W&B run")
 
+    table = parser.add_argument_group("the table, as in `plbench leaderboard`")
+    table.add_argument("--select", metavar="RULE", help="which epoch stands for a cell (default: last)")
+    table.add_argument("--baseline", metavar="METHOD", help="add each method's difference from it")
+
 
 def run(options: argparse.Namespace) -> int:
-    import inspect
-
     from plbench.base.files import user_path
-    from plbench.grid import execute, run_grid
+    from plbench.grid import execute
     from plbench.leaderboards.markdown import render_markdown
     from plbench.leaderboards.recommendation import recommend
     from plbench.leaderboards.report import build_report, read_report_options
-    from plbench.planning.request import read_assignments
     from plbench.results.best_model import DEFAULT_RULE
+    from plbench.suites.description import Grid, read_assignments
 
-    given = {name: value for name, value in vars(options).items() if value is not None and name != "command"}
-    given["overrides"] = read_assignments(given.pop("set", []), "--set")
-    given["sweep"] = read_assignments(given.get("sweep", []), "--sweep")
-    given["slurm"] = read_assignments(given.get("slurm", []), "--slurm")
-    arguments = inspect.signature(run_grid).bind(**given)
-    arguments.apply_defaults()
-    outcome = execute(arguments.arguments)
+    given = {name: value for name, value in vars(options).items() if name != "command" and value not in (None, False)}
+    for name, flag in (("overrides", "--set"), ("sweep", "--sweep"), ("slurm", "--slurm")):
+        given[name] = read_assignments(given.get(name, []), flag)
+    outcome = execute(Grid.read(given))
+    grid = outcome.grid
     if (outcome.records or outcome.manifests) and os.environ.get("RANK", "0") == "0":  # under torchrun, one speaks
         # A comparison is shown as `export` would use it: at 0.5, a method that ranks best may tag nothing.
-        view = read_report_options(DEFAULT_RULE, "fitted-per-class") if outcome.is_comparison else read_report_options()
+        rule, threshold = (DEFAULT_RULE, "fitted-per-class") if outcome.is_comparison else ("last", 0.5)
+        view = read_report_options(grid.select or rule, threshold, grid.baseline)
         print(render_markdown(build_report(outcome.records, view, outcome.manifests)), flush=True)
         if outcome.is_comparison:
-            out = user_path(arguments.arguments["out"])
-            print(f"\n{recommend(outcome.records, out, options.devices)}", flush=True)
+            print(f"\n{recommend(outcome.records, user_path(grid.out), options.devices)}", flush=True)
     outcome.send_to_wandb()
-    return int(any(record["status"] == "failed" for record in outcome.records))
+    return int(any(record.status == "failed" for record in outcome.records))
 
 
 if __name__ == "__main__":

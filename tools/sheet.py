@@ -9,7 +9,7 @@ from .suggest import add_moved_arguments, moved
 
 if TYPE_CHECKING:
     from plbench.results.best_model import Choice
-    from plbench.results.records import Record
+    from plbench.results.schema import Record
 
 _USUAL_METHODS = 4
 
@@ -77,17 +77,17 @@ def _choices(records: list["Record"], options: argparse.Namespace) -> list["Choi
     """A model for each method, all trained on the same labels of the same images."""
     from plbench.base.errors import InputError, some, unknown_name
     from plbench.base.names import normalise
-    from plbench.planning.request import as_list
     from plbench.results.best_model import choose
-    from plbench.results.frame import conditions
+    from plbench.results.comparability import training_key
+    from plbench.suites.description import as_list
 
-    records = [record for record in records if record["status"] == "done"]
+    records = [record for record in records if record.status == "done"]
     if not records:
         raise InputError(f"{options.folder} holds no finished cell. Run the grid to its end first.")
     readings = {
-        "settings": lambda record: record["setting"]["name"],
-        "proportions": lambda record: str(record["setting"]["proportion"]),
-        "recipe": lambda record: record["recipe"]["name"],
+        "settings": lambda record: record.setting.name,
+        "proportions": lambda record: str(record.setting.proportion),
+        "recipe": lambda record: record.recipe.name,
     }
     for flag, read in readings.items():
         found, wanted = sorted(set(map(read, records))), getattr(options, flag)
@@ -96,17 +96,17 @@ def _choices(records: list["Record"], options: argparse.Namespace) -> list["Choi
         if wanted is not None and normalise(wanted) not in found:
             raise unknown_name(f"value of --{flag}", wanted, found)
         records = [record for record in records if wanted is None or read(record) == normalise(wanted)]
-    names = sorted({record["method"]["name"] for record in records})
+    names = sorted({record.method.name for record in records})
     methods = names[:_USUAL_METHODS] if options.methods is None else as_list(options.methods, "--methods")
     seeds = {}
     for method in map(normalise, methods):
         if method not in names:
             raise unknown_name("method among these results:", method, names)
-        seeds[method] = {record["seed"] for record in records if record["method"]["name"] == method}
+        seeds[method] = {record.seed for record in records if record.method.name == method}
     common = [str(seed) for seed in sorted(set.intersection(*seeds.values()))]
     if (seed := options.seeds or next(iter(common), None)) not in common:
         raise InputError(f"A sheet needs a seed that all these methods ran: {some(common) or 'there is none'}.")
-    choices = [choose([record for record in records if str(record["seed"]) == seed], method=name) for name in seeds]
-    if len({(conditions(choice.record), choice.record["mask"]["hash"]) for choice in choices}) > 1:
+    choices = [choose([record for record in records if str(record.seed) == seed], method=name) for name in seeds]
+    if len({(training_key(choice.record), choice.record.mask.hash) for choice in choices}) > 1:
         raise InputError("These methods ran on different data or recipe values. Name some that ran alike in --methods.")
     return choices

@@ -79,7 +79,7 @@ def run(options: argparse.Namespace) -> int:
     )
     if not options.test_rows:
         say("Test rows are left out, since labels that a model picked would flatter its scores. --test-rows adds them.")
-    if cell.origin.get("table") and cell.mask.setting["name"] in ("given", "full"):
+    if cell.origin.table and cell.mask.setting["name"] in ("given", "full"):
         say("Look at the images, write yes or no under `accept`, and then run:")
         print(_merge_command(cell, out))
     return 0
@@ -90,16 +90,17 @@ def _merge_command(cell: "Cell", review: "Path") -> str:
     from pathlib import Path
 
     from plbench.data.loading import find_readers
+    from plbench.data.table_reader import READING_OPTIONS
     from plbench.results.reproduce import assignments, command_line
 
-    origin, table = cell.origin, Path(cell.origin["table"])
+    origin, table = cell.origin, Path(cell.origin.table or "")
     copies = (table.with_name(f"{table.stem}-{number}{table.suffix}") for number in itertools.count(2))
     (reader,) = find_readers([table])  # if it was renamed, so were its options
-    given = [name for name in origin["given"]["dataset"] if name in ("ignore", "tag_separator")]
+    given = [name for name in origin.given["dataset"] if name in READING_OPTIONS]
     flags = [
         ("out", next(copy for copy in copies if not copy.exists())),
-        ("data-root", origin.get("data_root")),
-        ("label-values", origin["label_values"]),
+        ("data-root", origin.data_root),
+        ("label-values", origin.label_values),
         *assignments({f"{reader.name}.{name}": cell.data.options[name] for name in given}),
     ]
     return command_line("merge", [table, review], flags)

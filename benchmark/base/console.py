@@ -1,19 +1,88 @@
-"""Messages and progress. Both go to standard error, which leaves standard output to tables and JSON."""
+"""Messages and progress. Both go to standard error, which leaves standard output to tables and JSON.
 
+Messages are records of the logger `plbench`. Raising its level silences them, and the progress bars with them.
+"""
+
+import logging
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from tqdm import tqdm
 
+logger = logging.getLogger("plbench")
+
 
 def say(message: str) -> None:
-    if sys.stderr.isatty():
-        tqdm.write(message, file=sys.stderr)
-    else:
-        print(message, file=sys.stderr, flush=True)
+    logger.info(message)
 
 
 def warn(message: str) -> None:
-    say(f"Warning: {message}")
+    logger.warning(message)
+
+
+def shows_progress() -> bool:
+    return logger.isEnabledFor(logging.INFO)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For work that is repeated, and has given its messages already."""
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+class _Console(logging.Handler):
+    """Prints each message, unless the calling program has a handler that shows it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        handlers = logger.handlers + (logging.root.handlers if logger.propagate else [])
+        if any(handler is not self and _shows_messages(handler) for handler in handlers):
+            return
+        text = ("Warning: " if record.levelno == logging.WARNING else "") + record.getMessage()
+        if sys.stderr.isatty():
+            tqdm.write(text, file=sys.stderr)
+        else:
+            print(text, file=sys.stderr, flush=True)
+
+
+def _shows_messages(handler: logging.Handler) -> bool:
+    """False for one that only keeps them, as in a file."""
+    if isinstance(handler, logging.StreamHandler):
+        return handler.stream in (sys.stderr, sys.stdout, sys.__stderr__, sys.__stdout__)
+    return not isinstance(handler, logging.NullHandler)
+
+
+logger.addHandler(_Console())
+if logger.level == logging.NOTSET:  # the program may have set it before importing plbench
+    logger.setLevel(logging.INFO)
+
+
+class Message(NamedTuple):
+    """On its way from a worker to the process that started it."""
+
+    level: int
+    text: str
+
+
+class _Relay(logging.Handler):
+    def __init__(self, send: Callable[[Message], None]) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._send(Message(record.levelno, record.getMessage()))
+
+
+def relay_messages(send: Callable[[Message], None], with_progress: bool) -> None:
+    """In a worker: hand messages to `send`, so that the calling program's levels and handlers apply to them."""
+    logger.handlers, logger.propagate = [_Relay(send)], False
+    logger.setLevel(logging.INFO if with_progress else logging.WARNING)
 
 
 class _LoggedBar(tqdm):
@@ -40,6 +109,7 @@ def progress_bar(title: str, total: float) -> tqdm:
         delay=0.5,
         smoothing=0.05,
         leave=False,
+        disable=not shows_progress(),
     )
 
 

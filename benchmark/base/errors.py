@@ -12,10 +12,14 @@ class Decline(Exception):
     """Raised by a method that does not apply to a cell. The cell is recorded as declined, with the message."""
 
 
+def near_matches(name: str, choices: Iterable[str]) -> list[str]:
+    return difflib.get_close_matches(name, sorted(choices), n=3, cutoff=0.5)
+
+
 def unknown_name(kind: str, name: str, choices: Iterable[str], hint: str = "") -> InputError:
     """The error for a name that is not among `choices`, with its near matches."""
     choices = sorted(choices)
-    near = difflib.get_close_matches(name, choices, n=3, cutoff=0.5)
+    near = near_matches(name, choices)
     parts = [f"Unknown {kind} '{name}'."]
     if near:
         parts.append(f"Did you mean {' or '.join(near)}?")

@@ -9,8 +9,9 @@ import numpy as np
 from ..base.console import count
 from ..base.errors import InputError, describe
 from ..base.files import user_path
+from ..base.text import decode
 from ..table.layouts import CLASS_NAMES
-from ..table.sheet import ClassFinder, encoding_of, open_sheet, read_bytes, tidy, typed_name
+from ..table.sheet import ClassFinder, open_sheet, read_bytes, tidy, typed_name
 from .dataset import Dataset
 
 Blocks = Mapping[str, Sequence[str]]
@@ -71,7 +72,7 @@ def _json_members(path: Path) -> Iterator[tuple[str, str, str]]:
         return dict(pairs)
 
     data, fix = read_bytes(path), 'Write {"animals": ["cat", "dog"], ...}.'
-    text = data.decode(encoding_of(path, data))
+    text = decode(path, data)
     try:
         content = json.loads(text, object_pairs_hook=unrepeated)
     except (ValueError, RecursionError) as error:

@@ -15,8 +15,9 @@ from ..base.console import count
 from ..base.errors import InputError, describe, some
 from ..base.files import atomic_write
 from ..base.labels import Entries, Labels, from_entries, is_sparse, known_entries
+from ..base.text import decode
 from ..table.locate import portable
-from ..table.sheet import MOST_BYTES, ClassFinder, encoding_of, quoted, read_bytes, tidy
+from ..table.sheet import MOST_BYTES, ClassFinder, quoted, read_bytes, tidy
 from .dataset import Dataset
 
 MASK_VERSION = 1
@@ -128,7 +129,7 @@ def _read_list(path: Path, data: bytes, dataset: Dataset) -> _Stored:
         except Exception as error:
             raise InputError(f"{path} cannot be unpacked ({describe(error)}). Download it again.") from error
     images, pairs = list[str](), list[tuple[int, int]]()
-    for number, line in enumerate(map(tidy, data.decode(encoding_of(path, data)).splitlines()), start=1):
+    for number, line in enumerate(map(tidy, decode(path, data).splitlines()), start=1):
         if not line:
             continue
         parts = _LIST_LINE.fullmatch(line)

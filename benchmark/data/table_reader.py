@@ -21,6 +21,8 @@ from .dataset import Dataset, DatasetReader, Split
 from .table_splitting import seeded_split
 
 TEST_SHARE = 0.2
+READING_OPTIONS = ("ignore", "tag_separator", "encoding")
+"""Those that decide what a table's cells say."""
 _SIDES = {"train": "train", "training": "train", "trainval": "train", "test": "test", "testing": "test", "": ""}
 _SIDES |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
 
@@ -58,9 +60,10 @@ def read_table(
     blank: Literal["unknown", "negative", "negative-in-test"] = "unknown",
     ignore: str = "",
     tag_separator: str | None = None,
+    encoding: str | None = None,
 ) -> Dataset:
     """A table of your own labels."""
-    content = open_table(table, ignore, tag_separator)
+    content = open_table(table, {"ignore": ignore, "tag_separator": tag_separator, "encoding": encoding})
     names, paths, owners = images_of(content, root)
     labels, unsure = label_matrix(content, owners, len(paths))
     groups = _one_each(content, "group", [plain(text) for text in content.texts.get("group", ())], owners, len(paths))
@@ -87,8 +90,11 @@ def read_table(
     return Dataset(content.classes, train, test, notes=notes)
 
 
-def open_table(table: TableReader, ignore: str, tag_separator: str | None) -> Content:
-    sheet = open_sheet(table.path, IMAGE_NAMES, "`image`, and then a column for each class")
+def open_table(table: TableReader, options: Mapping[str, Any]) -> Content:
+    """`options` has the values of `READING_OPTIONS`."""
+    ignore, tag_separator, encoding = (options[name] for name in READING_OPTIONS)
+    expected = "`image`, and then a column for each class"
+    sheet = open_sheet(table.path, IMAGE_NAMES, expected, encoding, f"{table.name}.encoding")
     ignored = [ignore] if fold(ignore) in map(fold, filter(None, sheet.header)) else filter(fold, ignore.split(","))
     content = read_content(sheet, table.name, Meanings(table.label_values), ignored, tag_separator)
     if not content.classes:

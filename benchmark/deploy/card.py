@@ -14,7 +14,6 @@ from ..base.markup import escape
 from ..models.backbone import UNTRAINED
 from ..planning.cells import Cell
 from ..results.best_model import Choice
-from ..results.frame import known_share
 from ..results.metrics import average_precision, by_class, can_rank
 from .checks import SAME_WEIGHTS
 from .folder import MANIFEST, ONNX, Manifest
@@ -83,17 +82,17 @@ def _training(cell: Cell, choice: Choice) -> list[str]:
     record, recipe, about = choice.record, cell.recipe, cell.method.about
     start = "random weights" if cell.backbone.weights_hash == UNTRAINED else "pretrained weights"
     frozen = {"none": "all of it trained", "all": "frozen"}.get(recipe.freeze, f"frozen up to {recipe.freeze}")
-    length = f"after {count(choice.evaluation['epoch'] + 1, 'epoch')} of {recipe.epochs}"
+    length = f"after {count(choice.evaluation.epoch + 1, 'epoch')} of {recipe.epochs}"
     if not cell.method.trains:
         frozen, length = "frozen", "with no training"
     choosing = "Nothing was chosen on validation." if math.isnan(choice.merit) else "Chosen on validation."
     return [
-        f"Data: {cell.data.name}, setting {cell.mask.title}, with {known_share(record):.0%} of the labels known. "
+        f"Data: {cell.data.name}, setting {cell.mask.title}, with {record.mask.known_share:.0%} of the labels known. "
         f"{len(cell.mask.training_rows):,} training and {len(cell.mask.validation_rows):,} validation images.",
         f"Method: {cell.method.name}{_values(cell.options)}." + (f" {about.citation}" if about else ""),
         f"Backbone: {cell.backbone.name}, from {start}, {frozen}.",
-        f"Recipe: {recipe.name}{_values(record['recipe']['changed'])}, seed {cell.seed}.",
-        f"Weights: {'the moving average' if choice.evaluation['weights'] == 'ema' else 'raw'}, "
+        f"Recipe: {recipe.name}{_values(record.recipe.changed)}, seed {cell.seed}.",
+        f"Weights: {'the moving average' if choice.evaluation.weights == 'ema' else 'raw'}, "
         f"{length}. {choosing} Cell {cell.id}.",
         *choice.notes,
     ]
@@ -127,7 +126,7 @@ def _limits(cell: Cell, choice: Choice, thresholds: Thresholds) -> list[str]:
         )
     if cell.backbone.weights_hash != UNTRAINED:
         limits.append(f"The folder holds weights of {cell.backbone.name}, whose licence applies to it.")
-    notes = [*cell.data.dataset.notes, *cell.mask.notes, *choice.record["method"].get("notes", ())]
+    notes = [*cell.data.dataset.notes, *cell.mask.notes, *choice.record.method.notes]
     return [*limits, *(f"Note: {note}." for note in notes)]
 
 

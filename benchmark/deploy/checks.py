@@ -1,7 +1,6 @@
 """Whether an exported model gives the scores that evaluation gave."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -30,7 +29,7 @@ def largest_difference(first: np.ndarray, second: np.ndarray) -> float:
 
 def against_record(choice: Choice, logits: Mapping[str, np.ndarray]) -> float | None:
     """Over every test and validation score. None if the record's scores have been deleted."""
-    if not (Path(choice.record["folder"]) / SCORES).exists():
+    if not (choice.record.folder / SCORES).exists():
         return None
     stored = {split: stored_split(choice.record, choice.evaluation, split)[0] for split in logits}
     return max(largest_difference(logits[split], stored[split]) for split in logits)

@@ -24,6 +24,7 @@ from ..models.network import Network
 from ..planning.cells import Cell
 from ..results.best_model import Choice
 from ..results.records import CHECKPOINT, read_record
+from ..results.schema import Weights
 from ..training.checkpoint import load_checkpoint, save_checkpoint
 from ..training.cohort import Cohort
 from ..training.contract import Failure, LearnerSpec
@@ -47,8 +48,8 @@ class Trained(NamedTuple):
 
 def trained_network(cell: Cell, choice: Choice, device: torch.device) -> Trained:
     """Nothing in the folder of results is written to."""
-    folder, environment = Path(choice.record["folder"]), choice.record["environment"]
-    epochs, kind = choice.evaluation["epoch"] + 1, choice.evaluation["weights"]
+    folder, environment = choice.record.folder, choice.record.environment
+    epochs, kind = choice.evaluation.epoch + 1, choice.evaluation.weights
     prior, recipe = _prior(cell, folder.parents[1], device), cell.recipe
     if recipe.precision == "auto":
         precision = str(usable_precision(environment["precision"], device)).removeprefix("torch.")
@@ -82,14 +83,14 @@ def _prior(cell: Cell, out: Path, device: torch.device) -> list[float] | None:
     if (stage := cell.first_stage) is None:
         return None
     record = read_record(stage.folder(out))
-    if not (record and record.get("prior")):
+    if not (record and record.prior):
         say(f"The record of its first stage has gone. Running {stage.title} again.")
         with tempfile.TemporaryDirectory(prefix="plbench-") as scratch:
             run_locally([Job([stage], Path(scratch))], Devices([[device]], chosen_by_user=True))
             record = read_record(stage.folder(Path(scratch)))
-    if not (record and record.get("prior")):
+    if not (record and record.prior):
         raise InputError(f"Its first stage, {stage.title}, did not finish. Run the grid again.")
-    return record["prior"]
+    return record.prior
 
 
 def _retrained(spec: LearnerSpec, stream: Stream, epochs: int, result: Path, has_last: bool) -> dict[str, Any]:
@@ -143,7 +144,7 @@ class _Unscored:
     """An `Observer` that keeps nothing, and gives up at a failure."""
 
     def trained(self, epoch: int, loss: float, order: np.ndarray, reports: Mapping[str, np.ndarray]) -> None: ...
-    def scored(self, epoch: int, weights: str, logits: Mapping[str, np.ndarray]) -> None: ...
+    def scored(self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray]) -> None: ...
     def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
 
     def state_dict(self) -> dict[str, Any]:

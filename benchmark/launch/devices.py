@@ -8,8 +8,8 @@ import psutil
 import torch
 
 from ..base.errors import InputError
-from ..planning.request import as_list
 from ..recipes import Recipe
+from ..suites.description import as_list
 from ..training.hardware import usable_cores
 
 _MOST_DEFAULT_CPU_WORKERS = 8

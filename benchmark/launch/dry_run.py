@@ -8,7 +8,6 @@ from tabulate import tabulate
 from ..base.console import count, format_bytes, format_seconds
 from ..planning.cells import Cell
 from ..planning.suite_plan import SuitePlan
-from ..results.frame import fixed_options, tuned_values
 from ..training.hardware import choose_precision, device_name, usable_cores
 from .costs import missing_features, scores_bytes, weights_bytes, work_per_second
 from .devices import Devices
@@ -44,7 +43,7 @@ def describe_grid(cells: Sequence[Cell], jobs: Sequence[Job], devices: Devices) 
 
 def _own_values(cell: Cell) -> dict[str, object]:
     record = cell.description()
-    return {**fixed_options(record), **tuned_values(record)}
+    return {**record.fixed_options, **record.tuned_values}
 
 
 def describe_blocked(plan: SuitePlan, unreadable: Mapping[str, str]) -> str:

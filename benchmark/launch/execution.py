@@ -16,7 +16,8 @@ from ..base.console import count, say
 from ..base.errors import InputError
 from ..base.files import remove_drafts
 from ..planning.cells import Cell, with_first_stages
-from ..results.records import CHECKPOINT, LOG, RECORD, SCORES, Record, read_record
+from ..results.records import CHECKPOINT, LOG, RECORD, SCORES, read_record
+from ..results.schema import Record, Status
 from ..training.cohort import Cohort
 from ..training.contract import Failure, LearnerSpec
 from ..training.hardware import OutOfMemory, borrowed, breaks_device, usable_cores
@@ -31,15 +32,15 @@ class Event(NamedTuple):
 
     cell_id: str
     progress: float
-    status: str | None = None
+    status: Status | None = None
     reason: str = ""
 
 
 def is_settled(record: Record | None, cell: Cell) -> bool:
     """Whether the cell need not run again. A failed one does, and so does a first stage that left no prior."""
-    if record is None or record["status"] == "failed":
+    if record is None or record.status == "failed":
         return False
-    return record["status"] == "declined" or not cell.gives_prior or record.get("prior") is not None
+    return record.status == "declined" or not cell.gives_prior or record.prior is not None
 
 
 def cell_lock(cell: Cell, job: Job) -> FileLock:
@@ -112,19 +113,19 @@ class _Execution:
             return False
         record = read_record(folder, quiet=cell.requested)  # the plan has named any damage in those
         if record and is_settled(record, cell):
-            self._settle(cell, record["status"], record["reason"] or "")
+            self._settle(cell, record.status, record.reason or "")
             return False
-        if record and record["requested"]:
+        if record and record.requested:
             self._asked_for_before.add(cell.id)
         for name in (RECORD, SCORES, CHECKPOINT, LOG):
             remove_drafts(folder / name)
         if cell.first_stage and (earlier := self.outcomes[cell.first_stage.id]).status != "done":
             reason = f"its first stage, {cell.first_stage.method.name}, {earlier.status}: {earlier.reason}"
-            self._keeper(cell).stopped(Failure(str(earlier.status), reason))
+            self._keeper(cell).stopped(Failure(earlier.status or "failed", reason))
             return False
         return True
 
-    def _settle(self, cell: Cell, status: str, reason: str) -> None:
+    def _settle(self, cell: Cell, status: Status, reason: str) -> None:
         self.outcomes[cell.id] = Event(cell.id, 1.0, status, reason)
         if self.ranks.leads:
             self.tell(self.outcomes[cell.id])
@@ -170,7 +171,7 @@ class _Execution:
         prior = None
         if cell.first_stage:
             record = read_record(cell.first_stage.folder(self.job.out)) if self.ranks.leads else None
-            prior = self.ranks.from_leader(record["prior"] if record else None)
+            prior = self.ranks.from_leader(record.prior if record else None)
             if prior is None:
                 raise FileNotFoundError(f"the record of {cell.first_stage.title} has gone")
         return build_learner_spec(cell, self.job.out, self._keeper(cell), prior, self.job.keep_checkpoints)

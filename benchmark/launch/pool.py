@@ -16,7 +16,7 @@ import cloudpickle
 import torch
 from filelock import Timeout
 
-from ..base.console import count, say
+from ..base.console import Message, count, logger, say, shows_progress
 from ..base.errors import InputError, describe
 from ..planning.cells import Cell
 from ..results.records import read_record
@@ -62,7 +62,7 @@ class _Worker:
                 start_new_session=True,  # Ctrl-C reaches the pool alone
             )
             theirs.close()
-            ours.send((sys.path, str(device), rank, len(devices), rendezvous))
+            ours.send((sys.path, str(device), rank, len(devices), rendezvous, shows_progress()))
 
     def start(self, job: Job, threads: int) -> None:
         self.job, self._busy = job, set(self.processes)
@@ -82,6 +82,8 @@ class _Worker:
                     message = connection.recv()
                     if isinstance(message, Event):
                         tell(message)
+                    elif isinstance(message, Message):
+                        logger.log(message.level, message.text)
                     elif message is None:
                         self._busy.discard(connection)
                     else:
@@ -157,7 +159,7 @@ def _recover(job: Job, left: Sequence[Cell], failure: Failure, tell: Callable[[E
         with suppress(Timeout, OSError), cell_lock(cell, job):  # another grid may have taken it up, or finished it
             record = read_record(cell.folder(job.out))
             if record and is_settled(record, cell):
-                status, reason = record["status"], record["reason"] or ""
+                status, reason = record.status, record.reason or ""
             else:
                 Scorekeeper(cell, job.out, lambda *_: None).stopped(failure)
         tell(Event(cell.id, 1.0, status, reason))

@@ -15,10 +15,11 @@ from ..planning.cells import Cell
 from ..results.metrics import evaluate, mean_average_precision
 from ..results.records import LOG, now, write_record
 from ..results.rescoring import pack_classes, pack_labels, scores_name
+from ..results.schema import Evaluation, Record, Status, Weights
 from ..results.selection import RULES, WEIGHTS, partial_criteria
 from ..training.contract import Failure
 
-Settled = Callable[[Cell, str, str], None]
+Settled = Callable[[Cell, Status, str], None]
 """Told a cell's status and the reason for it."""
 
 
@@ -33,7 +34,7 @@ class Scorekeeper:
     def __init__(self, cell: Cell, out: Path, settled: Settled, active: bool = True) -> None:
         self._cell, self._folder, self._settled, self._active = cell, cell.folder(out), settled, active
         self._epochs: list[dict[str, Any]] = []
-        self._evaluations: list[dict[str, Any]] = []
+        self._evaluations: list[Evaluation] = []
         self._scores: dict[str, np.ndarray] = {}
 
     def trained(self, epoch: int, loss: float, order: np.ndarray, reports: Mapping[str, np.ndarray]) -> None:
@@ -65,17 +66,17 @@ class Scorekeeper:
     def _visible_entries(self) -> np.ndarray | EllipsisType:
         return visible_entries(*self._validation_labels)
 
-    def scored(self, epoch: int, weights: str, logits: Mapping[str, np.ndarray]) -> None:
+    def scored(self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray]) -> None:
         if not self._active:
             return
         data = self._cell.data
         groups = data.class_groups if data.dataset.class_groups else None
         test = evaluate(logits["test"], data.dataset.test.labels, groups=groups)
-        evaluation: dict[str, Any] = {"epoch": epoch, "weights": weights, "test": test}
+        evaluation = Evaluation(epoch=epoch, weights=weights, test=dict(test))
         if "validation" in logits:
             visible, clean = self._validation_labels
             criteria = partial_criteria(logits["validation"][self._visible_entries], visible)
-            evaluation["validation"] = {**criteria, "clean_mAP": mean_average_precision(logits["validation"], clean)}
+            evaluation.validation = {**criteria, "clean_mAP": mean_average_precision(logits["validation"], clean)}
         self._evaluations.append(evaluation)
         self._scores |= {scores_name(split, evaluation): values for split, values in logits.items()}
         # Scores are kept for the evaluations that some rule picks.
@@ -113,25 +114,32 @@ class Scorekeeper:
             pass  # on a full disk the grid still hears the reason, and a cell with no record runs again
         self._settled(self._cell, failure.status, failure.reason)
 
-    def _write(self, status: str, reason: str | None, details: Mapping[str, Any], arrays: Any = None) -> None:
+    def _write(self, status: Status, reason: str | None, details: Mapping[str, Any], arrays: Any = None) -> None:
         if self._active:
-            record = {
-                **self._cell.description(),
-                "status": status,
-                "reason": reason,
-                "written": now(),
-                "epochs": self._epochs,
-                "evaluations": self._evaluations if status == "done" else [],
+            record = Record(
+                **dict(self._cell.description()),
+                status=status,
+                reason=reason,
+                written=now(),
+                epochs=self._epochs,
+                evaluations=self._evaluations if status == "done" else [],
                 **details,
-            }
+            )
             write_record(self._folder, record, arrays)
             if status != "failed":
                 (self._folder / LOG).unlink(missing_ok=True)
 
     def state_dict(self) -> dict[str, Any]:
         scores = {name: torch.from_numpy(values) for name, values in self._scores.items()}
-        return {"epochs": self._epochs, "evaluations": self._evaluations, "scores": scores}
+        return {
+            "epochs": self._epochs,
+            "evaluations": [item.model_dump() for item in self._evaluations],
+            "scores": scores,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._epochs, self._evaluations = list(state["epochs"]), list(state["evaluations"])
+        self._epochs, self._evaluations = (
+            list(state["epochs"]),
+            list(map(Evaluation.model_validate, state["evaluations"])),
+        )
         self._scores = {name: values.numpy() for name, values in state["scores"].items()}

@@ -104,13 +104,13 @@ def submit_missing(
         records = {cell: read_record(cell.folder(out), quiet=True) for cell in cells}
         unsettled = [cell for cell in cells if not is_settled(records[cell], cell)]
         missing = [cell for cell in unsettled if submitted.get(cell.id) not in alive]
-        failed = [(cell, record) for cell in missing if (record := records[cell]) and record["status"] == "failed"]
+        failed = [(cell, record) for cell in missing if (record := records[cell]) and record.status == "failed"]
         say(
             f"{len(cells) - len(unsettled)} done, {len(unsettled) - len(missing)} running or queued, "
             f"{len(failed)} failed, {len(missing) - len(failed)} missing."
         )
         for cell, record in failed:
-            say(f"{cell.title} failed: {record['reason']}")
+            say(f"{cell.title} failed: {record.reason}")
         if lost := sorted({submitted[cell.id] for cell in missing if cell.id in submitted and not records[cell]}):
             say(f"Ended without finishing: job {', '.join(lost)}. Their logs are in {folder}.")
         if not missing:

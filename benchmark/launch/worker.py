@@ -14,12 +14,13 @@ def main() -> None:
     connection = Connection(int(sys.argv[1]))
     inbox: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
-    search_path, device, rank, size, rendezvous = pickle.loads(inbox.get())
+    search_path, device, rank, size, rendezvous, with_progress = pickle.loads(inbox.get())
     sys.path += [folder for folder in search_path if folder not in sys.path]
 
     gc.disable()  # the imports make only objects that last, so collecting among them is time lost
     import torch
 
+    from ..base.console import relay_messages
     from ..training import runner  # noqa: F401
     from ..training.contract import Failure
     from ..training.ranks import Ranks
@@ -27,6 +28,7 @@ def main() -> None:
 
     gc.freeze()
     gc.enable()
+    relay_messages(connection.send, with_progress)
     try:
         ranks = Ranks(torch.device(device), rank, size, rendezvous)
         while True:

@@ -2,8 +2,8 @@
 
 import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from ..base.errors import InputError
 from ..base.names import normalise
@@ -11,56 +11,87 @@ from ..plugins.source import JoinedSources
 from .about import VERIFICATIONS, About
 from .interface import Method, Piece
 
+T = TypeVar("T")
+
 
 @functools.cache
 def compose(*given: Method) -> Method:
     """Its name has one order, whatever was given: mixing, head or pooling, loss."""
-    parts = sorted(given, key=lambda part: (not part.composable, _shapes_logits(part)))
-    name, loss = "+".join(part.name for part in parts), parts[-1]
-    _refuse_nonsense("+".join(part.name for part in given), parts)
-    used = {part: _options_used(part, with_loss=part is loss) for part in parts}
-    uses = Counter(option for options in used.values() for option in options)
-    names = {
-        part: {option: f"{part.name.replace('-', '_')}_{option}" if uses[option] > 1 else option for option in options}
-        for part, options in used.items()
-    }
-
-    def lent(slot: str, owners: Sequence[Method] = parts) -> Piece | None:
-        return next((piece.renamed(names[part]) for part in owners if (piece := getattr(part, slot))), None)
-
-    def merged(values: Mapping[Method, Mapping[str, Any]]) -> dict[str, Any]:
-        return {new: values[part][old] for part in parts for old, new in names[part].items() if old in values[part]}
-
-    families = {family for part in parts for family in part.dataset_defaults}
-    keys = {key for part in parts for piece in _pieces(part, with_loss=part is loss) for key in piece.keys.values()}
-    checks = {part: part.about.check_with if part.about else {} for part in parts}
-    of_recipe = {key: value for part in parts for key, value in checks[part].items() if key not in part.options}
+    methods = sorted(given, key=lambda method: (not method.composable, _shapes_logits(method)))
+    _refuse_nonsense("+".join(method.name for method in given), methods)
+    parts = _name_options(methods)
+    loss = parts[-1]
+    families = {family for method in methods for family in method.dataset_defaults}
     return Method(
-        name=name,
-        target=loss.target,
-        options=merged({part: part.options for part in parts}),
-        reserved=frozenset(key for part in parts for key in part.reserved if key in keys),
-        source=JoinedSources([part.source for part in parts]),
-        constructor=lent("constructor", [loss]),
-        step=loss.step.renamed(names[loss]),
-        head=lent("head"),
-        pooling=lent("pooling"),
-        mixing=lent("mixing"),
-        preparations=tuple(piece.renamed(names[part]) for part in parts for piece in part.preparations),
-        reduction=loss.reduction,
-        search=merged({part: part.search for part in parts}),
-        dataset_defaults={
-            family: merged({part: part.dataset_defaults.get(family, {}) for part in parts}) for family in families
-        },
-        bias=all(part.bias for part in parts),
-        weight_option=next((names[part][part.weight_option] for part in parts if part.weight_option), None),
+        name="+".join(method.name for method in methods),
+        source=JoinedSources([method.source for method in methods]),
+        revision=sum(method.revision for method in methods),  # so that it rises with any of them
+        about=_joined(parts),
+        parts={part.method.name: part.names for part in parts},
         composable=False,
-        trains=loss.trains,
-        first_stage=next(iter(_first_stages(parts)), None),
-        revision=sum(part.revision for part in parts),  # so that it rises with any of them
-        about=_joined([part.about for part in parts if part.about], of_recipe | merged(checks)),
-        parts={part.name: names[part] for part in parts},
+        # The last part gives the loss.
+        target=loss.method.target,
+        constructor=loss.piece(loss.method.constructor),
+        step=loss.method.step.renamed(loss.names),
+        reduction=loss.method.reduction,
+        trains=loss.method.trains,
+        # At most one part has each of these.
+        head=_only(part.piece(part.method.head) for part in parts),
+        pooling=_only(part.piece(part.method.pooling) for part in parts),
+        mixing=_only(part.piece(part.method.mixing) for part in parts),
+        weight_option=_only(part.names.get(part.method.weight_option or "") for part in parts),
+        first_stage=_only(_first_stages(methods)),
+        # All parts add to these.
+        bias=all(method.bias for method in methods),
+        preparations=tuple(piece.renamed(part.names) for part in parts for piece in part.method.preparations),
+        reserved=frozenset(name for part in parts for name in part.method.reserved if name in part.uses),
+        options=_merged(parts, lambda method: method.options),
+        search=_merged(parts, lambda method: method.search),
+        dataset_defaults={family: _defaults_on(family, parts) for family in families},
     )
+
+
+class _Part(NamedTuple):
+    method: Method
+    uses: set[str]
+    """The hyperparameters and reserved names that the pieces taken from it ask for."""
+    names: dict[str, str]
+    """What each of those hyperparameters is called in the combination."""
+
+    def piece(self, piece: Piece | None) -> Piece | None:
+        return piece and piece.renamed(self.names)
+
+
+def _name_options(methods: Sequence[Method]) -> list[_Part]:
+    """A hyperparameter that two parts have is named after each: `alpha` becomes `sr_alpha` and `em_alpha`."""
+    parts = []
+    for method in methods:
+        uses = {key for piece in _pieces(method, with_loss=method is methods[-1]) for key in piece.keys.values()}
+        options = [option for option in method.options if option in uses or option == method.weight_option]
+        parts.append(_Part(method, uses, {option: option for option in options}))
+    owners = Counter(option for part in parts for option in part.names)
+    for part in parts:
+        for option in part.names:
+            if owners[option] > 1:
+                part.names[option] = f"{part.method.name.replace('-', '_')}_{option}"
+    return parts
+
+
+def _merged(parts: Sequence[_Part], values_of: Callable[[Method], Mapping[str, Any]]) -> dict[str, Any]:
+    """The parts' values by hyperparameter, under the combination's names."""
+    merged: dict[str, Any] = {}
+    for part in parts:
+        values = values_of(part.method)
+        merged |= {new: values[old] for old, new in part.names.items() if old in values}
+    return merged
+
+
+def _defaults_on(family: str, parts: Sequence[_Part]) -> dict[str, Any]:
+    return _merged(parts, lambda method: method.dataset_defaults.get(family, {}))
+
+
+def _only(candidates: Iterable[T | None]) -> T | None:
+    return next(filter(None, candidates), None)
 
 
 def _shapes_logits(method: Method) -> bool:
@@ -107,19 +138,25 @@ def _pieces(part: Method, with_loss: bool) -> list[Piece]:
     return [piece for piece in (*loss, part.head, part.pooling, part.mixing, *part.preparations) if piece]
 
 
-def _options_used(part: Method, with_loss: bool) -> list[str]:
-    keys = {part.weight_option, *(key for piece in _pieces(part, with_loss) for key in piece.keys.values())}
-    return [option for option in part.options if option in keys]
-
-
-def _joined(abouts: Sequence[About], check_with: Mapping[str, Any]) -> About | None:
+def _joined(parts: Sequence[_Part]) -> About | None:
+    abouts = [part.method.about for part in parts if part.method.about]
     if not abouts:
         return None
+
+    def check_with(method: Method) -> Mapping[str, Any]:
+        return method.about.check_with if method.about else {}
+
+    of_recipe = {
+        name: value
+        for part in parts
+        for name, value in check_with(part.method).items()
+        if name not in part.method.options
+    }
     return About(
         citation=" ".join(about.citation for about in abouts),
         defaults=" ".join(about.defaults for about in abouts),
         verified=max((about.verified for about in abouts), key=VERIFICATIONS.index),
         departures=tuple(departure for about in abouts for departure in about.departures),
         outside_pretraining=any(about.outside_pretraining for about in abouts),
-        check_with=check_with,
+        check_with=of_recipe | _merged(parts, check_with),
     )

@@ -80,7 +80,7 @@ class Method(Plugin):
 
     @property
     def is_stackable(self) -> bool:
-        marked = self.source.vetted and getattr(self.target, "stackable", False)  # a user's subclass inherits the mark
+        marked = self.source.is_ours and getattr(self.target, "stackable", False)  # a user's subclass inherits the mark
         return marked and not (self.needs_maps or self.needs_strong_view or self.weight_option)
 
     def default_options(self, family: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A method brought to life for one cell: its loss with its state, its head, its pooling and its mixing."""
+"""A method's loss and state, head, pooling and mixing, built for one cell."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -40,7 +40,7 @@ class Setup:
             raise Decline(self.prepared[_DECLINED])
         images, classes = map(int, self.train_labels.shape)
         values = {**options, **vars(self), "num_images": images, "num_classes": classes}
-        if "train_labels" in method.reserved and not method.source.vetted:  # a cohort shares them
+        if "train_labels" in method.reserved and not method.source.is_ours:  # a cohort shares them
             values["train_labels"] = self.train_labels.copy()
         return values
 
@@ -110,7 +110,7 @@ class Objective(nn.Module):
     ) -> Tensor:
         dtype = torch.promote_types(logits.dtype, torch.float32)
         # A cohort shares these tensors, and only the built-in methods are known to leave them alone.
-        copy = not self.method.source.vetted
+        copy = not self.method.source.is_ours
         logits, labels = logits.to(dtype, copy=copy), labels.to(dtype, copy=copy)
         step = {
             "epoch": epoch,

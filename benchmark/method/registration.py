@@ -1,6 +1,7 @@
 """`register_method`: from a decorated function or class to a method."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
@@ -69,65 +70,67 @@ def register_method(
     check_space(name, search or {})
     if head and not _is_module_class(head):
         raise InputError(f"{name}: a head is a subclass of torch.nn.Module. Give the class, not an instance.")
-    if head and (pooling or not bias):
-        raise InputError(f"{name}: a head replaces the classifier, so pooling and bias have no effect. Drop them.")
-    if composable and not (head or pooling or mixing):
-        raise InputError(f"{name} has nothing to compose with another loss. Give it a head, pooling or mixing.")
-    if first_stage and "+" in first_stage:
-        raise InputError(f"{name}: a first stage is one registered method, not the combination {first_stage}.")
 
     def register(target: Target) -> Target:
-        if not (_is_module_class(target) or (callable(target) and not isinstance(target, type | nn.Module))):
-            raise InputError(f"{name}: a method is a function or a subclass of torch.nn.Module.")
-        step = parameters_of(target.forward)[1:] if _is_module_class(target) else parameters_of(target)  # type: ignore[attr-defined]
-        if len(step) < 2 or step[1].kind == step[1].KEYWORD_ONLY:
-            raise InputError(f"{name}: a method's first two arguments are the logits and the labels.")
         signatures = _Signatures(name)
-        constructor = signatures.piece(target, SETUP_NAMES) if _is_module_class(target) else None
-        pieces: dict[str, Any] = {
-            "constructor": constructor,
-            "step": signatures.piece(target, SETUP_NAMES | STEP_NAMES, step[2:]),
-            "head": head and signatures.piece(head, SETUP_NAMES),
-            "pooling": pooling and signatures.piece(pooling, SETUP_NAMES, parameters_of(pooling)[1:]),
-            "mixing": mixing and signatures.piece(mixing, SETUP_NAMES, parameters_of(mixing)[1:]),
-            "preparations": (signatures.piece(prepare, PLANNING_NAMES, parameters_of(prepare)),) if prepare else (),
-        }
-        options = signatures.options | ({"loss_weight": Option(loss_weight, Positive)} if loss_weight else {})
-        for key in [*(search or {}), *(key for values in (dataset_defaults or {}).values() for key in values)]:
-            if key not in options:
-                raise unknown_name(f"hyperparameter of {name}", key, options)
-        if "prior" in signatures.reserved and first_stage is None:
-            raise InputError(f'{name}: `prior` is filled in from a first stage. Add first_stage="ai", or rename it.')
-        if "head" in signatures.reserved and head is None:
-            raise InputError(f"{name}: `head` is filled in with the method's own head. Add head=..., or rename it.")
-        if mixing and "indices" in signatures.reserved and "mixing_weights" not in signatures.reserved:
-            raise InputError(f"{name}: a mixed image has no index. Drop `indices`, or take `mixing_weights` too.")
-        if "mixing_weights" in signatures.reserved and not mixing:
-            raise InputError(f"{name}: `mixing_weights` come from a mixing. Add mixing=, or rename it.")
-        declared = (reduction, bias, loss_weight)
-        METHODS.add(
-            Method(
-                name=name,
-                target=target,
-                options=options,
-                reserved=frozenset(signatures.reserved),
-                source=Source(target, pooling, head, mixing, prepare, declared=declared, vetted=revision is not None),
-                **pieces,
-                reduction=reduction,
-                search=dict(search or {}),
-                dataset_defaults={normalise(family): values for family, values in (dataset_defaults or {}).items()},
-                bias=bias,
-                weight_option="loss_weight" if loss_weight else None,
-                composable=composable,
-                trains=trains,
-                first_stage=first_stage,
-                revision=1 if revision is None else revision,
-                about=about,
-            )
+        constructor, step = signatures.of_loss(target)
+        own_head = signatures.of_class(head) if head else None
+        own_pooling = signatures.of_function(pooling) if pooling else None
+        own_mixing = signatures.of_function(mixing) if mixing else None
+        preparations = (signatures.piece(prepare, PLANNING_NAMES, parameters_of(prepare)),) if prepare else ()
+        if loss_weight:
+            signatures.options["loss_weight"] = Option(loss_weight, Positive)
+        code = target, pooling, head, mixing, prepare
+        method = Method(
+            name=name,
+            target=target,
+            source=Source(*code, declared=(reduction, bias, loss_weight), has_revision=revision is not None),
+            revision=1 if revision is None else revision,
+            about=about,
+            constructor=constructor,
+            step=step,
+            head=own_head,
+            pooling=own_pooling,
+            mixing=own_mixing,
+            preparations=preparations,
+            options=signatures.options,
+            reserved=frozenset(signatures.reserved),
+            search=dict(search or {}),
+            dataset_defaults={normalise(family): values for family, values in (dataset_defaults or {}).items()},
+            reduction=reduction,
+            bias=bias,
+            weight_option="loss_weight" if loss_weight else None,
+            composable=composable,
+            trains=trains,
+            first_stage=first_stage,
         )
+        _refuse_contradictions(method)
+        METHODS.add(method)
         return target
 
     return register
+
+
+def _refuse_contradictions(method: Method) -> None:
+    """What the decorator says must fit together, and fit what the signatures ask for."""
+    name, asks_for = method.name, method.reserved
+    if method.head and (method.pooling or not method.bias):
+        raise InputError(f"{name}: a head replaces the classifier, so pooling and bias have no effect. Drop them.")
+    if method.composable and not (method.head or method.pooling or method.mixing):
+        raise InputError(f"{name} has nothing to compose with another loss. Give it a head, pooling or mixing.")
+    if method.first_stage and "+" in method.first_stage:
+        raise InputError(f"{name}: a first stage is one registered method, not the combination {method.first_stage}.")
+    for key in itertools.chain(method.search, *method.dataset_defaults.values()):
+        if key not in method.options:
+            raise unknown_name(f"hyperparameter of {name}", key, method.options)
+    if "prior" in asks_for and method.first_stage is None:
+        raise InputError(f'{name}: `prior` is filled in from a first stage. Add first_stage="ai", or rename it.')
+    if "head" in asks_for and method.head is None:
+        raise InputError(f"{name}: `head` is filled in with the method's own head. Add head=..., or rename it.")
+    if method.mixing and "indices" in asks_for and "mixing_weights" not in asks_for:
+        raise InputError(f"{name}: a mixed image has no index. Drop `indices`, or take `mixing_weights` too.")
+    if "mixing_weights" in asks_for and not method.mixing:
+        raise InputError(f"{name}: `mixing_weights` come from a mixing. Add mixing=, or rename it.")
 
 
 def _is_module_class(value: Any) -> bool:
@@ -140,9 +143,25 @@ class _Signatures:
     def __init__(self, method: str) -> None:
         self.method, self.options, self.reserved = method, dict[str, Option](), set[str]()
 
-    def piece(self, target: Any, provided: Collection[str], parameters: list[inspect.Parameter] | None = None) -> Piece:
-        """With no `parameters`, those of a class's constructor."""
-        parameters = parameters_of(target.__init__)[1:] if parameters is None else parameters
+    def of_loss(self, target: Any) -> tuple[Piece | None, Piece]:
+        """Its constructor, if it is a module, and its step."""
+        is_module = _is_module_class(target)
+        if not is_module and (not callable(target) or isinstance(target, type | nn.Module)):
+            raise InputError(f"{self.method}: a method is a function or a subclass of torch.nn.Module.")
+        parameters = parameters_of(target.forward)[1:] if is_module else parameters_of(target)
+        if len(parameters) < 2 or parameters[1].kind == inspect.Parameter.KEYWORD_ONLY:
+            raise InputError(f"{self.method}: a method's first two arguments are the logits and the labels.")
+        constructor = self.of_class(target) if is_module else None
+        return constructor, self.piece(target, SETUP_NAMES | STEP_NAMES, parameters[2:])
+
+    def of_class(self, target: Any) -> Piece:
+        return self.piece(target, SETUP_NAMES, parameters_of(target.__init__)[1:])
+
+    def of_function(self, target: Any) -> Piece:
+        """One whose first argument is a tensor."""
+        return self.piece(target, SETUP_NAMES, parameters_of(target)[1:])
+
+    def piece(self, target: Any, provided: Collection[str], parameters: list[inspect.Parameter]) -> Piece:
         names = {parameter.name for parameter in parameters}
         if misplaced := (names & STEP_NAMES).difference(provided):
             raise InputError(

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..base.errors import InputError
 from ..base.hashing import seed_for
+from ..suites.description import MOST_TRIALS
 
 Space = Mapping[str, Any]
 """For each name, a list of choices, or a (low, high) or (low, high, "log") range."""
-MOST_TRIALS = 1000
 _MOST_DIMENSIONS = 32
 
 

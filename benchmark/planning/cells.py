@@ -1,6 +1,5 @@
 """A cell: one method on one dataset, setting, proportion and seed, under one recipe."""
 
-import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +19,17 @@ from ..method.interface import Method
 from ..method.objective import Setup
 from ..models.backbone import Backbone
 from ..recipes import Recipe, changed_values
+from ..results.schema import (
+    BackboneInfo,
+    DatasetInfo,
+    Description,
+    LabelCounts,
+    MaskInfo,
+    MethodInfo,
+    Origin,
+    RecipeInfo,
+    SettingInfo,
+)
 from ..training.contract import TRAINING_REVISION
 from ..training.streams import Need, Part, StreamSpec
 
@@ -36,21 +46,21 @@ class Data:
     test_images_hash: str
 
     @cached_property
-    def description(self) -> dict[str, Any]:
+    def description(self) -> DatasetInfo:
         dataset = self.dataset
         labels = [label_hash(split.labels) for split in (dataset.train, dataset.test)]
         labels += [] if dataset.train.groups is None else [digest(list(map(str, dataset.train.groups)))]
-        return {
-            "name": self.name,
-            "hash": digest(dataset.classes, self.train_images_hash, self.test_images_hash, labels),
-            "options": dict(self.options),
-            "classes": len(dataset.classes),
-            "train_images": len(dataset.train),
-            "test_images": len(dataset.test),
-            "test_labels": label_counts(dataset.test.labels),
-            "official": dataset.official,
-            "notes": list(dataset.notes),
-        }
+        return DatasetInfo(
+            name=self.name,
+            hash=digest(dataset.classes, self.train_images_hash, self.test_images_hash, labels),
+            options=dict(self.options),
+            classes=len(dataset.classes),
+            train_images=len(dataset.train),
+            test_images=len(dataset.test),
+            test_labels=LabelCounts(**label_counts(dataset.test.labels)),
+            official=dataset.official,
+            notes=list(dataset.notes),
+        )
 
     @cached_property
     def class_groups(self) -> dict[str, list[int]]:
@@ -114,9 +124,13 @@ class MaskedLabels:
         return self.visible[self.training_rows] if len(self.training_rows) < self.visible.shape[0] else self.visible
 
     @cached_property
-    def description(self) -> dict[str, Any]:
-        held_out = {"validation_images": len(self.validation_rows)}
-        return {"hash": label_hash(self.visible), **label_counts(self.visible), **held_out, "notes": list(self.notes)}
+    def description(self) -> MaskInfo:
+        return MaskInfo(
+            hash=label_hash(self.visible),
+            validation_images=len(self.validation_rows),
+            notes=list(self.notes),
+            **label_counts(self.visible),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,15 +169,14 @@ class Cell:
     first_stage: "Cell | None" = None
     requested: bool = True
     """False for a cell that runs only as another's first stage."""
-    origin: Mapping[str, Any] = field(default_factory=dict)
-    """The paths and flags that it was planned with, for the command that reproduces it. No part of its identity."""
+    origin: Origin = field(default_factory=Origin)
 
     @cached_property
     def id(self) -> str:
         """A hash of all that defines the result. Hardware is no part of it."""
         return digest(
-            [self.data.name, self.data.description["hash"]],
-            [dict(self.mask.setting), self.mask.description["hash"], self.seed],
+            [self.data.name, self.data.description.hash],
+            [dict(self.mask.setting), self.mask.description.hash, self.seed],
             [self.recipe.name, self.recipe.values(), self.backbone.weights_hash, TRAINING_REVISION],
             [self.method.name, self.method.revision, self.source_hash, dict(self.options), self.prepared.hash],
             sorted(self.tuned),
@@ -185,7 +198,7 @@ class Cell:
     def cohort(self) -> tuple[Any, ...]:
         """Equal for cells that see the same batches."""
         images = digest(self.mask.training_rows) if self.recipe.labelled_only else None
-        return self.data.description["hash"], self.recipe.stream, self.backbone.weights_hash, self.seed, images
+        return self.data.description.hash, self.recipe.stream, self.backbone.weights_hash, self.seed, images
 
     @property
     def stages(self) -> list["Cell"]:
@@ -225,47 +238,49 @@ class Cell:
         defaults = self.method.default_options(self.data.family)
         return {name: value for name, value in self.options.items() if name not in defaults or value != defaults[name]}
 
-    def description(self) -> dict[str, Any]:
-        """The part of the record that is known before training."""
-        changed = self._changed_options()
+    def description(self) -> Description:
+        recipe, backbone = self.recipe, self.backbone
+        return Description(
+            id=self.id,
+            requested=self.requested,
+            dataset=self.data.description,
+            setting=SettingInfo(**self.mask.setting),
+            mask=self.mask.description,
+            seed=self.seed,
+            tuned=dict(self.tuned),
+            method=self._describe_method(),
+            recipe=RecipeInfo(
+                name=recipe.name, values=recipe.values(), changed=changed_values(recipe, self.data.family)
+            ),
+            backbone=BackboneInfo(
+                name=backbone.name, weights_file=backbone.weights_file, weights_hash=backbone.weights_hash
+            ),
+            training_revision=TRAINING_REVISION,
+            origin=self.origin,
+        )
+
+    def _describe_method(self) -> MethodInfo:
+        earlier, about = self.stages[:-1], self.method.about
         changed_earlier = {
             f"{stage.method.name}.{name}": value
-            for stage in self.stages[:-1]
+            for stage in earlier
             for name, value in stage._changed_options().items()
         }
-        backbone, about = dataclasses.asdict(self.backbone), self.method.about
-        return {
-            "id": self.id,
-            "requested": self.requested,
-            "dataset": self.data.description,
-            "setting": dict(self.mask.setting),
-            "mask": self.mask.description,
-            "seed": self.seed,
-            "tuned": dict(self.tuned),
-            "method": {
-                "name": self.method.name,
-                "revision": self.method.revision,
-                "source": self.source_hash,
-                "options": dict(self.options),
-                "changed": {**changed, **changed_earlier},
-                "first_stage": self.first_stage.id if self.first_stage else None,
-                "first_stage_version": [[stage.method.revision, stage.source_hash] for stage in self.stages[:-1]],
-                "declares_search": bool(self.method.search),
-                "cached_strong_views": self.recipe.cache_features and self.method.needs_strong_view,
-                "prepared": self.prepared.hash,
-                "notes": self._notes(),
-                "verified": about.verified if about else None,
-                "outside_pretraining": bool(about and about.outside_pretraining),
-            },
-            "recipe": {
-                "name": self.recipe.name,
-                "values": self.recipe.values(),
-                "changed": changed_values(self.recipe, self.data.family),
-            },
-            "backbone": {name: backbone[name] for name in ("name", "weights_file", "weights_hash")},
-            "training_revision": TRAINING_REVISION,
-            "origin": dict(self.origin),
-        }
+        return MethodInfo(
+            name=self.method.name,
+            revision=self.method.revision,
+            source=self.source_hash,
+            options=dict(self.options),
+            changed={**self._changed_options(), **changed_earlier},
+            first_stage=self.first_stage.id if self.first_stage else None,
+            first_stage_version=[[stage.method.revision, stage.source_hash] for stage in earlier],
+            declares_search=bool(self.method.search),
+            cached_strong_views=self.recipe.cache_features and self.method.needs_strong_view,
+            prepared=self.prepared.hash,
+            notes=self._notes(),
+            verified=about.verified if about else None,
+            outside_pretraining=bool(about and about.outside_pretraining),
+        )
 
 
 def with_first_stages(cells: Iterable[Cell]) -> dict[str, Cell]:

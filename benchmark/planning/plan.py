@@ -1,4 +1,4 @@
-"""From a request to its cells. Whatever can be found wrong is found here, before any training."""
+"""From a grid to its cells. Whatever can be found wrong is found here, before any training."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,10 +7,10 @@ from typing import Any
 
 from ..base.console import count, say, warn
 from ..base.errors import InputError
-from ..base.files import user_path
+from ..base.files import PathName, user_path
 from ..base.names import normalise
 from ..base.options import resolve
-from ..data.dataset import DatasetReader
+from ..data.dataset import BUILT_IN_DATASET, DatasetReader
 from ..data.loading import find_readers, load
 from ..data.settings import SETTINGS, Setting
 from ..method.interface import Method
@@ -19,12 +19,14 @@ from ..method.registry import METHODS
 from ..models.backbone import UNTRAINED, Backbone, describe_backbone
 from ..recipes import Recipe, fitted_to
 from ..results.metrics import can_rank
+from ..results.schema import Origin
+from ..suites.description import MOST_GRID_CELLS, Grid
 from ..training.streams import batch_edges
+from .assignments import Assignments
 from .cells import Cell, Data, MaskedLabels, Prepared, hold_out, labelled_rows
-from .request import Assignments, Request, read_choices
 from .trials import Trial, Tuning
 
-MOST_GRID_CELLS = 200_000
+PROPORTIONS = (0.1, 0.5, 0.9)
 
 
 @dataclass
@@ -40,36 +42,48 @@ class Shared:
     announced: set[Any] = field(default_factory=set)
 
 
-def plan_cells(request: Request) -> list[Cell]:
-    return distinct_cells(Planner(request, Shared()).cells())
+def plan_cells(grid: Grid) -> list[Cell]:
+    if not grid.methods:
+        raise InputError(
+            "Say what to run: --methods apl,splc, or --suite bdl-table1, or --datasets labels.csv alone to compare a "
+            "shortlist on your own table. `plbench list` shows the names."
+        )
+    grid = grid.replace(
+        datasets=grid.datasets or [BUILT_IN_DATASET],
+        proportions=grid.proportions or PROPORTIONS,
+        seeds=grid.seeds or [0],
+    )
+    return distinct_cells(Planner(grid, Shared()).cells())
 
 
 class Planner:
-    """Building one checks a request, and reads no data."""
+    """Building one checks a grid, and reads no data.
 
-    def __init__(self, request: Request, shared: Shared, readers: Sequence[DatasetReader] = ()) -> None:
-        self.request, self.shared = request, shared
-        self.methods = METHODS.expand(request.methods)
-        self.readers = readers or find_readers(request.datasets, request.label_values)
-        self.settings = {
-            reader: SETTINGS.expand(request.settings or reader.default_settings) for reader in self.readers
-        }
+    If it is part of a larger grid, `other_owners` are that grid's plugins, whose values it may hold too.
+    """
+
+    def __init__(
+        self, grid: Grid, shared: Shared, readers: Sequence[DatasetReader] = (), other_owners: Sequence[str] = ()
+    ) -> None:
+        self.grid, self.shared = grid, shared
+        self.methods = METHODS.expand(grid.methods)
+        self.readers = readers or find_readers(grid.datasets, grid.label_values)
+        self.settings = {reader: SETTINGS.expand(grid.settings or reader.default_settings) for reader in self.readers}
         staged = {stage.name: stage for method in self.methods for stage in stages_of(method)}
         others = [*{setting for settings in self.settings.values() for setting in settings}, *self.readers]
-        self.given = Assignments(request.overrides, [*staged.values(), *others], others=request.other_owners)
-        sweep = {name: read_choices(values, f"--sweep {name}") for name, values in request.sweep.items()}
-        self.swept = Assignments(sweep, self.methods, "--sweep", request.other_owners)
+        self.given = Assignments(grid.values, [*staged.values(), *others], others=other_owners)
+        self.swept = Assignments(grid.sweep, self.methods, "--sweep", other_owners)
         self.sources = {name: method.source.hash() for name, method in staged.items()}
         self.first_stages = {normalise(method.first_stage or "") for method in METHODS.all().values()}
         # The quick checks all come before the first slow one.
         for plugin in others:
             resolve(plugin.name, plugin.options, self.given.of(plugin))
-        tuning = Tuning(request, self.given, self.swept)
+        tuning = Tuning(grid, self.given, self.swept)
         self.trials = {
             (reader, method, seed): tuning.trials(reader, method, seed)
             for reader in self.readers
             for method in self.methods
-            for seed in request.seeds
+            for seed in grid.seeds
         }
         cells = sum(len(trials) * len(self._conditions(reader)) for (reader, _, _), trials in self.trials.items())
         if cells > MOST_GRID_CELLS:
@@ -79,14 +93,14 @@ class Planner:
         return [
             (setting, proportion)
             for setting in self.settings[reader]
-            for proportion in (self.request.proportions if setting.has_proportion else [None])
+            for proportion in (self.grid.proportions if setting.has_proportion else [None])
         ]
 
     def cells(self) -> Iterator[Cell]:
         for reader in self.readers:
-            data, recipe = self.read(reader), self.trials[reader, self.methods[0], self.request.seeds[0]][0].recipe
+            data, recipe = self.read(reader), self.trials[reader, self.methods[0], self.grid.seeds[0]][0].recipe
             self._announce(data, self._fitted(reader, recipe))
-            for seed in self.request.seeds:
+            for seed in self.grid.seeds:
                 for setting, proportion in self._conditions(reader):
                     mask, origin = self._mask(data, setting, proportion, seed, recipe), self._origin(reader, setting)
                     for method in self.methods:
@@ -128,7 +142,7 @@ class Planner:
     def _backbone(self, recipe: Recipe) -> Backbone:
         key = recipe.backbone, recipe.image_size, recipe.freeze
         if key not in self.shared.backbones:
-            self.shared.backbones[key] = describe_backbone(recipe, self.request.weights, self.request.download)
+            self.shared.backbones[key] = describe_backbone(recipe, self.grid.weights, not self.grid.dry_run)
         return self.shared.backbones[key]
 
     def _prepared(self, data: Data, method: Method, trial: Trial) -> Prepared:
@@ -139,7 +153,7 @@ class Planner:
             repr([(piece.target, piece.arguments(trial.options)) for piece in method.preparations]),
         )
         if key not in self.shared.prepared:
-            values = prepare(method, trial.options, data.dataset.classes, backbone, self.request.download)
+            values = prepare(method, trial.options, data.dataset.classes, backbone, not self.grid.dry_run)
             self.shared.prepared[key] = Prepared.of(values)
         return self.shared.prepared[key]
 
@@ -151,7 +165,7 @@ class Planner:
         return self.shared.data[key]
 
     def _load(self, reader: DatasetReader, options: Mapping[str, Any]) -> Data:
-        dataset, *hashes = load(reader, self.request.data_root, options, skip_bad_images=self.request.skip_bad_images)
+        dataset, *hashes = load(reader, self.grid.root, options, skip_bad_images=self.grid.skip_bad_images)
         sizes = (
             f"{len(dataset.train):,} training and {len(dataset.test):,} test images, {len(dataset.classes):,} classes"
         )
@@ -160,22 +174,22 @@ class Planner:
             warn(f"The test labels of {reader.name} lack known negatives or positives, so nothing is ranked on them.")
         return Data(reader.name, reader.family, options, dataset, *hashes)
 
-    def _origin(self, reader: DatasetReader, setting: Setting) -> dict[str, Any]:
-        request = self.request
-        weights = None if str(request.weights).lower() == UNTRAINED else request.weights
-        paths = {"table": getattr(reader, "path", None), "data_root": request.data_root, "weights": weights}
-        values = request.label_values if reader.is_table else None
-        return {
-            **{name: str(user_path(path).absolute()) for name, path in paths.items() if path},
-            "label_values": values if isinstance(values, str | None) else ",".join(map(str, values)),
-            "skip_bad_images": request.skip_bad_images,
-            "plugins": list(request.plugins),
-            "given": {kind: sorted(self.given.of(own)) for kind, own in (("dataset", reader), ("setting", setting))},
-        }
+    def _origin(self, reader: DatasetReader, setting: Setting) -> Origin:
+        def absolute(path: PathName | None) -> str | None:
+            return str(user_path(path).absolute()) if path else None
 
-    def _cell(
-        self, data: Data, mask: MaskedLabels, seed: int, method: Method, trial: Trial, origin: Mapping[str, Any]
-    ) -> Cell:
+        grid = self.grid
+        return Origin(
+            table=absolute(getattr(reader, "path", None)),
+            data_root=absolute(grid.data_root),
+            weights=None if str(grid.weights).lower() == UNTRAINED else absolute(grid.weights),
+            label_values=grid.label_values if reader.is_table else None,
+            skip_bad_images=grid.skip_bad_images,
+            plugins=[str(absolute(name)) if user_path(name).is_file() else name for name in grid.plugins],
+            given={"dataset": sorted(self.given.of(reader)), "setting": sorted(self.given.of(setting))},
+        )
+
+    def _cell(self, data: Data, mask: MaskedLabels, seed: int, method: Method, trial: Trial, origin: Origin) -> Cell:
         first_stage = None
         if method.first_stage:
             earlier = METHODS.get(method.first_stage)

@@ -14,13 +14,12 @@ from ..data.table_reader import table_reader
 from ..method.registry import METHODS
 from ..models.backbone import UNTRAINED
 from ..plugins.registry import load_plugins
-from ..results.frame import tuned_values
-from ..results.records import Record
 from ..results.reproduce import fixed_values
+from ..results.schema import Record
+from ..suites.description import Grid
 from ..table.values import read_label_values
 from .cells import Cell
 from .plan import Planner, Shared
-from .request import Request
 
 _AGAIN = "run the grid again"
 
@@ -39,43 +38,44 @@ def cell_of(
     The keywords are `--datasets`, `--data-root`, `--plugin` and `--weights`, and replace the paths in the record.
     Calls with one `shared` read their dataset once.
     """
-    origin, tuned = record.get("origin") or {}, tuned_values(record)
+    origin, tuned = record.origin, record.tuned_values
     root = _data_root(record, data_root)
-    recipe = {name: value for name, value in record["recipe"]["values"].items() if name not in tuned}
-    request = Request(
-        methods=[record["method"]["name"]],
-        settings=[record["setting"]["name"]],
-        proportions=[record["setting"]["proportion"]],
-        seeds=[record["seed"]],
-        recipe=record["recipe"]["name"],
-        weights=_weights(record, weights),
-        data_root=root,
-        label_values=origin.get("label_values"),
-        skip_bad_images=bool(origin.get("skip_bad_images")),
-        overrides={**fixed_values(record), **recipe},
-        sweep={name: [value] for name, value in tuned.items()},
-        plugins=_load_plugins(record, [os.fspath(plugin) for plugin in plugins]),
-    )
+    recipe = {name: value for name, value in record.recipe.values.items() if name not in tuned}
+    given = {
+        "methods": [record.method.name],
+        "settings": [record.setting.name],
+        "proportions": [record.setting.proportion or 1.0],
+        "seeds": [record.seed],
+        "recipe": record.recipe.name,
+        "weights": _weights(record, weights),
+        "data_root": root,
+        "label_values": origin.label_values,
+        "skip_bad_images": origin.skip_bad_images,
+        "overrides": {**fixed_values(record), **recipe},
+        "sweep": {name: [value] for name, value in tuned.items()},
+        "plugins": _load_plugins(record, [os.fspath(plugin) for plugin in plugins]),
+    }
+    grid = Grid.read(given)
     shared = shared or Shared(quiet=True)
-    (cell,) = Planner(request, shared, [_reader(record, table, root, shared)]).cells()
-    if cell.id != record["id"]:
-        raise InputError(f"The cell {record['id']} cannot be rebuilt: {_difference(record, cell)}")
-    return dataclasses.replace(cell, tuned=record["tuned"])
+    (cell,) = Planner(grid, shared, [_reader(record, table, root, shared)]).cells()
+    if cell.id != record.id:
+        raise InputError(f"The cell {record.id} cannot be rebuilt: {_difference(record, cell)}")
+    return dataclasses.replace(cell, tuned=record.tuned)
 
 
 def _data_root(record: Record, given: PathName | None) -> Path | None:
     if given is not None:
         return user_path(given)
-    recorded = record.get("origin", {}).get("data_root")
+    recorded = record.origin.data_root
     if recorded and not Path(recorded).is_dir():
         raise InputError(f"The images were in {recorded}, which has gone. Say where they are now with --data-root DIR.")
     return Path(recorded) if recorded else None
 
 
 def _weights(record: Record, given: PathName | None) -> PathName | None:
-    if record["backbone"]["weights_hash"] == UNTRAINED:
+    if record.backbone.weights_hash == UNTRAINED:
         return given or UNTRAINED
-    recorded = record.get("origin", {}).get("weights")
+    recorded = record.origin.weights
     if given is None and recorded and not Path(recorded).is_file():
         raise InputError(f"The backbone's weights were in {recorded}, which has gone. Give them with --weights FILE.")
     return given or recorded
@@ -86,8 +86,8 @@ def _load_plugins(record: Record, given: list[str]) -> list[str]:
     load_plugins(given)
     loaded, gone, replaced = list(given), [], {Path(plugin).name for plugin in given}
     # What this process holds of a plugin may be an older text, so a recorded file is read again.
-    refresh = not given and (record["method"]["source"] or record["setting"]["source"])
-    for plugin in record.get("origin", {}).get("plugins", ()):
+    refresh = not given and (record.method.source or record.setting.source)
+    for plugin in record.origin.plugins:
         if Path(plugin).is_absolute() and not Path(plugin).is_file():
             gone.append(plugin)
         elif (refresh or _unregistered(record)) and Path(plugin).name not in replaced:
@@ -100,24 +100,24 @@ def _load_plugins(record: Record, given: list[str]) -> list[str]:
 
 
 def _unregistered(record: Record) -> str | None:
-    needed: list[tuple[Any, str]] = [(METHODS, name) for name in record["method"]["name"].split("+")]
-    needed += [(SETTINGS, record["setting"]["name"])]
-    needed += [] if record.get("origin", {}).get("table") else [(DATASETS, record["dataset"]["name"])]
+    needed: list[tuple[Any, str]] = [(METHODS, name) for name in record.method.name.split("+")]
+    needed += [(SETTINGS, record.setting.name)]
+    needed += [] if record.origin.table else [(DATASETS, record.dataset.name)]
     return next((f"{registry.kind} {name}" for registry, name in needed if name not in registry.all()), None)
 
 
 def _reader(record: Record, given: PathName | None, root: Path | None, shared: Shared) -> DatasetReader:
-    name, origin = record["dataset"]["name"], record.get("origin") or {}
-    if not origin.get("table"):
+    name, origin = record.dataset.name, record.origin
+    if not origin.table:
         if given is not None:
             raise InputError(f"--datasets is for a table that has moved, and this cell ran on {name}. Drop it.")
         return DATASETS.get(name)
-    path = user_path(given or origin["table"])
+    path = user_path(given or origin.table)
     if given is None and not path.is_file():
         if not (root and (root / path.name).is_file()):
             raise InputError(f"The table {path} has gone. Say where it is now with --datasets FILE.")
         path = root / path.name
-    values = read_label_values(origin.get("label_values"))
+    values = read_label_values(origin.label_values)
     for reader, _ in shared.data:
         if (reader.name, getattr(reader, "path", None), getattr(reader, "label_values", None)) == (name, path, values):
             return reader
@@ -125,28 +125,31 @@ def _reader(record: Record, given: PathName | None, root: Path | None, shared: S
 
 
 def _difference(record: Record, cell: Cell) -> str:
-    now, data = cell.description(), cell.origin.get("table") or f"the dataset {cell.data.name}"
-    if now["dataset"]["hash"] != record["dataset"]["hash"]:
+    now, data = cell.description(), cell.origin.table or f"the dataset {cell.data.name}"
+    if now.dataset.hash != record.dataset.hash:
         sizes = [
-            f"{item['train_images']:,} training and {item['test_images']:,} test images, {item['classes']:,} classes"
-            for item in (record["dataset"], now["dataset"])
+            f"{item.train_images:,} training and {item.test_images:,} test images, {item.classes:,} classes"
+            for item in (record.dataset, now.dataset)
         ]
         detail = f" (then {sizes[0]}; now {sizes[1]})" if sizes[0] != sizes[1] else ""
         return (
             f"the labels or images of {data} have changed since it ran{detail}. Point --datasets or --data-root at "
             f"the data as it was, or {_AGAIN}."
         )
-    if now["backbone"]["weights_hash"] != record["backbone"]["weights_hash"]:
+    if now.backbone.weights_hash != record.backbone.weights_hash:
         return f"the backbone's weights are not those that it ran with. Give them with --weights FILE, or {_AGAIN}."
-    for kind in ("method", "setting"):
-        if now[kind]["source"] != record[kind]["source"]:
+    for kind, then, source in (
+        ("method", record.method, now.method.source),
+        ("setting", record.setting, now.setting.source),
+    ):
+        if source != then.source:
             return (
-                f"the plugin that defines the {kind} {record[kind]['name']} has been edited since it ran. Give the "
+                f"the plugin that defines the {kind} {then.name} has been edited since it ran. Give the "
                 f"file as it was with --plugin FILE, or {_AGAIN}."
             )
-    if now["mask"]["hash"] != record["mask"]["hash"]:
-        return f"the setting {record['setting']['name']} now hides other labels. Restore its files, or {_AGAIN}."
+    if now.mask.hash != record.mask.hash:
+        return f"the setting {record.setting.name} now hides other labels. Restore its files, or {_AGAIN}."
     return (
-        f"{record['method']['name']}, a file that it reads, or plbench's training has changed since it ran (with "
-        f"plbench {record.get('environment', {}).get('plbench', 'unknown')}). Restore it, or {_AGAIN}."
+        f"{record.method.name}, a file that it reads, or plbench's training has changed since it ran (with "
+        f"plbench {record.environment.get('plbench', 'unknown')}). Restore it, or {_AGAIN}."
     )

@@ -1,7 +1,5 @@
 """The comparison that runs when no method is named: a few methods that suit the labels, tuned equally."""
 
-import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..base.console import count, say
@@ -10,9 +8,9 @@ from ..base.labels import Labels, count_by_class
 from ..data.loading import find_readers
 from ..data.settings import SETTINGS
 from ..method.registry import METHODS
+from ..suites.description import Grid
 from .cells import Cell
-from .plan import Planner, Shared, distinct_cells
-from .request import PROPORTIONS, Request
+from .plan import PROPORTIONS, Planner, Shared, distinct_cells
 
 SEEDS, TRIALS = 5, 6
 SLOW_SEEDS = 3
@@ -60,38 +58,34 @@ def shortlist(labels: Labels) -> Shortlist:
     )
 
 
-def plan_comparison(request: Request, added: Sequence[str] = ()) -> list[Cell]:
-    """`request` names no method, and its lists are empty where the user gave none."""
-    readers = find_readers(request.datasets, request.label_values)
-    settings = SETTINGS.expand(request.settings or readers[0].default_settings)
-    proportions = request.proportions or PROPORTIONS
+def plan_comparison(grid: Grid) -> list[Cell]:
+    """`grid` names no method, and its lists are empty where the user gave none."""
+    readers = find_readers(grid.datasets, grid.label_values)
+    settings = SETTINGS.expand(grid.settings or readers[0].default_settings)
+    proportions = grid.proportions or PROPORTIONS
     if len(readers) > 1 or len(settings) > 1 or (settings[0].has_proportion and len(proportions) > 1):
         raise InputError(
             "With no --methods, a shortlist is chosen for one set of labels. Name one dataset, and if labels are to be "
             "hidden, one of --settings and one of --proportions. Or name the methods: --methods apl,splc."
         )
-    added = [method.name for method in METHODS.expand(added)]
+    added = [method.name for method in METHODS.expand(grid.add_methods)]
     # The labels are read as for a baseline. That checks the flags first, and the real plan reuses what it read.
     shared = Shared()
-    baseline = dataclasses.replace(
-        request,
+    baseline = grid.replace(
         methods=["an"],
         proportions=proportions,
-        seeds=request.seeds[:1] or [0],
-        trials=request.trials or 1,
-        other_owners=[*CANDIDATES, *added],
+        seeds=grid.seeds[:1] or [0],
+        trials=grid.trials or 1,
     )
-    first = next(Planner(baseline, shared, readers).cells())
+    first = next(Planner(baseline, shared, readers, [*CANDIDATES, *added]).cells())
     if not first.recipe.validation:
         raise InputError("A recommendation needs validation images. Drop --set validation=0, or name the --methods.")
     methods, reason = shortlist(first.mask.visible)
     is_quick = first.recipe.cache_features
-    comparison = dataclasses.replace(
-        baseline,
+    comparison = baseline.replace(
         methods=list(dict.fromkeys([*methods, *added])),
-        seeds=request.seeds or range(SEEDS if is_quick else SLOW_SEEDS),
-        trials=request.trials or (None if request.sweep else TRIALS if is_quick else 1),
-        other_owners=(),
+        seeds=grid.seeds or range(SEEDS if is_quick else SLOW_SEEDS),
+        trials=grid.trials or (None if grid.sweep else TRIALS if is_quick else 1),
     )
     say(f"Shortlist: {', '.join(comparison.methods)}. {reason}")
     tuning = count(comparison.trials, "trial") if comparison.trials else "the sweep"

@@ -1,26 +1,26 @@
 """From a suite, and the flags that narrow or override it, to cells."""
 
-import dataclasses
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..base.console import warn
-from ..base.errors import InputError
-from ..base.files import PathName
+from ..base.errors import InputError, near_matches, unknown_name
 from ..base.names import normalise
 from ..data.loading import find_readers
 from ..data.settings import SETTINGS
 from ..method.registry import METHODS
 from ..recipes import RECIPES, SMALL_NETWORK
 from ..results.records import now
-from ..suites.declaration import SuiteRow, find_suite, read_suite
+from ..suites.declaration import SuiteRow
+from ..suites.description import Grid, canonical
 from ..suites.manifest import Manifest, Slot
+from ..suites.suite_files import SuiteFile
 from ..training.contract import TRAINING_REVISION
+from .assignments import Assignments
 from .cells import Cell
 from .plan import Planner, Shared, distinct_cells, stages_of
-from .request import Assignments, Request
 
 # A suite with no rows needs its masks alone. They are planned as for this row, which never trains.
 _COUNTING = SuiteRow(label="", method=["ai"], recipe="demo", backbone=SMALL_NETWORK)
@@ -29,17 +29,17 @@ _COUNTING = SuiteRow(label="", method=["ai"], recipe="demo", backbone=SMALL_NETW
 class SuitePlan:
     """Building one checks every name and value, and reads no data.
 
-    `flags` is the request as the user gave it: its lists are empty where the suite is to decide.
+    `flags` is the grid as the user gave it: its lists are empty where the suite is to decide.
     """
 
-    def __init__(self, name: PathName, flags: Request, added: Sequence[str]) -> None:
-        path, self.built_in = find_suite(name)
-        self.name, self.suite = path.stem, read_suite(path)
-        suite = self.suite
+    def __init__(self, file: SuiteFile, flags: Grid) -> None:
+        assert file.table is not None
+        path, suite, added = file.path, file.table, flags.add_methods
+        self.name, self.built_in, self.suite = path.stem, file.built_in, suite
         self.new_recipe = bool(flags.recipe) and normalise(flags.recipe or "") != normalise(suite.recipe or "")
-        self.overrides = _canonical(flags.overrides)
+        self.overrides = canonical(flags.values)
         self.backbone = str(self.overrides.pop("backbone", "")).lower()
-        self.flags = dataclasses.replace(flags, sweep=_canonical(flags.sweep))
+        self.flags = flags.replace(backbone=None, sweep=canonical(flags.sweep))
         if not suite.rows and (flags.methods or added):
             raise InputError(f"{self.name} counts labels and trains nothing. Drop --methods and --add-methods.")
         self.rows = self._rows(added) if suite.rows else [_COUNTING]
@@ -65,8 +65,18 @@ class SuitePlan:
             raise InputError(
                 f"These flags leave no row of {self.name} under any setting. Drop --settings or --methods."
             )
-        if self.absent:
-            warn(f"These methods are not registered, so their rows show as missing: {', '.join(self.absent)}.")
+        self._report_absent()
+
+    def _report_absent(self) -> None:
+        """Version 1 of the format has no way to mark a row as quoted, so there any row may name an absent method."""
+        unmarked = {normalise(name) for row in self.rows if not row.quoted for name in row.method} & set(self.absent)
+        if unmarked and self.suite.version > 1:
+            fix = "Add your own with --plugin FILE. For a row that only quotes a paper, write quoted = true."
+            raise unknown_name(f"method in a row of {self.name}:", min(unmarked), METHODS.all(), fix)
+        if unmarked:
+            guesses = {name: [] if self.built_in else near_matches(name, METHODS.all()) for name in sorted(unmarked)}
+            names = [f"{name} (did you mean {' or '.join(near)}?)" if near else name for name, near in guesses.items()]
+            warn(f"These methods are not registered, so their rows show as missing: {', '.join(names)}.")
 
     def _rows(self, added: Sequence[str]) -> list[SuiteRow]:
         """`--methods` keeps the rows with those labels or methods. A name that no row has is added."""
@@ -81,7 +91,7 @@ class SuitePlan:
         kept = [*kept, *(row for name in added for row in rows_called(name))]
         new = METHODS.expand(name for name in [*self.flags.methods, *added] if not rows_called(name))
         rows = [row for row in declared if row in kept]
-        for name in (name for row in rows for name in _canonical(row.each)):
+        for name in (name for row in rows for name in canonical(row.each)):
             if name in self.overrides or name in self.flags.sweep:
                 raise InputError(f"{self.name} has a row for each value of {name}. Drop it from --set and --sweep.")
         return rows + [SuiteRow(label=method.name, method=[method.name]) for method in new]
@@ -91,8 +101,8 @@ class SuitePlan:
         backbones = [self.backbone] if self.backbone or self.new_recipe else [name.lower() for name in suite.backbones]
         if len(backbones) > 1 and flags.weights and os.fspath(flags.weights).lower() != "none":
             raise InputError(f"{self.name} has {len(backbones)} backbones for one --weights file. Add --backbone NAME.")
-        grid = itertools.product(backbones or [""], self.datasets.values(), self.settings, self.rows)
-        for backbone, reader, setting, row in grid:
+        places = itertools.product(backbones or [""], self.datasets.values(), self.settings, self.rows)
+        for backbone, reader, setting, row in places:
             if row.settings and setting.name not in map(normalise, row.settings):
                 continue
             recipe, values = self._training(row, backbone)
@@ -113,21 +123,19 @@ class SuitePlan:
                     weights=row.weights or suite.weights,
                     own_recipe=bool(suite.rows) and _of_recipe(recipe, values) != usual,
                 )
-                request = dataclasses.replace(
-                    flags,
+                grid = flags.replace(
                     methods=present,
                     settings=[setting.name],
                     proportions=[proportion or 1.0],
                     seeds=[seed],
                     recipe=recipe,
                     overrides=values,
-                    other_owners=self.owners,
                 )
-                yield slot, Planner(request, self.shared, [reader]) if present else None
+                yield slot, Planner(grid, self.shared, [reader], self.owners) if present else None
 
     def _training(self, row: SuiteRow | None, backbone: str) -> tuple[str | None, dict[str, Any]]:
         """The recipe's name and the values to set: the suite's, under the row's, under the user's."""
-        values = _canonical(self.suite.set) | ({"backbone": backbone} if backbone else {})
+        values = canonical(self.suite.set) | ({"backbone": backbone} if backbone else {})
         recipe = self.suite.recipe
         if row:
             if row.recipe:  # the suite's changes were to another recipe
@@ -135,10 +143,10 @@ class SuitePlan:
                     row.recipe,
                     {name: values[name] for name in values if "." in name or name == "backbone"},
                 )
-            values |= _canonical(row.set) | ({"backbone": row.backbone} if row.backbone else {})
+            values |= canonical(row.set) | ({"backbone": row.backbone} if row.backbone else {})
         if self.new_recipe:
             # What makes a row that row stays: its method's values, what it varies, and the images that it sees.
-            stay = {"labelled_only", *_canonical(row.each if row else {})}
+            stay = {"labelled_only", *canonical(row.each if row else {})}
             recipe, values = self.flags.recipe, {name: values[name] for name in values if "." in name or name in stay}
         values |= self.overrides | ({"backbone": self.backbone} if self.backbone else {})
         if normalise(recipe or "") in RECIPES and values.get("backbone") == RECIPES[normalise(recipe or "")].backbone:
@@ -177,6 +185,8 @@ class SuitePlan:
             },
             slots=[slot for slot, _ in self.planners],
             written=now(),
+            select=self.flags.select,
+            baseline=self.flags.baseline,
         )
         return distinct_cells(cells) if self.suite.rows else [], manifest
 
@@ -193,7 +203,9 @@ class SuitePlan:
             changes.append(f"backbone {self.backbone}")
         if self.overrides:
             changes.append(f"set {', '.join(f'{name}={value}' for name, value in sorted(self.overrides.items()))}")
-        changes += [f"a sweep of {name} over {values}" for name, values in sorted(flags.sweep.items())]
+        changes += [
+            f"a sweep of {name} over {','.join(map(str, values))}" for name, values in sorted(flags.sweep.items())
+        ]
         return changes + ([f"{flags.trials} trials of tuning"] if flags.trials else [])
 
 
@@ -203,14 +215,6 @@ def _exists(name: str) -> bool:
 
 def _members(name: str) -> list[str]:
     return [method.name for method in METHODS.expand([name])] if _exists(name) else [normalise(name)]
-
-
-def _canonical(values: Mapping[str, Any]) -> dict[str, Any]:
-    """With each name spelt one way, so that the user's value replaces the suite's."""
-    parts = {name: name.rpartition(".") for name in values}
-    return {
-        normalise(owner) + dot + option.replace("-", "_"): values[name] for name, (owner, dot, option) in parts.items()
-    }
 
 
 def _of_recipe(recipe: str | None, values: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:

@@ -12,7 +12,8 @@ from ..method import search_space
 from ..method.interface import Method
 from ..method.objective import Objective, Setup, build_head
 from ..recipes import Recipe, build_recipe
-from .request import Assignments, Request
+from ..suites.description import Grid
+from .assignments import Assignments
 
 VALIDATION_SHARE = 0.2
 """Held out of a user's table and of any sweep, unless `--set validation` says otherwise."""
@@ -26,12 +27,12 @@ class Trial(NamedTuple):
 
 
 class Tuning:
-    def __init__(self, request: Request, given: Assignments, swept: Assignments) -> None:
-        self.request, self.given, self.swept = request, given, swept
+    def __init__(self, grid: Grid, given: Assignments, swept: Assignments) -> None:
+        self.grid, self.given, self.swept = grid, given, swept
 
     def _recipe(self, reader: DatasetReader, tuned: Mapping[str, Any]) -> Recipe:
-        name = self.request.recipe or ("demo" if reader.name == BUILT_IN_DATASET else "probe")
-        validates = reader.is_table or self.request.sweep or self.request.trials
+        name = self.grid.recipe or ("demo" if reader.name == BUILT_IN_DATASET else "probe")
+        validates = reader.is_table or self.grid.sweep or self.grid.trials
         defaults = {"validation": VALIDATION_SHARE} if validates else {}
         return build_recipe(name, reader.family, {**defaults, **self.given.recipe, **tuned})
 
@@ -57,15 +58,13 @@ class Tuning:
             name: [method.resolve_options(reader.family, {**fixed, name: value})[name] for value in values]
             for name, values in self.swept.of(method).items()
         }
-        if self.request.trials:
+        if self.grid.trials:
             of_recipe = {**({} if "lr" in self.given.recipe else search_space.recipe_space(base.lr)), **of_recipe}
             of_method = {**{name: span for name, span in method.search.items() if name not in fixed}, **of_method}
         space = {**of_recipe, **{prefix + name: values for name, values in of_method.items()}}
         start = {**base.values(), **{prefix + name: defaults.get(name) for name in of_method}}
         points = (
-            search_space.trials(space, start, self.request.trials, seed)
-            if self.request.trials
-            else search_space.sweep(space)
+            search_space.trials(space, start, self.grid.trials, seed) if self.grid.trials else search_space.sweep(space)
         )
         tuned = {name: None if isinstance(values, list) else values for name, values in space.items()}
         result = []

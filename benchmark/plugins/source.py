@@ -28,29 +28,29 @@ class Source:
     """The code behind a plugin. Built by its decorator, whose caller counts as part of it.
 
     `declared` is whatever else the decorator was told that moves scores. A built-in plugin has no hash, unless it is
-    not `vetted`, as a new file in methods/ is not until it declares a revision.
+    a new file in methods/ that does not yet declare a revision.
     """
 
-    def __init__(self, *targets: Any, declared: Any = None, vetted: bool = True) -> None:
+    def __init__(self, *targets: Any, declared: Any = None, has_revision: bool = True) -> None:
         self.module = sys._getframe(2).f_globals.get("__name__", "__main__")
-        self.vetted = vetted and is_built_in(self.module)
-        self._targets = [] if self.vetted else [declared, *targets]
+        self.is_ours = has_revision and is_built_in(self.module)
+        self._targets = [] if self.is_ours else [declared, *targets]
         # A file is read now, since it may be edited while this process still runs the old code. A script is read
         # when its grid is planned, by what the plugin refers to, so that editing the rest keeps finished cells.
         in_script = "__main__" in (self.module, *map(_module_name, targets))
-        self._fixed = None if in_script or self.vetted else self._walk()
+        self._fixed = None if in_script or self.is_ours else self._walk()
 
     def hash(self) -> str | None:
-        return None if self.vetted else (self._fixed or self._walk())[0]
+        return None if self.is_ours else (self._fixed or self._walk())[0]
 
     def travel_by_value(self) -> None:
         """Make jobs carry this code, so that workers need no file and later edits cannot reach them."""
-        for name in () if self.vetted else (self._fixed or self._walk())[1]:
+        for name in () if self.is_ours else (self._fixed or self._walk())[1]:
             if name in sys.modules and _is_users(name, _file(name)):
                 cloudpickle.register_pickle_by_value(sys.modules[name])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"module": self.module, "vetted": self.vetted}  # cells hold the hash
+        return {"module": self.module, "is_ours": self.is_ours}  # cells hold the hash
 
     def _walk(self) -> tuple[str, set[str]]:
         """The hash, and the names of the modules that it covers."""
@@ -74,11 +74,11 @@ class JoinedSources(Source):
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
-        self.vetted = all(source.vetted for source in sources)
+        self.is_ours = all(source.is_ours for source in sources)
         self.module = min(sources, key=lambda source: is_built_in(source.module)).module
 
     def hash(self) -> str | None:
-        return None if self.vetted else digest([source.hash() for source in self._sources])
+        return None if self.is_ours else digest([source.hash() for source in self._sources])
 
     def travel_by_value(self) -> None:
         for source in self._sources:

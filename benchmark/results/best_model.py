@@ -10,12 +10,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ..base.console import count, format_setting
+from ..base.console import count
 from ..base.errors import InputError, unknown_name
 from ..base.names import normalise
-from .frame import choose_trial, conditions, contender, fixed_options, grouped, newest_versions, tuned_values
-from .records import Record
-from .selection import RULES, WEIGHTS, Evaluation, Rule, find_rule
+from .comparability import dataset_key, grouped, method_key, newest_versions, problem_key, training_key
+from .frame import choose_trial
+from .schema import Evaluation, Record
+from .selection import RULES, WEIGHTS, Rule, find_rule
 
 DEFAULT_RULE = "partial-validation"
 _MOST_LISTED = 20
@@ -25,16 +26,15 @@ _MOST_LISTED = 20
 class Choice:
     record: Record
     evaluation: Evaluation
-    """Its "epoch", counted from 0, and its "weights", raw or ema."""
     merit: float
     """The rule's criterion on the validation images, or NaN without any."""
     notes: Sequence[str] = ()
     """Sentences on what it was chosen over, and what was left out."""
 
     def __str__(self) -> str:
-        record, weights = self.record, "EMA" if self.evaluation["weights"] == "ema" else "raw"
-        epoch = f"epoch {self.evaluation['epoch'] + 1} of {record['recipe']['values']['epochs']}"
-        return f"{_title(record)}, seed {record['seed']}, {weights} weights at {epoch} (cell {record['id']})"
+        record, weights = self.record, "EMA" if self.evaluation.weights == "ema" else "raw"
+        epoch = f"epoch {self.evaluation.epoch + 1} of {record.recipe.values['epochs']}"
+        return f"{_title(record)}, seed {record.seed}, {weights} weights at {epoch} (cell {record.id})"
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,13 @@ def choose(
         valid = ", ".join(name for name, other in RULES.items() if other.split == "validation")
         raise InputError(f"--select {rule.name} would let the test split choose. Valid choices: {valid}.")
     records, notes = _narrowed(records, method, recipe, cell)
-    if not any(evaluation["weights"] in weights for record in records for evaluation in record["evaluations"]):
+    if not any(evaluation.weights in weights for record in records for evaluation in record.evaluations):
         raise InputError("These cells kept no moving average of their weights (ema_decay=none). Drop --ema.")
-    problems = grouped(records, _problem)
+    problems = grouped(records, problem_key)
     if len(problems) > 1:
         options = [option for members in problems for option in _options(members, rule, weights)]
         raise _refusal("These results cover several datasets or settings, which cannot be compared", options)
-    comparisons = [found for members in grouped(records, conditions) if (found := standings(members, rule, weights))]
+    comparisons = [found for members in grouped(records, training_key) if (found := standings(members, rule, weights))]
     if not comparisons:
         if len(options := _options(records, rule, weights)) > 1:
             cause = "These cells have no validation scores to choose by (run with --set validation=0.2 for those)"
@@ -87,13 +87,13 @@ def choose(
     winners = _ranked([found[0] for found in comparisons])
     rivals = next(found for found in comparisons if found[0] is winners[0])
     notes += [_verdict(field) for field in (rivals, winners) if len(field) > 1]
-    newest = max(winners, key=lambda standing: standing.best.record["written"])
+    newest = max(winners, key=lambda standing: standing.best.record.written)
     if newest is not winners[0]:
-        notes.append(f"The latest run did not win. To take it all the same, add --cell {newest.best.record['id']}.")
-    if unjudged := [record for record in records if not record["recipe"]["values"]["validation"]]:
+        notes.append(f"The latest run did not win. To take it all the same, add --cell {newest.best.record.id}.")
+    if unjudged := [record for record in records if not record.has_validation]:
         notes.append(
             f"Left out for want of validation images: {count(len(unjudged), 'cell')}, such as "
-            f"{_title(unjudged[0])} (--cell {unjudged[0]['id']})."
+            f"{_title(unjudged[0])} (--cell {unjudged[0].id})."
         )
     best = winners[0].best
     return Choice(best.record, best.evaluation, best.merit, notes)
@@ -104,13 +104,13 @@ def standings(
 ) -> list[Standing]:
     """The methods of one dataset, setting and recipe that have validation scores, best first."""
     found = []
-    for members in grouped(records, contender):
+    for members in grouped(records, method_key):
         by_seed = {}
-        for trials in grouped(sorted(members, key=lambda record: record["seed"]), lambda record: record["seed"]):
+        for trials in grouped(sorted(members, key=lambda record: record.seed), lambda record: record.seed):
             picks = [choose_trial(trials, rule, kind) for kind in weights]
             choices = [Choice(*pick, rule.merit(pick[1])) for pick in picks if pick]
             if judged := [choice for choice in choices if not math.isnan(choice.merit)]:
-                by_seed[trials[0]["seed"]] = max(judged, key=lambda choice: choice.merit)
+                by_seed[trials[0].seed] = max(judged, key=lambda choice: choice.merit)
         found += [Standing(by_seed)] if by_seed else []
     return _ranked(found) if found else []
 
@@ -120,7 +120,7 @@ def shared_seeds(field: Sequence[Standing]) -> list[int]:
 
     def split(standing: Standing, seed: int) -> Any:
         record = standing.by_seed[seed].record
-        return record["mask"]["hash"], record["recipe"]["values"]["validation"]
+        return record.mask.hash, record.recipe.values["validation"]
 
     seeds = set.intersection(*(set(standing.by_seed) for standing in field))
     return sorted(seed for seed in seeds if len({split(standing, seed) for standing in field}) == 1)
@@ -147,7 +147,7 @@ def _narrowed(
     """The finished records that the user's names leave, of the newest version of each method and dataset."""
     if cell is not None:
         name = Path(cell).name.lower().rpartition("-")[2]
-        named = [record for record in records if name and record["id"].startswith(name)]
+        named = [record for record in records if name and record.id.startswith(name)]
         if len(named) != 1:
             found = count(len(named), "cell") if named else "no cell"
             raise InputError(
@@ -156,34 +156,34 @@ def _narrowed(
         records = named
     for kind, wanted in (("method", method), ("recipe", recipe)):
         if wanted is not None:
-            names = {record[kind]["name"] for record in records}
+            names = {getattr(record, kind).name for record in records}
             if normalise(wanted) not in names:
                 raise unknown_name(f"{kind} among these results:", normalise(wanted), names)
-            records = [record for record in records if record[kind]["name"] == normalise(wanted)]
-    if not (done := [record for record in records if record["status"] == "done"]):
-        why = f" ({_title(records[0])} {records[0]['status']}: {records[0]['reason']})" if records else ""
+            records = [record for record in records if getattr(record, kind).name == normalise(wanted)]
+    if not (done := [record for record in records if record.status == "done"]):
+        why = f" ({_title(records[0])} {records[0].status}: {records[0].reason})" if records else ""
         raise InputError(f"There is no finished cell to choose{why}. Run the grid to its end first.")
     current, notes = [], []
-    for versions in grouped(done, _dataset):
-        newest = max(versions, key=lambda record: record["written"])["dataset"]
-        current += (kept := [record for record in versions if record["dataset"]["hash"] == newest["hash"]])
+    for versions in grouped(done, dataset_key):
+        newest = max(versions, key=lambda record: record.written).dataset
+        current += (kept := [record for record in versions if record.dataset.hash == newest.hash])
         if older := len(versions) - len(kept):
-            notes.append(f"Left out: {count(older, 'cell')} on another version of {newest['name']}, which ran earlier.")
+            notes.append(f"Left out: {count(older, 'cell')} on another version of {newest.name}, which ran earlier.")
     return newest_versions(current), notes
 
 
 def _options(records: Sequence[Record], rule: Rule, weights: Sequence[str]) -> list[Choice]:
     """What a user can pick from on one dataset and setting: each recipe's winner, or else every method."""
     options = []
-    for members in grouped(records, conditions):
-        judged = [found[0].best for own in grouped(members, contender) if (found := standings(own, rule, weights))]
+    for members in grouped(records, training_key):
+        judged = [found[0].best for own in grouped(members, method_key) if (found := standings(own, rule, weights))]
         try:
             options += [standings(members, rule, weights)[0].best] if judged else []
         except InputError:
             options += judged
-        for own in () if judged else grouped(members, contender):
-            record = min(own, key=lambda record: (record["seed"], repr(tuned_values(record))))
-            last = [evaluation for kind in weights if (evaluation := RULES["last"].epoch(record["evaluations"], kind))]
+        for own in () if judged else grouped(members, method_key):
+            record = min(own, key=lambda record: (record.seed, repr(record.tuned_values)))
+            last = [evaluation for kind in weights if (evaluation := RULES["last"].epoch(record.evaluations, kind))]
             options += [Choice(record, last[0], math.nan)] if last else []
     return options
 
@@ -191,28 +191,19 @@ def _options(records: Sequence[Record], rule: Rule, weights: Sequence[str]) -> l
 def _refusal(cause: str, options: Sequence[Choice]) -> InputError:
     lines = []
     for option in options[:_MOST_LISTED]:
-        record, setting = option.record, option.record["setting"]
+        record = option.record
         merit = "" if math.isnan(option.merit) else f", {option.merit:.1f} on validation"
-        place = f"{record['dataset']['name']}, {format_setting(setting['name'], setting['proportion'])}"
-        lines.append(f"  --cell {record['id']}  {place}: {_title(record)}, seed {record['seed']}{merit}")
+        place = f"{record.dataset.name}, {record.setting.title}"
+        lines.append(f"  --cell {record.id}  {place}: {_title(record)}, seed {record.seed}{merit}")
     lines += [f"  and {len(options) - _MOST_LISTED:,} more"] * (len(options) > _MOST_LISTED)
     return InputError("\n".join([f"{cause}. Name one with --cell, or narrow them with --method or --recipe:", *lines]))
 
 
 def _title(record: Record, tuned: bool = True) -> str:
-    values = {**fixed_options(record), **(tuned_values(record) if tuned else {})}
+    values = {**record.fixed_options, **(record.tuned_values if tuned else {})}
     details = [
-        record["recipe"]["name"],
-        record["backbone"]["name"],
+        record.recipe.name,
+        record.backbone.name,
         *(f"{name}={value}" for name, value in values.items()),
     ]
-    return f"{record['method']['name']} ({', '.join(details)})"
-
-
-def _dataset(record: Record) -> Any:
-    return record["dataset"]["name"], sorted(record["dataset"]["options"].items())
-
-
-def _problem(record: Record) -> Any:
-    setting = record["setting"]
-    return _dataset(record), setting["name"], setting["proportion"], sorted(setting["options"].items())
+    return f"{record.method.name} ({', '.join(details)})"

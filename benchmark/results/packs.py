@@ -2,19 +2,25 @@
 
 import json
 import lzma
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ..base.console import format_bytes
 from ..base.errors import InputError, describe
 from ..base.files import atomic_write
 
 SUFFIX = ".records.xz"
 _DECIMALS = 4
+_MOST_RECORD_BYTES = 10_000_000
+_MOST_GROWTH = 1000
+"""Of a pack's size, as it is unpacked. Real packs grow 30 to 300 times."""
+_MOST_BYTES = 2_000_000_000
+_PLACEHOLDERS = {"data_root": "DATA_ROOT", "table": "TABLE", "weights": "WEIGHTS"}
 
 
 def write_pack(path: Path, records: Iterable[dict[str, Any]]) -> None:
-    """A line of JSON for each record. Like records lie together, so that they compress well."""
+    """A line of JSON for each record's stored form. Like records lie together, so that they compress well."""
     lines = sorted(
         (record["method"]["name"], record["setting"]["name"], json.dumps(_compact(record), separators=(",", ":")))
         for record in records
@@ -25,14 +31,16 @@ def write_pack(path: Path, records: Iterable[dict[str, Any]]) -> None:
 
 def _compact(record: dict[str, Any]) -> dict[str, Any]:
     """Without its curves, its timing and the paths of the machine that it ran on."""
-    places = {"data_root": "DATA_ROOT", "table": "TABLE", "weights": "WEIGHTS"}
+    origin = record.get("origin", {})
+    places = {name: placeholder for name, placeholder in _PLACEHOLDERS.items() if origin.get(name)}
+    plugins = [Path(plugin).name for plugin in origin.get("plugins", ())]
     return {
         **{name: value for name, value in record.items() if name not in ("cost", "scores_bytes")},
         "epochs": [],
         "prior": None,
         "evaluations": _rounded(record["evaluations"]),
         "backbone": {**record["backbone"], "weights_file": None},
-        "origin": {name: places.get(name, value) for name, value in record["origin"].items()},
+        "origin": {**origin, **places, "plugins": plugins},
     }
 
 
@@ -44,9 +52,15 @@ def _rounded(value: Any) -> Any:
     return round(value, _DECIMALS) if isinstance(value, float) else value
 
 
-def read_pack(path: Path) -> list[Any]:
+def read_pack(path: Path) -> Iterator[Any]:
+    """The JSON of each record, one at a time, so that a file of something else is refused at its first line."""
     try:
+        limit = min(_MOST_BYTES, _MOST_RECORD_BYTES + _MOST_GROWTH * path.stat().st_size)
         with lzma.open(path) as lines:
-            return [json.loads(line) for line in lines]
-    except (OSError, EOFError, ValueError, lzma.LZMAError) as error:
+            while line := lines.readline(_MOST_RECORD_BYTES):
+                if len(line) == _MOST_RECORD_BYTES or lines.tell() > limit:
+                    most = f"{format_bytes(_MOST_RECORD_BYTES)} a record and {format_bytes(limit)} in all"
+                    raise ValueError(f"it unpacks to more than the limit of {most}")
+                yield json.loads(line)
+    except (OSError, EOFError, ValueError, RecursionError, lzma.LZMAError) as error:
         raise InputError(f"{path} is damaged ({describe(error)[:120]}). Fetch it again, or remove it.") from error

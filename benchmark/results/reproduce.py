@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .frame import fixed_options, tuned_values
-from .records import Record
+from .schema import Record
 
 Flags = Iterable[tuple[str, object]]
 """Names without their dashes. None leaves a flag out, and True gives it with no value."""
@@ -28,8 +27,8 @@ def command_line(command: str, paths: Iterable[object], flags: Flags) -> str:
 def command_for(record: Record) -> str:
     """A comment at its end names what the record cannot supply."""
     # That a value was tuned is part of a cell's identity, so each is a sweep of one.
-    sweeps = [("sweep", f"{name}={_choice(value)}") for name, value in tuned_values(record).items()]
-    return _run_command(record, record["recipe"]["name"], [*assignments(fixed_values(record)), *sweeps])
+    sweeps = [("sweep", f"{name}={_choice(value)}") for name, value in record.tuned_values.items()]
+    return _run_command(record, record.recipe.name, [*assignments(fixed_values(record)), *sweeps])
 
 
 def finetune_command(record: Record, out: Path, devices: str | None) -> str:
@@ -37,10 +36,10 @@ def finetune_command(record: Record, out: Path, devices: str | None) -> str:
 
     A rate or a schedule that suited a frozen backbone does not carry over.
     """
-    values = {**fixed_values(record), **tuned_values(record)}
+    values = {**fixed_values(record), **record.tuned_values}
     values = {name: value for name, value in values.items() if "." in name or name in _KEPT_IN_FINETUNING}
     running = [("devices", devices), ("out", out), ("keep-checkpoints", True)]
-    return _run_command(record, "finetune", [("backbone", record["backbone"]["name"]), *assignments(values), *running])
+    return _run_command(record, "finetune", [("backbone", record.backbone.name), *assignments(values), *running])
 
 
 def assignments(values: Mapping[str, Any]) -> list[tuple[str, object]]:
@@ -48,43 +47,40 @@ def assignments(values: Mapping[str, Any]) -> list[tuple[str, object]]:
 
 
 def _run_command(record: Record, recipe: str, further: Flags) -> str:
-    origin, method, setting = record.get("origin") or {}, record["method"], record["setting"]
-    untrained = record["backbone"]["weights_hash"] == "none" and record["backbone"]["name"] != "small-cnn"
+    origin, method, setting = record.origin, record.method, record.setting
+    untrained = record.backbone.weights_hash == "none" and record.backbone.name != "small-cnn"
     flags = [
-        ("methods", method["name"]),
-        ("datasets", origin.get("table") or record["dataset"]["name"]),
-        ("data-root", origin.get("data_root")),
-        ("label-values", origin.get("label_values")),
-        ("settings", setting["name"]),
-        ("proportions", setting["proportion"]),
-        ("seeds", record["seed"]),
+        ("methods", method.name),
+        ("datasets", origin.table or record.dataset.name),
+        ("data-root", origin.data_root),
+        ("label-values", origin.label_values),
+        ("settings", setting.name),
+        ("proportions", setting.proportion),
+        ("seeds", record.seed),
         ("recipe", recipe),
-        ("weights", origin.get("weights") or ("none" if untrained else None)),
-        *(("plugin", plugin) for plugin in origin.get("plugins", ())),
+        ("weights", origin.weights or ("none" if untrained else None)),
+        *(("plugin", plugin) for plugin in origin.plugins),
         *further,
-        ("skip-bad-images", origin.get("skip_bad_images") or None),
+        ("skip-bad-images", origin.skip_bad_images or None),
     ]
-    in_script = (method["source"] or setting["source"]) and not origin.get("plugins")
+    in_script = (method.source or setting.source) and not origin.plugins
     return command_line("run", [], flags) + ("  # needs the code that registered its plugins" if in_script else "")
 
 
 def fixed_values(record: Record) -> dict[str, Any]:
-    origin, recipe = record.get("origin") or {}, record["recipe"]
-    values = dict(recipe["changed"])
-    if "batch_size" in values or "batch_size" in record["tuned"]:  # a recipe may scale its rate with the batch
-        values["lr"] = recipe["values"]["lr"]
-    if record["tuned"] or origin.get("table"):  # these hold images out by default
-        values["validation"] = recipe["values"]["validation"]
-    if origin.get("table"):  # or else the schedule would be fitted to it
-        values["epochs"] = recipe["values"]["epochs"]
-    for name, value in fixed_options(record).items():
-        values[name if "." in name else f"{record['method']['name']}.{name}"] = value
-    for kind in ("dataset", "setting"):
-        options = record[kind]["options"]
-        values |= {
-            f"{record[kind]['name']}.{name}": options[name] for name in origin.get("given", {}).get(kind, options)
-        }
-    return {name: value for name, value in values.items() if name not in record["tuned"]}
+    origin, recipe = record.origin, record.recipe
+    values = dict(recipe.changed)
+    if "batch_size" in values or "batch_size" in record.tuned:  # a recipe may scale its rate with the batch
+        values["lr"] = recipe.values["lr"]
+    if record.tuned or origin.table:  # these hold images out by default
+        values["validation"] = recipe.values["validation"]
+    if origin.table:  # or else the schedule would be fitted to it
+        values["epochs"] = recipe.values["epochs"]
+    for name, value in record.fixed_options.items():
+        values[name if "." in name else f"{record.method.name}.{name}"] = value
+    values |= {f"{record.dataset.name}.{name}": value for name, value in record.given_options("dataset").items()}
+    values |= {f"{record.setting.name}.{name}": value for name, value in record.given_options("setting").items()}
+    return {name: value for name, value in values.items() if name not in record.tuned}
 
 
 def _text(value: Any) -> str:

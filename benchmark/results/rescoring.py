@@ -10,15 +10,16 @@ from ..base.errors import InputError
 from ..base.labels import Labels
 from ..base.names import normalise
 from .metrics import DEFAULT_THRESHOLD, best_f1_cut, by_class, can_fit_alone, evaluate, label_values, logit
-from .records import Record, read_scores
-from .selection import Evaluation, Rule
+from .records import read_scores
+from .schema import Evaluation, Record
+from .selection import Rule
 
 FITTED = ("fitted", "fitted-per-class")
 Threshold = float | str
 
 
 def scores_name(split: str, evaluation: Evaluation) -> str:
-    return f"{split}/{evaluation['weights']}/{evaluation['epoch']}"
+    return f"{split}/{evaluation.weights}/{evaluation.epoch}"
 
 
 def pack_labels(name: str, labels: Labels) -> dict[str, np.ndarray]:
@@ -48,7 +49,7 @@ def stored_split(
     from scipy.sparse import csr_array
 
     indices, indptr = read_scores(record, f"{name}/indices", f"{name}/indptr")
-    return scores, csr_array((values, indices, indptr), shape=(len(indptr) - 1, record["dataset"]["classes"]))
+    return scores, csr_array((values, indices, indptr), shape=(len(indptr) - 1, record.dataset.classes))
 
 
 def read_threshold(value: Any) -> Threshold:
@@ -69,7 +70,7 @@ def fitting_labels(rule: Rule) -> str:
 
 def fitted_cut(record: Record, evaluation: Evaluation, rule: Rule, per_class: bool) -> float | np.ndarray | None:
     """The logit with the best F1 on the validation images. None if they lack known positives or negatives."""
-    if "validation" not in evaluation:
+    if not evaluation.validation:
         return None
     scores, labels = stored_split(record, evaluation, "validation", fitting_labels(rule))
     if not isinstance(labels, np.ndarray):  # sparse scores follow the clean labels
@@ -86,13 +87,13 @@ def fitted_cut(record: Record, evaluation: Evaluation, rule: Rule, per_class: bo
 def metrics_at(record: Record, evaluation: Evaluation, rule: Rule, threshold: Threshold) -> dict[str, float | None]:
     """The test metrics at a threshold. Those that need one are None where it cannot be fitted."""
     if threshold == DEFAULT_THRESHOLD:
-        return dict(evaluation["test"])
-    ranking = {name: value for name, value in evaluation["test"].items() if name.startswith("mAP")}
+        return dict(evaluation.test)
+    ranking = {name: value for name, value in evaluation.test.items() if name.startswith("mAP")}
     if isinstance(threshold, str):
         cut = fitted_cut(record, evaluation, rule, per_class=threshold == "fitted-per-class")
     else:
         cut = logit(threshold)
     if cut is None:
-        return {**dict.fromkeys(evaluation["test"]), **ranking}
+        return {**dict.fromkeys(evaluation.test), **ranking}
     metrics = evaluate(*stored_split(record, evaluation, "test"), cut)
     return {**{name: None if np.isnan(value) else value for name, value in metrics.items()}, **ranking}

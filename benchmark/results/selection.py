@@ -1,9 +1,8 @@
 """Selection rules: which epoch and which trial stand for a method. They read stored records, so one run serves all."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from ..base.errors import unknown_name
 from ..base.labels import Labels
 from ..base.names import normalise
 from .metrics import mean_average_precision, mean_per_cent
+from .schema import Evaluation, Weights
 
-Evaluation = Mapping[str, Any]
 PARTIAL_CRITERION = "known_mAP+assumed_negative_mAP"
 """The criterion that loses least against the oracle; docs/comparisons.md has the measurement."""
 
@@ -51,7 +50,8 @@ class Rule:
 
     def merit(self, evaluation: Evaluation) -> float:
         """NaN where the evaluation has nothing for this rule to judge by."""
-        values = (evaluation.get(self.split, {}).get(name) for name in self.criterion.split("+"))
+        metrics = evaluation.test if self.split == "test" else evaluation.validation
+        values = (metrics.get(name) for name in self.criterion.split("+"))
         defined = [value for value in values if value is not None and not math.isnan(value)]
         return sum(defined) / len(defined) if defined else math.nan
 
@@ -61,7 +61,7 @@ class Rule:
 
     def epoch(self, evaluations: Sequence[Evaluation], weights: str) -> Evaluation | None:
         """The evaluation that stands for one cell."""
-        own = [evaluation for evaluation in evaluations if evaluation["weights"] == weights]
+        own = [evaluation for evaluation in evaluations if evaluation.weights == weights]
         return self.best(own) if self.chooses_epoch else next(reversed(own), None)
 
 
@@ -75,7 +75,7 @@ RULES = {
         Rule("oracle", "ORACLE: epoch chosen on the test split, so these scores are optimistic", "test", "mAP"),
     )
 }
-WEIGHTS = ("raw", "ema")
+WEIGHTS: tuple[Weights, ...] = ("raw", "ema")
 
 
 def find_rule(name: str) -> Rule:

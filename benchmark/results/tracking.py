@@ -11,8 +11,8 @@ from typing import Any
 from ..base.console import count, progress_bar, say, warn
 from ..base.errors import InputError, describe
 from ..base.hashing import digest
-from .records import Record
 from .reproduce import command_for
+from .schema import Evaluation, Record
 from .selection import RULES, WEIGHTS
 
 _INIT_SECONDS, _FINISH_SECONDS = 30, 120
@@ -158,38 +158,39 @@ def log_cells(records: Sequence[Record], entity: str | None, project: str) -> bo
 
 
 def _upload(record: Record) -> Upload:
-    setting = record["setting"]
-    share = "" if setting["proportion"] is None else f" {100 * setting['proportion']:g}%"
-    group, method = f"{record['dataset']['name']}, {setting['name']}{share}", record["method"]["name"]
-    config = {name: record[name] for name in ("dataset", "setting", "mask", "method", "recipe", "backbone", "seed")}
+    setting = record.setting
+    share = "" if setting.proportion is None else f" {100 * setting.proportion:g}%"
+    group, method = f"{record.dataset.name}, {setting.name}{share}", record.method.name
+    config = record.model_dump(include={"dataset", "setting", "mask", "method", "recipe", "backbone", "seed"})
     options = {
-        "name": f"{method} on {group}, seed {record['seed']}",
+        "name": f"{method} on {group}, seed {record.seed}",
         "group": group[:128],
         "job_type": method[:64],
-        "config": {**config, "tuned": sorted(record["tuned"]), "cell": record["id"], "command": command_for(record)},
+        "config": {**config, "tuned": sorted(record.tuned), "cell": record.id, "command": command_for(record)},
     }
-    return Upload(record["id"], options, partial(_fill, record), record["status"] == "failed")
+    return Upload(record.id, options, partial(_fill, record), record.status == "failed")
 
 
 def _fill(record: Record, run: Any) -> None:
     steps: dict[int, dict[str, Any]] = {}
-    if record["status"] == "done":  # a failed cell logs no curve, so that its next attempt can
-        for epoch in record["epochs"]:
-            steps[epoch["epoch"]] = {f"train/{name}": value for name, value in epoch.items() if name != "epoch"}
-        for evaluation in record["evaluations"]:
-            steps.setdefault(evaluation["epoch"], {}).update(_scores(evaluation))
+    if record.status == "done":  # a failed cell logs no curve, so that its next attempt can
+        for item in record.epochs:
+            steps[item["epoch"]] = {f"train/{name}": value for name, value in item.items() if name != "epoch"}
+        for evaluation in record.evaluations:
+            steps.setdefault(evaluation.epoch, {}).update(_scores(evaluation))
     for epoch, values in sorted(steps.items()):  # a resumed run drops the steps that it holds already
         run.log({"epoch": epoch, **values}, step=epoch, commit=True)
     for weights in WEIGHTS:
-        run.summary.update(_scores(RULES["last"].epoch(record["evaluations"], weights) or {}))
-    run.summary.update({"status": record["status"], "reason": record["reason"], **record.get("cost", {})})
+        if last := RULES["last"].epoch(record.evaluations, weights):
+            run.summary.update(_scores(last))
+    run.summary.update({"status": record.status, "reason": record.reason, **dict(record.cost or {})})
 
 
-def _scores(evaluation: Mapping[str, Any]) -> dict[str, float]:
-    suffix = "_ema" if evaluation.get("weights") == "ema" else ""
+def _scores(evaluation: Evaluation) -> dict[str, float]:
+    suffix = "_ema" if evaluation.weights == "ema" else ""
     return {
         f"{split}{suffix}/{name}": value
-        for split in ("test", "validation")
-        for name, value in evaluation.get(split, {}).items()
+        for split, metrics in (("test", evaluation.test), ("validation", evaluation.validation))
+        for name, value in metrics.items()
         if value is not None
     }

@@ -1,69 +1,84 @@
 """Changing cells of a CSV, TSV or xlsx file, and leaving the rest as it was saved.
 
 Rows have the numbers that `Sheet` gives them, and columns count from 0. A "stored" value is a cell as the file holds
-it, with its quotation marks or its type, so a copy of one is spelt as the user spells it.
+it, with its type, so a copy of one is spelt as the user spells it.
 """
 
 import codecs
 import csv
 import io
-import re
+import itertools
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ..base.console import count, warn
-from ..table.sheet import Sheet, read_bytes
+from ..table.sheet import Sheet, read_bytes, text_lines
 
-# Python writes its own byte order after a mark, so the other one is named, and its mark is kept as text.
-_BIG_ENDIAN = {("utf-16", codecs.BOM_UTF16_BE): "utf-16-be", ("utf-32", b"\0\0"): "utf-32-be"}
+# A copy keeps its byte order and the mark of it, where Python would write its own.
+_MARKED = {
+    codecs.BOM_UTF8: "utf_8",
+    codecs.BOM_UTF32_LE: "utf_32_le",
+    codecs.BOM_UTF32_BE: "utf_32_be",
+    codecs.BOM_UTF16_LE: "utf_16_le",
+    codecs.BOM_UTF16_BE: "utf_16_be",
+}
 
 
 class TextEditor:
+    """A changed row is written anew by the csv module, with all its values. The others keep their bytes."""
+
     def __init__(self, sheet: Sheet, last_row: int) -> None:
         assert sheet.encoding and sheet.separator
         data = read_bytes(sheet.path)
-        self._encoding = _BIG_ENDIAN.get((sheet.encoding, data[:2]), sheet.encoding)
-        self._separator, self._width, self._last_row = sheet.separator, len(sheet.header), last_row
-        self._field = re.compile(rf' *(?:"(?:[^"]|"")*")?[^{re.escape(sheet.separator)}]*')
-        lines = list(io.StringIO(data.decode(self._encoding), newline=""))
-        reader = csv.reader(lines, delimiter=sheet.separator, skipinitialspace=True)
+        self._mark = next((mark for mark in _MARKED if data.startswith(mark)), b"")
+        self._encoding, self._separator = _MARKED.get(self._mark, sheet.encoding), sheet.separator
+        lines = list(text_lines(data, sheet.encoding))
+        reader = self._reader(lines)
         ends = [reader.line_num for _ in reader]
-        self._rows = ["".join(lines[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+        self._rows = ["".join(lines[start:end]) for start, end in itertools.pairwise([0, *ends])]
         self._added: list[str] = []
-        self._line_end = self._parts(sheet.header_row)[1]
-        self._quotes_all = all(field.lstrip().startswith('"') for field in self._parts(sheet.header_row)[0])
+        self._width, self._last_row = len(sheet.header), last_row
+        header, self._line_end = self._split(sheet.header_row)
+        self._quotes_all = header.startswith('"') and header.count(f'"{sheet.separator}"') == self._width - 1
 
-    def _parts(self, row: int) -> tuple[list[str], str]:
-        """A row's fields and its line end."""
+    def _reader(self, lines: Iterable[str]) -> Any:
+        return csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
+
+    def _split(self, row: int) -> tuple[str, str]:
+        """A row's text and its line end."""
         text = self._rows[row - 1].rstrip("\r\n")
-        fields, start = [], 0
-        while start <= len(text) and (field := self._field.match(text, start)):
-            fields.append(field[0])
-            start = field.end() + 1
-        return fields, self._rows[row - 1][len(text) :]
+        return text, self._rows[row - 1][len(text) :]
+
+    def _cells(self, row: int) -> list[str]:
+        return next(self._reader([self._rows[row - 1]]))
+
+    def _written(self, cells: Iterable[str]) -> str:
+        text, quoting = io.StringIO(), csv.QUOTE_ALL if self._quotes_all else csv.QUOTE_MINIMAL
+        csv.writer(text, delimiter=self._separator, quoting=quoting).writerow(cells)  # type: ignore[arg-type]
+        return text.getvalue().removesuffix("\r\n")
 
     def stored(self, row: int, column: int) -> Any:
-        fields, _ = self._parts(row)
-        return fields[column] if column < len(fields) else ""
+        cells = self._cells(row)
+        return cells[column] if column < len(cells) else ""
 
     def to_store(self, text: str) -> Any:
-        needs_quotes = self._quotes_all or any(mark in text for mark in (self._separator, '"', "\n", "\r"))
-        return '"' + text.replace('"', '""') + '"' if text and needs_quotes else text
+        return text
 
     def put(self, row: int, column: int, stored: Any) -> None:
-        fields, end = self._parts(row)
-        fields += [""] * (column + 1 - len(fields))
-        fields[column] = stored
-        self._rows[row - 1] = self._separator.join(fields) + end
+        cells = self._cells(row)
+        cells += [""] * (column + 1 - len(cells))
+        cells[column] = stored
+        self._rows[row - 1] = self._written(cells) + self._split(row)[1]
 
     def append(self, cells: Mapping[int, Any]) -> None:
-        self._added.append(self._separator.join(cells.get(column, "") for column in range(self._width)))
+        self._added.append(self._written(cells.get(column, "") for column in range(self._width)))
 
     def saved(self) -> bytes:
-        fields, end = self._parts(self._last_row)
-        last = self._line_end.join([self._separator.join(fields), *self._added]) + end
-        return "".join([*self._rows[: self._last_row - 1], last, *self._rows[self._last_row :]]).encode(self._encoding)
+        text, end = self._split(self._last_row)
+        last = self._line_end.join([text, *self._added]) + end
+        rows = [*self._rows[: self._last_row - 1], last, *self._rows[self._last_row :]]
+        return self._mark + "".join(rows).encode(self._encoding)
 
 
 class WorkbookEditor:

@@ -16,7 +16,7 @@ from ..grid import Launch
 from ..planning.cells import Cell, MaskedLabels, labelled_rows
 from ..planning.plan import distinct_cells
 from ..results.rescoring import stored_split
-from ..results.selection import Evaluation
+from ..results.schema import Evaluation, Weights
 
 FOLDS = 5
 FOLDER = "folds"
@@ -71,7 +71,7 @@ def out_of_fold(cell: Cell, chosen: Evaluation, launch: Launch, folds: int = FOL
     dataset = cell.data.dataset
     refuse_sparse(dataset)
     in_train, in_test = assign_folds(dataset, folds, cell.seed)
-    epochs = chosen["epoch"] + 1
+    epochs = chosen.epoch + 1
     shortened = dataclasses.replace(cell, recipe=dataclasses.replace(cell.recipe, epochs=epochs, evaluate_every=epochs))
     cells = [
         # A cohort is told apart by its seed, and each fold has batches of its own.
@@ -80,7 +80,7 @@ def out_of_fold(cell: Cell, chosen: Evaluation, launch: Launch, folds: int = FOL
     ]
     say(f"Training {cell.method.name} on {count(len(cells), 'fold')}, for {count(epochs, 'epoch')} each.")
     scores = Scores(*(np.empty(split.labels.shape, np.float32) for split in (dataset.train, dataset.test)))
-    for fold, found in enumerate(final_scores(cells, [chosen["weights"]] * len(cells), launch)):
+    for fold, found in enumerate(final_scores(cells, [chosen.weights] * len(cells), launch)):
         scores.train[in_train == fold] = found.train
         scores.test[in_test == fold] = found.test[in_test == fold]
     return scores
@@ -107,14 +107,14 @@ def on_rows(cell: Cell, training: Rows, scored: Rows, seed: int) -> Cell:
     return moved
 
 
-def final_scores(cells: Sequence[Cell], weights: Sequence[str], launch: Launch) -> list[Scores]:
+def final_scores(cells: Sequence[Cell], weights: Sequence[Weights], launch: Launch) -> list[Scores]:
     """Run cells from `on_rows`, unless they have run. Each gives the last logits of its scored rows and test images."""
-    records = {record["id"]: record for record in launch.run(distinct_cells(cells))}
+    records = {record.id: record for record in launch.run(distinct_cells(cells))}
     found = []
     for cell, kind in zip(cells, weights, strict=True):
         record = records[cell.id]
-        if record["status"] != "done":
-            raise FoldFailed(f"{cell.title} {record['status']}: {record['reason']}")
-        last = {"weights": kind, "epoch": cell.recipe.epochs - 1}
+        if record.status != "done":
+            raise FoldFailed(f"{cell.title} {record.status}: {record.reason}")
+        last = Evaluation(epoch=cell.recipe.epochs - 1, weights=kind, test={})
         found.append(Scores(*(stored_split(record, last, split)[0] for split in ("validation", "test"))))
     return found

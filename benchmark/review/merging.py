@@ -2,17 +2,15 @@
 
 import dataclasses
 import glob
-import io
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..base.console import count, say, warn
+from ..base.console import count, say, silenced, warn
 from ..base.errors import InputError, some
 from ..base.files import atomic_write, check_writable
 from ..base.labels import Labels, known_entries
@@ -37,7 +35,7 @@ def merge_review(
     rejected_as_absent: bool = False,
 ) -> None:
     """Write `out`: the table with the accepted suggestions, and its split."""
-    content = open_table(table, options["ignore"], options["tag_separator"])
+    content = open_table(table, options)
     splits = _check_destination(table.path, out)
     if rejected_as_absent and not holds_negatives(content):
         raise InputError(f"{table.path} lists only what is present. Add an empty column `absent`, or drop that flag.")
@@ -162,10 +160,10 @@ def _check_copy(
     if not holds_negatives(content):
         expected = {place: label for place, label in expected.items() if label == 1}
     image_of = dict(zip(content.texts["image"], owners.tolist(), strict=True))
-    with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):  # its warnings have been given
+    with tempfile.TemporaryDirectory() as folder, silenced():
         (path := Path(folder) / table.path.name).write_bytes(data)
         try:
-            copy = open_table(dataclasses.replace(table, path=path), options["ignore"], options["tag_separator"])
+            copy = open_table(dataclasses.replace(table, path=path), {**options, "encoding": content.sheet.encoding})
             own = np.array([image_of[text] for text in copy.texts["image"]])
             same, cause = entries(label_matrix(copy, own, labels.shape[0])[0], copy.classes) == expected, ""
         except (InputError, KeyError) as error:

@@ -103,10 +103,10 @@ def review_lines(cell: Cell, scores: Scores, top: int, with_test_rows: bool) -> 
 def _names(cell: Cell, files: Sequence[str | None]) -> list[str]:
     """Each image as its table writes it; without a table, its path or its number."""
     origin, options, written = cell.origin, cell.data.options, dict[str, str]()
-    if origin.get("table"):
-        table = table_reader(Path(origin["table"]), cell.data.name, read_label_values(origin["label_values"]))
-        content = open_table(table, options["ignore"], options["tag_separator"])
-        _, paths, owners = images_of(content, Path(origin["data_root"]) if origin.get("data_root") else None)
+    if origin.table:
+        table = table_reader(Path(origin.table), cell.data.name, read_label_values(origin.label_values))
+        content = open_table(table, options)
+        _, paths, owners = images_of(content, Path(origin.data_root) if origin.data_root else None)
         for text, image in zip(content.texts["image"], owners.tolist(), strict=True):
             written.setdefault(paths[image], text)
     return [written.get(file, file) if file else f"image {row}" for row, file in enumerate(files)]

@@ -128,7 +128,7 @@ class _TagCells:
         self._layout, self._editor = layout, editor
         self._texts: dict[tuple[int, int], str] = {}
         self._widths: dict[int, int] = {}
-        for row, cells in open_sheet(content.sheet.path, IMAGE_NAMES, "").rows:
+        for row, cells in open_sheet(content.sheet.path, IMAGE_NAMES, "", content.sheet.encoding).rows:
             own = cells[layout.present : None if layout.spills else layout.present + 1]
             self._texts[row, layout.present] = ",".join(filter(None, own))
             self._widths[row] = max((place for place, cell in enumerate(own, start=1) if cell), default=1)

@@ -1,22 +1,17 @@
-"""A suite's TOML file, read and checked."""
+"""What a suite declares: the rows and columns of its table, and the cells behind them."""
 
-import codecs
-import os
-import re
-import tomllib
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from ..base.errors import InputError, describe, unknown_name
-from ..base.files import PathName, user_path
-from ..base.names import normalise
+from ..base.errors import InputError, unknown_name
 from ..results.metrics import METRICS
+from ..results.schema import Weights
+from .description import Seeds
 
-VERSION = 1
+VERSION = 2
 LABEL_COUNTS = ("positives", "annotated", "known %", "positive %")
 """Columns that describe the mask, and need no training."""
 Axis = Literal["backbone", "dataset", "setting", "proportion", "metric"]
@@ -26,22 +21,23 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-def _flat(values: Any) -> Any:
+def flattened(values: Any) -> Any:
     """TOML reads `apl.tau_top = 0.8` as a table within a table."""
     if not isinstance(values, Mapping):
         return values
     flat: dict[str, Any] = {}
     for name, value in values.items():
         flat |= (
-            {f"{name}.{key}": item for key, item in _flat(value).items()} if isinstance(value, dict) else {name: value}
+            {f"{name}.{key}": item for key, item in flattened(value).items()}
+            if isinstance(value, dict)
+            else {name: value}
         )
     return flat
 
 
 Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed)]
 Shares = Annotated[list[Annotated[float, Field(gt=0, le=1)]], BeforeValidator(_listed), Field(min_length=1)]
-Values = Annotated[dict[str, Any], BeforeValidator(_flat)]
-Weights = Literal["raw", "ema"]
+Values = Annotated[dict[str, Any], BeforeValidator(flattened)]
 
 
 class _Strict(BaseModel):
@@ -59,9 +55,11 @@ class SuiteRow(_Strict):
     backbone: str | None = None
     set: Values = {}
     each: Annotated[
-        dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_flat), Field(max_length=1)
+        dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(flattened), Field(max_length=1)
     ] = {}
     """One name and its values: the row is repeated for each."""
+    quoted: bool = False
+    """Whether its method may be one that is not registered. The row then holds only what a paper reports."""
 
     @model_validator(mode="before")
     @classmethod
@@ -82,13 +80,13 @@ class SuiteRow(_Strict):
 
 
 class Suite(_Strict):
-    version: Literal[1]
+    version: Literal[1, 2]
     title: str = ""
     datasets: Annotated[Names, Field(min_length=1)]
     settings: Annotated[Names, Field(min_length=1)]
     proportions: Shares = [0.1, 0.5, 0.9]
     dataset_proportions: dict[str, Shares] = {}
-    seeds: Annotated[list[Annotated[int, Field(ge=0)]], BeforeValidator(_listed), Field(min_length=1)] = [0]
+    seeds: Seeds = [0]
     recipe: str | None = None
     backbones: Names = []
     set: Values = {}
@@ -131,39 +129,12 @@ class Suite(_Strict):
         return self.dataset_proportions.get(dataset, self.proportions)
 
 
-def built_in_suites() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
-
-
-def find_suite(name: PathName) -> tuple[Path, bool]:
-    """The file of a built-in suite's name or of a user's path, and whether it is built in."""
-    name = os.fspath(name)
-    if path := built_in_suites().get(normalise(name)):
-        return path, True
-    if (path := user_path(name)).is_file():
-        return path, False
-    if re.search(r"[/\\]|\.toml$", name):
-        raise InputError(f"The suite file {name} does not exist. Give a TOML file, or a name in `plbench list suites`.")
-    raise unknown_name("suite", name, built_in_suites(), "A suite of your own is the path of a TOML file.")
-
-
-def read_suite(path: Path) -> Suite:
-    try:
-        content = path.read_bytes()
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        values = tomllib.loads("\n".join(re.split(r"\r\n?|\n", content.decode("utf-16" if wide else "utf-8-sig"))))
-    except (OSError, ValueError) as error:
-        raise InputError(f"The suite {path} cannot be read ({describe(error)}). Save it as TOML, in UTF-8.") from error
-    if "version" not in values:
-        raise InputError(f"The suite {path} does not say its format. Put `version = {VERSION}` on its first line.")
-    if isinstance(values["version"], int) and values["version"] > VERSION:
-        raise InputError(f"The suite {path} is for a newer plbench (version {values['version']}). Upgrade to run it.")
+def declared_suite(values: Mapping[str, Any]) -> Suite:
     try:
         return Suite.model_validate(values)
     except ValidationError as error:
         # A misspelt key also makes the right one missing, and is the more useful of the two to hear of.
-        problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
-        raise InputError(f"Bad suite {path}: {_explain(problem).rstrip('.')}.") from error
+        raise InputError(_explain(min(error.errors(), key=lambda item: item["type"] != "extra_forbidden"))) from error
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
@@ -173,5 +144,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
         return str(unknown_name("key of a row" if within else "key", key, (SuiteRow if within else Suite).model_fields))
     if problem["type"] == "missing":
         return f"`{place}` is missing. Add it"
+    if isinstance(cause := problem.get("ctx", {}).get("error"), InputError) and place:
+        return f"`{place}`: {cause}"
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return f"`{place}` is {problem['input']!r}, but {message[0].lower()}{message[1:]}" if place else message

@@ -12,7 +12,8 @@ from ..base.console import warn
 from ..base.errors import InputError, describe
 from ..base.files import PathName, writable_folder, write_json
 from ..base.hashing import digest
-from .declaration import Suite, Weights
+from ..results.schema import DatasetInfo, MaskInfo, Weights
+from .declaration import Suite
 
 FOLDER, VERSION = "suites", 1
 
@@ -32,7 +33,7 @@ class Slot(BaseModel):
     own_recipe: bool
     cells: list[str] = []
     """Empty while its method does not exist."""
-    mask: dict[str, Any] | None = None
+    mask: MaskInfo | None = None
 
     @property
     def place(self) -> tuple[Any, ...]:
@@ -47,12 +48,14 @@ class Manifest(BaseModel):
     suite: Suite
     changes: list[str]
     """The flags that changed how its cells train."""
-    datasets: dict[str, dict[str, Any]]
-    """As records describe them."""
+    datasets: dict[str, DatasetInfo]
     versions: dict[str, str]
     """Of the weights and the code that all its rows share."""
     slots: list[Slot]
     written: str
+    select: str | None = None
+    baseline: str | None = None
+    """With `select`, how its file or its command asked for it to be shown."""
 
     @property
     def file_name(self) -> str:
@@ -75,6 +78,6 @@ def read_manifests(folders: Iterable[PathName]) -> list[Manifest]:
             manifests.append(Manifest.model_validate(content))
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             warn(f"{path} is damaged ({describe(error)[:120]}) and is not used. Running its suite rebuilds it.")
     return manifests

@@ -1,6 +1,5 @@
 """The header and rows of a CSV, TSV or xlsx file, however it was saved."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -15,6 +14,7 @@ from typing import Any
 
 from ..base.console import format_bytes, warn
 from ..base.errors import InputError, describe, unknown_name
+from ..base.text import encoding_of
 
 MOST_BYTES = 1_000_000_000
 MOST_ROWS = 20_000_000
@@ -100,10 +100,16 @@ class Sheet:
         return InputError(f"{self.path}, row {row}, {self.column_name(column)}: {problem}")
 
 
-def open_sheet(path: Path, key_names: Collection[str], expected: str) -> Sheet:
-    """The table whose header has one of `key_names` or stands above image files. `expected` describes that header."""
+def open_sheet(
+    path: Path, key_names: Collection[str], expected: str, encoding: str | None = None, option: str | None = None
+) -> Sheet:
+    """The table whose header has one of `key_names` or stands above image files. `expected` describes that header.
+
+    `option` is the `--set` name under which the user can give the `encoding`.
+    """
     data = read_bytes(path)
-    encoding = None if data.startswith(b"PK\x03\x04") else encoding_of(path, data)
+    fix = "save it as CSV UTF-8" + (f", or name its encoding: --set {option}=cp1250" if option else "")
+    encoding = None if data.startswith(b"PK\x03\x04") else encoding_of(path, data, encoding, fix)
     readings = _separated_texts(path, data, encoding) if encoding else _worksheets(path, data)
     found, fault = [], None
     for title, rows in readings.items():
@@ -187,9 +193,14 @@ def _separated_texts(path: Path, data: bytes, encoding: str) -> dict[str, Callab
         raise InputError(f"{path} is empty. Save the table again.")
 
     def reading(separator: str) -> Callable[[], Iterator[Row]]:
-        return lambda: _split(path, io.TextIOWrapper(io.BytesIO(data), encoding, newline=""), separator)
+        return lambda: _split(path, text_lines(data, encoding), separator)
 
     return {separator: reading(separator) for separator in _SEPARATORS if separator in start}
+
+
+def text_lines(data: bytes, encoding: str) -> Iterator[str]:
+    """With their line ends as they are, and without a byte order mark."""
+    return io.TextIOWrapper(io.BytesIO(data), "utf_8_sig" if encoding == "utf_8" else encoding, newline="")
 
 
 def _split(path: Path, lines: Iterator[str], separator: str) -> Iterator[Row]:
@@ -215,42 +226,6 @@ class _UnclosedQuote(InputError):
 def _swallows_rows(cell: str, separator: str) -> bool:
     later_lines = cell.splitlines()[1:]
     return cell.endswith(_END) or any(separator in line and IMAGE_FILE.search(line) for line in later_lines)
-
-
-def encoding_of(path: Path, data: bytes) -> str:
-    """An encoding in which all of `data` is text."""
-    marked = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", codecs.BOM_UTF8: "utf-8-sig"}
-    marked |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-    encoding = next((name for mark, name in marked.items() if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:400].count(0) > len(data[:400]) / 4:
-        encoding = "utf-16-be" if data[:400:2].count(0) > data[1:400:2].count(0) else "utf-16-le"
-    if _is_text(data, encoding):
-        return encoding
-    if encoding == "utf-8" and 0 not in data:
-        for guess in _legacy_encodings(data):
-            if _is_text(data, guess):
-                warn(f"{path} is not in UTF-8, and was read as {guess}. If names look wrong, save it as CSV UTF-8.")
-                return guess
-    raise InputError(f"{path} is damaged, or neither text nor an xlsx workbook. Save it as CSV UTF-8 or as xlsx.")
-
-
-def _is_text(data: bytes, encoding: str) -> bool:
-    try:
-        return "\0" not in data.decode(encoding)
-    except UnicodeError:
-        return False
-
-
-def _legacy_encodings(data: bytes) -> Iterator[str]:
-    # Western accents stand alone or in pairs, and on so little a statistical guess does worse than this rule.
-    if not re.search(rb"[\x80-\xff]{4}", data):
-        yield "cp1252"
-    from charset_normalizer import from_bytes
-
-    words = b" ".join(word[0] for word in itertools.islice(re.finditer(rb"[\x80-\xff][\x40-\xff]*", data), 10_000))
-    usual = ["cp1251", "cp932", "gb18030", "cp949", "cp950", "cp1253", "cp1255", "cp1256", "cp1250", "mac_roman"]
-    yield from (match.encoding for match in from_bytes(words, cp_isolation=usual))
-    yield "cp1252"
 
 
 def _worksheets(path: Path, data: bytes) -> dict[str, Callable[[], Iterator[Row]]]:

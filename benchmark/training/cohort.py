@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..base.hashing import seed_for
 from ..base.labels import dense_rows
+from ..results.schema import Weights
 from .checkpoint import load_checkpoint, save_checkpoint
 from .contract import Failure, LearnerSpec
 from .hardware import OutOfMemory, autocast, environment, to_device
@@ -151,7 +152,7 @@ class Cohort(nn.Module):
             raise OutOfMemory(failure)
         spec.observer.stopped(failure)
 
-    def _logits(self, part: str, wanted: Sequence[tuple[Learner, str]]) -> Iterator[tuple[np.ndarray, int, Tensor]]:
+    def _logits(self, part: str, wanted: Sequence[tuple[Learner, Weights]]) -> Iterator[tuple[np.ndarray, int, Tensor]]:
         """For each of this rank's batches and each (learner, weights): positions, place in `wanted`, and logits."""
         networks = [learner.networks()[weights].eval() for learner, weights in wanted]
         needs = {learner.need.in_scoring for learner, _ in wanted}

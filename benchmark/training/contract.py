@@ -13,6 +13,7 @@ from ..base.labels import Labels
 from ..method.interface import Method
 from ..method.objective import Setup
 from ..recipes import Recipe
+from ..results.schema import Status, Weights
 from .hardware import is_out_of_memory
 
 TRAINING_REVISION = 1
@@ -21,7 +22,7 @@ TRAINING_REVISION = 1
 
 @dataclass(frozen=True)
 class Failure:
-    status: str
+    status: Status
     reason: str
     log: str = ""
     out_of_memory: bool = False
@@ -39,7 +40,7 @@ class Observer(Protocol):
     """Takes a cell's predictions. Nothing that it learns from them comes back to training."""
 
     def trained(self, epoch: int, loss: float, order: np.ndarray, reports: Mapping[str, np.ndarray]) -> None: ...
-    def scored(self, epoch: int, weights: str, logits: Mapping[str, np.ndarray]) -> None: ...
+    def scored(self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray]) -> None: ...
     def finished(self, details: Mapping[str, Any]) -> bool: ...
     def stopped(self, failure: Failure) -> None: ...
     def state_dict(self) -> dict[str, Any]: ...

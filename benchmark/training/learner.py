@@ -18,6 +18,7 @@ from ..base.labels import dense_rows
 from ..method.interface import Outputs
 from ..method.objective import Objective, build_head
 from ..models.network import Network, initial_classifier
+from ..results.schema import Weights
 from .contract import Failure, LearnerSpec
 from .hardware import autocast, breaks_device, reseed, to_device
 from .optimizer import apply_schedule, build_optimizer, parameter_groups, schedule_at
@@ -146,9 +147,30 @@ class Learner:
             yield indices, labels.float(), outputs
 
     def train_step(self, step: Step) -> None:
-        """Forward, backward and update. A failure on any rank stops the cell on all."""
-        views, failure, outputs, labels = 1 + self.need.strong_view, None, {}, None
-        inputs = step.inputs[self.need]
+        """Each rank runs the network on its share of the batch, and the loss on the whole batch.
+
+        So the backward pass has two halves: the loss's, down to the gathered outputs, and then the network's.
+        A failure on any rank stops the cell on all.
+        """
+        outputs, labels = self._run_network(step)
+        if self.failure:
+            return
+        gathered = {
+            name: self.ranks.gather(value, len(step.indices)).requires_grad_(value.requires_grad)
+            for name, value in outputs.items()
+        }
+        # A loss may use the head's parameters directly. DDP must see those gradients with the others, and not before.
+        head = [(parameter, torch.zeros_like(parameter)) for parameter in self._head_parameters()]
+        self.failure = self.ranks.first(self.backpropagate_loss(gathered, step, labels, head))
+        if self.failure:
+            return
+        self._backpropagate_network(outputs, gathered, head)
+        self._update(step)
+
+    def _run_network(self, step: Step) -> tuple[dict[str, Tensor], Tensor | None]:
+        """This rank's outputs [views, B, ...], and the labels of the mixtures if the method mixes images."""
+        views, inputs = 1 + self.need.strong_view, step.inputs[self.need]
+        outputs, labels, failure = {}, None, None
         if self.need.unmixed:
             inputs = self.ranks.gather(inputs.unflatten(0, (views, -1)), len(step.indices))
         try:
@@ -162,28 +184,23 @@ class Learner:
                 raise  # other ranks may be waiting for this one inside a synchronised BatchNorm
             failure = self._failure_of(error)
         self.failure = self.ranks.first(failure)
-        if self.failure:
-            return
-        whole = {
-            name: self.ranks.gather(value, len(step.indices)).requires_grad_(value.requires_grad)
-            for name, value in outputs.items()
-        }
-        head = [
-            value for name, value in self.network.named_parameters() if name.startswith("head.") and value.requires_grad
-        ]
-        of_head = [torch.zeros_like(value) for value in head]
-        failure = self.backpropagate_loss(whole, step, labels, list(zip(head, of_head, strict=True)))
-        self.failure = self.ranks.first(failure)
-        if self.failure:
-            return
-        learned = [name for name, value in outputs.items() if value.requires_grad]
-        shares = [
-            torch.zeros_like(outputs[name]) if (grad := whole[name].grad) is None else self.ranks.gradient_share(grad)
-            for name in learned
-        ]
-        # What the loss gave the head directly is the same on all ranks, so DDP's average leaves it as it is.
-        torch.autograd.backward([*(outputs[name] for name in learned), *head], self.scaler.scale([*shares, *of_head]))
-        self._update(step)
+        return outputs, labels
+
+    def _head_parameters(self) -> list[Tensor]:
+        head = self.network.head
+        return [] if head is None else [parameter for parameter in head.parameters() if parameter.requires_grad]
+
+    def _backpropagate_network(
+        self, outputs: Outputs, gathered: Outputs, head: Sequence[tuple[Tensor, Tensor]]
+    ) -> None:
+        """From this rank's share of the gradients in `gathered`, and the head's own, which are equal on all ranks."""
+        roots = []
+        for name, output in outputs.items():
+            if output.requires_grad:
+                whole = gathered[name].grad
+                roots.append((output, torch.zeros_like(output) if whole is None else self.ranks.gradient_share(whole)))
+        tensors, gradients = zip(*roots, *head, strict=True)
+        torch.autograd.backward(tensors, self.scaler.scale(list(gradients)))
 
     def _update(self, step: Step) -> None:
         if self.recipe.clip_norm:
@@ -268,8 +285,8 @@ class Learner:
             with torch.no_grad():
                 torch._foreach_lerp_(_floats(self.average), _floats(self.network), 1 - self.ema_decay)
 
-    def networks(self) -> dict[str, Network]:
-        return {"raw": self.network} | ({"ema": self.average} if self.average else {})
+    def networks(self) -> dict[Weights, Network]:
+        return {"raw": self.network, "ema": self.average} if self.average else {"raw": self.network}
 
     def is_finite(self) -> bool:
         # A sum is finite only if every term is, and is much cheaper to test.

@@ -8,12 +8,13 @@ import copy
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..results.schema import Weights
 from .contract import Failure
 from .hardware import reseed
 from .learner import Learner, Step
@@ -79,6 +80,42 @@ def _stacked_loss(learners: Sequence[Learner]) -> Callable[..., Tensor] | None:
     return functools.partial(loss, **arguments)
 
 
+class _Group(NamedTuple):
+    """The weights, or the biases, of several cells as one parameter of the stack's optimiser."""
+
+    leader: Learner
+    """The first of the cells, whose schedule and EMA decay they all have."""
+    values: Tensor
+    ema: Tensor | None
+    settings: dict[str, Any]
+    state: dict[str, Tensor]
+
+    @staticmethod
+    def of(learners: Sequence[Learner], place: int, values: Tensor, gradients: Tensor) -> "_Group":
+        """`place` is 0 for the weights and 1 for the biases."""
+
+        def parameters(weights: Weights) -> list[Tensor]:
+            return [list(learner.networks()[weights].classifier.parameters())[place] for learner in learners]
+
+        leader, own = learners[0], parameters("raw")
+        values.grad = gradients
+        ema = None if leader.ema_decay is None else _gather_into_one(parameters("ema"))
+        (group,) = (group for group in leader.optimizer.param_groups if any(p is own[0] for p in group["params"]))
+        settings = {"params": [values], "peak_lr": group["peak_lr"], "weight_decay": group["weight_decay"]}
+        states = [learner.optimizer.state[parameter] for learner, parameter in zip(learners, own, strict=True)]
+        return _Group(leader, values, ema, settings, _shared_state(states))
+
+
+def _shared_state(states: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """The optimiser state of a merged parameter. The cells' own states become views of it."""
+    shared = {name: _gather_into_one([state[name] for state in states]) for name in states[0] if name != "step"}
+    if "step" in states[0]:  # AdamW counts steps in one number for the whole parameter
+        shared["step"] = states[0]["step"].clone()
+        for state in states:
+            state["step"] = shared["step"]
+    return shared
+
+
 class Stack:
     def __init__(self, learners: Sequence[Learner]) -> None:
         self.learners = learners
@@ -93,34 +130,15 @@ class Stack:
         self._loss_sums = _gather_into_one([learner.loss_sum for learner in learners])
         self._like_losses = [(run, _stacked_loss(learners[run])) for run in _runs(learners, _loss)]
 
-        # Neighbours with one update rule form one optimiser group.
-        self._groups: list[dict[str, Any]] = []
-        self._leaders: list[Learner] = []
-        self._averages: list[tuple[Tensor, Tensor, float]] = []
-        places = range(len(self._values))
-        states = [self._merge(learners[run], run, place) for run in _runs(learners, _update_rule) for place in places]
-        self._optimizer = build_optimizer(learners[0].recipe.optimizer, self._groups)
-        for group, state in zip(self._groups, states, strict=True):
-            self._optimizer.state[group["params"][0]] = state
-
-    def _merge(self, run: Sequence[Learner], rows: slice, place: int) -> dict[str, Tensor]:
-        """Add the group for parameter `place` of the learners at `rows`, and return its optimiser state."""
-        leader, parameters = run[0], [list(learner.network.classifier.parameters())[place] for learner in run]
-        merged = self._values[place][rows]
-        merged.grad = self._gradients[place][rows]
-        own = next(group for group in leader.optimizer.param_groups if any(p is parameters[0] for p in group["params"]))
-        self._groups.append({"params": [merged], "peak_lr": own["peak_lr"], "weight_decay": own["weight_decay"]})
-        self._leaders.append(leader)
-        if leader.ema_decay is not None:
-            averages = [list(learner.networks()["ema"].classifier.parameters())[place] for learner in run]
-            self._averages.append((_gather_into_one(averages), merged, 1 - leader.ema_decay))
-        states = [learner.optimizer.state[parameter] for learner, parameter in zip(run, parameters, strict=True)]
-        state = {name: _gather_into_one([item[name] for item in states]) for name in states[0] if name != "step"}
-        if "step" in states[0]:
-            state["step"] = states[0]["step"].clone()
-            for item in states:
-                item["step"] = state["step"]
-        return state
+        # Neighbours with one update rule form one optimiser group for their weights, and one for their biases.
+        self._groups = [
+            _Group.of(learners[run], place, values[run], gradients[run])
+            for run in _runs(learners, _update_rule)
+            for place, (values, gradients) in enumerate(zip(self._values, self._gradients, strict=True))
+        ]
+        self._optimizer = build_optimizer(learners[0].recipe.optimizer, [group.settings for group in self._groups])
+        for group in self._groups:
+            self._optimizer.state[group.values] = group.state
 
     def train_step(self, step: Step) -> None:
         first = self.learners[0]
@@ -141,11 +159,12 @@ class Stack:
         torch.mm(outputs.T, inputs, out=self._gradients[0].view(-1, depth))
         for learner in self.learners:
             learner.clip()
-        for group, leader in zip(self._groups, self._leaders, strict=True):
-            apply_schedule([group], *leader.schedule(step))
+        for group in self._groups:
+            apply_schedule([group.settings], *group.leader.schedule(step))
         self._optimizer.step()
-        for average, live, weight in self._averages:
-            average.lerp_(live, weight)
+        for group in self._groups:
+            if group.ema is not None and group.leader.ema_decay is not None:
+                group.ema.lerp_(group.values, 1 - group.leader.ema_decay)
 
     def _gradients_at_once(self, like: slice, loss: Callable[..., Tensor], logits: Tensor, step: Step) -> Tensor | None:
         """One call of a stackable loss. None if it raises, so that each cell can meet its own failure."""

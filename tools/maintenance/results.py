@@ -13,7 +13,7 @@ from plbench.leaderboards.markdown import render_markdown
 from plbench.leaderboards.model import ReportOptions
 from plbench.leaderboards.report import build_report
 from plbench.leaderboards.studies import Study
-from plbench.results.frame import newest_versions
+from plbench.results.comparability import newest_versions
 from plbench.results.packs import SUFFIX, write_pack
 from plbench.results.records import read_records, stored_form
 
@@ -46,7 +46,7 @@ def pages(studies: Mapping[str, Study]) -> dict[str, str]:
 
 def add_grid(grid: Path, folder: Path) -> None:
     earlier = read_records([folder]) if any(folder.glob(f"*{SUFFIX}")) else []
-    by_id = {record["id"]: record for record in [*earlier, *read_records([grid])]}
+    by_id = {record.id: record for record in [*earlier, *read_records([grid])]}
     study = Study(folder.name, newest_versions(by_id.values()))
     folder.mkdir(exist_ok=True)
     write_pack(folder / f"all{SUFFIX}", map(stored_form, study.records))

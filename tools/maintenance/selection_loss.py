@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from plbench.leaderboards.conditions import Condition, arrange
-from plbench.results.frame import newest_versions
+from plbench.results.comparability import newest_versions
 from plbench.results.records import read_records
 from plbench.results.selection import RULES, Rule
 
 
 def loss_against_oracle(condition: Condition, rule: Rule) -> float | None:
     """The mean over methods and seeds, with raw weights. None if the rule cannot choose."""
-    losses = []
+    losses, test_map = [], RULES["oracle"].merit
     for label in condition.trials:
         picks, oracle = (condition.picks(label, own, "raw") for own in (rule, RULES["oracle"]))
         if picks.keys() != oracle.keys():
             return None
-        losses += [oracle[seed].evaluation["test"]["mAP"] - picks[seed].evaluation["test"]["mAP"] for seed in oracle]
+        losses += [test_map(oracle[seed].evaluation) - test_map(picks[seed].evaluation) for seed in oracle]
     return statistics.fmean(losses) if losses else None
 
 
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("folders", nargs="+", metavar="FOLDER", help="a grid's --out")
     records = newest_versions(read_records(parser.parse_args(arguments).folders))
     conditions = [condition for board in arrange(records, RULES["oracle"]) for condition in board.conditions]
-    recorded = (evaluation.get("validation", {}) for record in records for evaluation in record["evaluations"][:1])
+    recorded = (evaluation.validation for record in records for evaluation in record.evaluations[:1])
     criteria = sorted({name for validation in recorded for name in validation} - {"clean_mAP"})
     rules = [*RULES.values(), *(Rule(f"criterion {name}", "", "validation", name) for name in criteria)]
     rows = [[rule.name, *(loss_against_oracle(condition, rule) for condition in conditions)] for rule in rules]

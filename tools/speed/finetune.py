@@ -17,7 +17,7 @@ from plbench.launch.jobs import make_jobs
 from plbench.launch.local import run_locally
 from plbench.planning.cells import Cell
 from plbench.planning.plan import plan_cells
-from plbench.planning.request import Request
+from plbench.suites.description import Grid
 from plbench.training.hardware import autocast, usable_cores, using_threads
 
 from .common import cohort_of, data_parser, in_turns, report, seconds, wait_for_device
@@ -43,8 +43,13 @@ def main() -> None:
     def cells(methods: Sequence[str], **values: Any) -> list[Cell]:
         overrides = {"backbone": "resnet18.a1_in1k", "coco-start.images": options.images, **values}
         return plan_cells(
-            Request(
-                methods, ["bdl"], ["coco-start"], recipe="finetune", data_root=options.data_root, overrides=overrides
+            Grid(
+                methods=list(methods),
+                settings=["bdl"],
+                datasets=["coco-start"],
+                recipe="finetune",
+                data_root=options.data_root,
+                overrides=overrides,
             )
         )
 

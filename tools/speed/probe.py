@@ -14,7 +14,7 @@ from plbench.launch.devices import read_devices
 from plbench.launch.execution import build_stream
 from plbench.planning.cells import Cell
 from plbench.planning.plan import plan_cells
-from plbench.planning.request import Request
+from plbench.suites.description import Grid
 from plbench.training.hardware import usable_cores, using_threads
 from plbench.training.ranks import Ranks
 from plbench.training.streams import Need
@@ -29,7 +29,7 @@ def main() -> None:
     parser = data_parser(__doc__)
     parser.add_argument("--step-only", action="store_true", help="skip the whole command, whose baseline takes minutes")
     options = parser.parse_args()
-    cells = plan_cells(Request(MIXED_METHODS, datasets=["coco2014"], seeds=[0, 1, 2], data_root=options.data_root))
+    cells = plan_cells(Grid(methods=MIXED_METHODS, datasets=["coco2014"], seeds=[0, 1, 2], data_root=options.data_root))
     time_step([cell for cell in cells if cell.seed == 0])  # it fills the cache too
     if options.step_only:
         return

@@ -19,7 +19,7 @@ from plbench.launch.jobs import make_jobs
 from plbench.launch.local import run_locally
 from plbench.planning.cells import Cell, hold_out
 from plbench.planning.plan import plan_cells
-from plbench.planning.request import Request
+from plbench.suites.description import Grid
 from plbench.training.hardware import choose_precision
 from plbench.training.ranks import Ranks
 from plbench.training.streams import cached_views
@@ -32,8 +32,14 @@ def main() -> None:
     device = read_devices(None, 1).first
 
     def cells(proportions: Sequence[float]) -> list[Cell]:
-        request = Request(MIXED_METHODS, ["partial"], ["coco2014"], proportions, data_root=options.data_root)
-        return plan_cells(dataclasses.replace(request, overrides={"epochs": 9}))
+        grid = Grid(
+            methods=MIXED_METHODS,
+            settings=["partial"],
+            datasets=["coco2014"],
+            proportions=list(proportions),
+            data_root=options.data_root,
+        )
+        return plan_cells(grid.replace(overrides={"epochs": 9}))
 
     def cached(cell: Cell, part: str) -> Path:
         views = cached_views(cell.stream_spec(), [cell.need], choose_precision("auto", device))

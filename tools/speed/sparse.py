@@ -38,11 +38,11 @@ def main() -> None:
     with TemporaryDirectory() as out:
         overrides = {"image_size": 8, "epochs": 1, "batch_size": 256}
         results = plbench.run_grid(options.method, "given", overrides=overrides, out=out, **arguments)
-        size = read_records([out])[0]["dataset"]
+        size = read_records([out])[0].dataset
     print(results.filter(regex="status|mAP").to_string(index=False))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    dense = size["train_images"] * size["classes"]
-    title = f"{size['train_images']:,} × {size['classes']:,}"
+    dense = size.train_images * size.classes
+    title = f"{size.train_images:,} × {size.classes:,}"
     report(title, ("dense labels alone", dense / 1e9), ("plbench's whole peak", peak / 1e9), "GB")
 
 

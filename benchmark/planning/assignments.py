@@ -1,0 +1,58 @@
+"""Whose values `--set` and `--sweep` give."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..base.errors import InputError, unknown_name
+from ..base.names import normalise
+from ..data.dataset import DATASETS
+from ..data.settings import SETTINGS
+from ..method.registry import METHODS
+from ..plugins.plugin import Plugin
+from ..recipes import RECIPE_OPTIONS
+
+
+class Assignments:
+    """Values named `FIELD` for the recipe, or `OWNER.OPTION` for a method, a dataset or a setting of the grid."""
+
+    def __init__(
+        self, values: Mapping[str, Any], plugins: Iterable[Plugin], flag: str = "--set", others: Iterable[str] = ()
+    ) -> None:
+        plugins = list(plugins)
+        whole = {*(plugin.name for plugin in plugins), *others}
+        in_parts: dict[str, set[str]] = {}
+        for part, options in (item for plugin in plugins for item in getattr(plugin, "parts", {}).items()):
+            in_parts.setdefault(part, set()).update(options)
+        owners = {*(part for name in whole for part in name.split("+")), *whole}
+        self.recipe: dict[str, Any] = {}
+        self._by_owner: dict[str, dict[str, Any]] = {}
+        for key, value in values.items():
+            owner, _, option = key.rpartition(".")
+            owner, option = normalise(owner), option.replace("-", "_")
+            if not owner:
+                if option not in RECIPE_OPTIONS:
+                    hint = f"A method's own values are named after it: {flag} apl.tau_top=0.8."
+                    raise unknown_name("recipe value", option, RECIPE_OPTIONS, hint)
+                self.recipe[option] = value
+                continue
+            members = [name for name in METHODS.groups.get(owner, [owner]) if name in owners]
+            if not members and any(owner in registry.all() for registry in (METHODS, DATASETS, SETTINGS)):
+                raise InputError(
+                    f"{flag} {key} would have no effect: {owner} is not in this grid. Add it, or drop this."
+                )
+            if not members:
+                raise unknown_name(f"owner in {flag} {key}:", owner, owners)
+            for name in members:
+                if name not in whole and option not in in_parts.get(name, [option]):
+                    raise unknown_name(f"option of {name} in a combination", option, in_parts[name])
+                self._by_owner.setdefault(name, {})[option] = value
+
+    def of(self, plugin: Plugin) -> dict[str, Any]:
+        """A combination also takes the values of its parts."""
+        of_parts = {
+            names[option]: value
+            for part, names in getattr(plugin, "parts", {}).items()
+            for option, value in self._by_owner.get(part, {}).items()
+            if option in names
+        }
+        return of_parts | self._by_owner.get(plugin.name, {})

@@ -1,0 +1,234 @@
+"""A grid as the user describes it. The command line, `run_grid` and a suite file all give one `Grid`."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+
+from ..base.errors import InputError
+from ..base.files import user_path
+from ..base.names import normalise
+from ..base.options import REQUIRED, Count, Option, PositiveCount, Probability
+
+MOST_GRID_CELLS = 200_000
+MOST_TRIALS = 1000
+
+
+def as_list(values: Any, flag: str) -> list[Any]:
+    """A list, one value, or text with commas, as a list that is not empty."""
+    if isinstance(values, str):
+        values = [item.strip() for item in values.split(",") if item.strip()]
+    elif isinstance(values, os.PathLike) or not isinstance(values, Iterable):
+        values = [values]
+    values = list(itertools.islice(values, MOST_GRID_CELLS + 1))
+    if not values:
+        raise InputError(f"{flag} is empty. Give at least one value.")
+    if len(values) > MOST_GRID_CELLS:
+        raise InputError(f"{flag} has over {MOST_GRID_CELLS:,} values, which is the limit of a grid. Give fewer.")
+    return values
+
+
+def read_names(values: Any, flag: str) -> list[str]:
+    """As `as_list`, of names and paths."""
+    if isinstance(values, str) and flag == "--datasets" and os.path.isfile(values):  # noqa: PTH113 (any length)
+        return [values]  # its name may hold a comma
+    names = as_list(values, flag)
+    for name in names:
+        if not isinstance(name, str | os.PathLike):
+            raise InputError(
+                f"{flag} takes names, not the type {type(name).__name__}. Give the name that it is registered by."
+            )
+    return [os.fspath(name) for name in names]
+
+
+def read_choices(values: Any, flag: str) -> list[Any]:
+    """As `as_list`, or from a JSON list, which is how to give values that hold commas."""
+    if isinstance(values, str) and values.startswith("["):
+        with contextlib.suppress(ValueError, RecursionError):
+            values = json.loads(values)
+    return as_list(values, flag)
+
+
+def read_proportions(values: Any, flag: str = "--proportions") -> list[float]:
+    items = as_list(values, flag)
+    with contextlib.suppress(InputError):
+        proportions = {_number(value, flag, Probability) for value in items}
+        if 0 not in proportions:
+            return sorted(proportions)
+    raise InputError(f"Bad {flag} '{values}'. Each is a share above 0 and at most 1: write 0.1 for 10 %.")
+
+
+def read_seeds(values: Any, flag: str = "--seeds") -> list[int]:
+    """Whole numbers, and ranges such as 0-9 that include both ends."""
+
+    def seeds_in(value: Any) -> Iterable[int]:
+        if not (isinstance(value, str) and (ends := re.fullmatch(r"(\d{1,18}) *- *(\d{1,18})", value))):
+            return [_number(value, flag, Count)]
+        if int(ends[1]) > int(ends[2]):
+            raise InputError(f"Bad {flag} '{value}'. Put the lower end first: {ends[2]}-{ends[1]}.")
+        return range(int(ends[1]), int(ends[2]) + 1)
+
+    return sorted(set(as_list((seed for value in as_list(values, flag) for seed in seeds_in(value)), flag)))
+
+
+def read_assignments(texts: Iterable[str], flag: str) -> dict[str, str]:
+    assignments: dict[str, str] = {}
+    for text in texts:
+        # A plugin's name may hold an equals sign, which then comes before the name of its option.
+        found = re.fullmatch(r"([\w -]*\w\s*|.+?\.[^\W\d][\w-]*\s*|[^=]*)=(.*)", text, re.DOTALL)
+        name, value = (part.strip() for part in found.groups()) if found else ("", "")
+        if not (name and value):
+            raise InputError(f"Bad {flag} '{text}'. Write NAME=VALUE, one for each {flag}.")
+        if assignments.setdefault(name, value) != value:
+            raise InputError(f"{flag} gives {name} two values, {assignments[name]} and {value}. Keep one.")
+    return assignments
+
+
+def canonical(values: Mapping[str, Any]) -> dict[str, Any]:
+    """With each `OWNER.OPTION` spelt one way, so that the user's value replaces a file's."""
+    parts = {name: name.rpartition(".") for name in values}
+    return {
+        normalise(owner) + dot + option.replace("-", "_"): values[name] for name, (owner, dot, option) in parts.items()
+    }
+
+
+def _number(value: Any, flag: str, annotation: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        raise InputError(f"Bad value '{value}' for {flag}: it should be a number.")
+    return Option(REQUIRED, annotation).convert(flag, value)
+
+
+def _numbers(annotation: Any) -> Callable[[Any, str], Any]:
+    return lambda value, flag: _number(value, flag, annotation)
+
+
+def _read_mapping(values: Any, flag: str) -> dict[str, Any]:
+    if values and not (isinstance(values, Mapping) and all(isinstance(name, str) for name in values)):
+        raise InputError(f"Bad {flag.removeprefix('--')}={values!r}. Give a dict of names and their values.")
+    return dict(values or {})
+
+
+def _read_sweep(values: Any, flag: str) -> dict[str, list[Any]]:
+    return {name: read_choices(choices, f"{flag} {name}") for name, choices in _read_mapping(values, flag).items()}
+
+
+def _read_text(value: Any, flag: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{flag} takes a name or a path, not {value!r}. Give it as text.")
+    return os.fspath(value)
+
+
+def _read_plugins(values: Any, flag: str) -> list[str]:
+    is_one = isinstance(values, str) or not isinstance(values, Iterable)
+    return [_read_text(value, "--plugin") for value in ([values] if is_one else values)]
+
+
+def _read_label_values(values: Any, flag: str) -> str:
+    return values if isinstance(values, str) else ",".join(map(str, as_list(values, flag)))
+
+
+def _by(read: Callable[[Any, str], Any]) -> BeforeValidator:
+    """Reads a field with `read(value, flag)`, so that its errors name the flag."""
+
+    def validate(value: Any, info: ValidationInfo) -> Any:
+        return read(value, "--" + str(info.field_name).replace("_", "-"))
+
+    return BeforeValidator(validate)
+
+
+Names = Annotated[list[str], _by(read_names)]
+Text = Annotated[str | None, _by(_read_text)]
+Values = Annotated[dict[str, Any], _by(_read_mapping)]
+Seeds = Annotated[list[int], _by(read_seeds)]
+Trials = Annotated[int | None, _by(_numbers(Annotated[int, Field(ge=1, le=MOST_TRIALS)]))]
+
+
+class Grid(BaseModel):
+    """A field for each flag of `plbench run`. An empty list leaves the choice to a suite, or to the defaults."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    methods: Names = []
+    settings: Names = []
+    datasets: Names = []
+    data_root: Text = None
+    label_values: Annotated[str | None, _by(_read_label_values)] = None
+    skip_bad_images: bool = False
+    proportions: Annotated[list[float], _by(read_proportions)] = []
+    seeds: Seeds = []
+    plugins: Annotated[list[str], _by(_read_plugins)] = []
+    suite: Text = None
+    add_methods: Names = []
+
+    recipe: Text = None
+    backbone: Text = None
+    weights: Text = None
+    overrides: Values = {}
+    sweep: Annotated[dict[str, list[Any]], _by(_read_sweep)] = {}
+    trials: Trials = None
+
+    devices: Annotated[list[str], _by(lambda values, flag: list(map(str, as_list(values, flag))))] = []
+    devices_per_cell: Annotated[int, _by(_numbers(PositiveCount))] = 1
+    launcher: Annotated[str, _by(_read_text)] = "local"
+    slurm: Values = {}
+    out: Annotated[str, _by(_read_text)] = "runs"
+    keep_checkpoints: bool = False
+    dry_run: bool = False
+    save: Text = None
+    wandb: Text = None
+
+    select: Text = None
+    baseline: Text = None
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        """From the values that were given. None is no value, except where a grid cannot do without one."""
+        values = {name: value for name, value in given.items() if value is not None or name == "out"}
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = first.get("ctx", {}).get("error")
+            if isinstance(cause, InputError):
+                raise cause from None
+            place = " ".join(map(str, first["loc"]))
+            raise InputError(f"Bad {place} {first['input']!r}: {first['msg']}.") from None
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def over(self, file: "Grid") -> Self:
+        """The file's grid, with what is given here in place of its values. Plugins and assignments add up."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        ours = canonical(self.values) | canonical(self.sweep)
+
+        def kept(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: value for name, value in canonical(values).items() if name not in ours}
+
+        combined = {
+            "plugins": list(dict.fromkeys([*file.plugins, *self.plugins])),
+            "overrides": kept(file.values) | self.overrides,
+            "backbone": self.backbone,
+            "sweep": kept(file.sweep) | self.sweep,
+            "slurm": file.slurm | self.slurm,
+        }
+        return self.replace(**{name: getattr(file, name) for name in file.model_fields_set} | given | combined)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Those of `--set`, with `--backbone` among them."""
+        if self.backbone and self.overrides.get("backbone", self.backbone) != self.backbone:
+            other = self.overrides["backbone"]
+            raise InputError(f"--backbone {self.backbone} and --set backbone={other} disagree. Keep one.")
+        return {**self.overrides, "backbone": self.backbone} if self.backbone else self.overrides
+
+    @property
+    def root(self) -> Path | None:
+        return None if self.data_root is None else user_path(self.data_root)
