@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .data.settings import register_setting
     from .deploy.model import load_model
     from .grid import run_grid
+    from .leaderboards.compare import compare
     from .method import register_method
     from .results.frame import load_results
 
@@ -25,6 +26,7 @@ __all__ = [
     "Decline",
     "InputError",
     "Split",
+    "compare",
     "load_model",
     "load_results",
     "register_dataset",
@@ -39,6 +41,7 @@ _HOMES = {
     "Decline": "base.errors",
     "InputError": "base.errors",
     "Split": "data.dataset",
+    "compare": "leaderboards.compare",
     "load_model": "deploy.model",
     "load_results": "results.frame",
     "register_dataset": "data.dataset",

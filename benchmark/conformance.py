@@ -240,6 +240,22 @@ def _learns(subject: _Subject) -> None:
     _require(row["mAP"] > least, f"it reached {row['mAP']:.1f} mAP, and chance is {chance:.1f}")
 
 
+def advice(method: Method, overrides: Mapping[str, Any] | None = None) -> list[str]:
+    """What is allowed, but would make a comparison unfair to the method."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            head = _Subject(method, overrides or {}).build().head
+    except Exception:  # the checks report it
+        return []
+    layers = [] if head is None else [own for own in head.modules() if any(True for _ in own.parameters(recurse=False))]
+    if len(layers) == 1 and isinstance(layers[0], nn.Linear | nn.Conv2d) and layers[0].weight.any():
+        return [
+            "has a linear head that starts at random weights. On a frozen backbone the built-in classifier starts at "
+            "zero, which is worth about a point of mAP: call torch.nn.init.zeros_ on its weight."
+        ]
+    return []
+
+
 CHECKS: dict[str, Callable[[_Subject], None]] = {
     "is finite in half precision": _finite_in_half_precision,
     "survives empty batches": _survives_empty_batches,
@@ -259,6 +275,6 @@ def check_method(method: Method, overrides: Mapping[str, Any] | None = None) -> 
                 check(subject)
         except _Violation as violation:
             problem = str(violation)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             problem = describe(error)
         yield name, problem

@@ -1,27 +1,21 @@
 """Running a grid: plan its cells, skip the finished ones, and launch the rest."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .base.console import count, say
+from .base.console import show
 from .base.errors import InputError, unknown_name
-from .base.files import PathName, check_writable, user_path, writable_folder
-from .launch import slurm as cluster
-from .launch import torchrun
-from .launch.devices import read_devices
-from .launch.dry_run import describe_blocked, describe_grid
-from .launch.execution import is_settled
-from .launch.jobs import make_jobs
-from .launch.local import Outcomes, run_locally
+from .base.files import PathName, user_path, writable_folder
+from .base.names import normalise
+from .launch.dry_run import describe_blocked
+from .launch.launcher import Launch
 from .planning.cells import Cell
-from .planning.plan import plan_cells
+from .planning.plan import Shared, plan_cells
 from .planning.shortlist import plan_comparison
 from .planning.suite_plan import SuitePlan
+from .planning.winners import save_winners
 from .plugins.registry import load_plugins
-from .results.comparability import newest_versions
 from .results.frame import results_frame
-from .results.records import now, read_record, read_records, write_record
 from .results.schema import Record
 from .results.selection import find_rule
 from .results.tracking import log_cells, read_project
@@ -44,7 +38,7 @@ def run_grid(
     label_values: str | Iterable[object] | None = None,
     skip_bad_images: bool = False,
     proportions: str | Iterable[float] | None = None,
-    seeds: str | Iterable[int] | None = None,
+    seeds: int | str | Iterable[int] | None = None,
     recipe: str | None = None,
     backbone: str | None = None,
     weights: PathName | None = None,
@@ -63,11 +57,15 @@ def run_grid(
     dry_run: bool = False,
     wandb: str | None = None,
     save: PathName | None = None,
+    tune: int | None = None,
+    tune_seed: int | None = None,
+    workers: int | None = None,
 ) -> "pd.DataFrame":
     """Run every method under every setting, proportion and seed, skipping the cells that `out` already holds.
 
     The arguments are those of `plbench run`; `overrides` is `--set`, as in {"epochs": 30, "apl.tau_top": 0.8}.
     The datasets, proportions and seeds default to the suite's, or else to "shapes", (0.1, 0.5, 0.9) and 0.
+    `tune=16` searches once for each method and condition, and then trains every seed with the winner.
     With one dataset and no methods, a shortlist that suits its labels is tuned over several seeds.
     Returns this grid's rows of `load_results`. Bad input raises `InputError` before any training, whereas a cell
     that fails is a row with that status.
@@ -107,119 +105,49 @@ def execute(given: Grid) -> Outcome:
     find_rule(grid.select or "last")
     if given.save:
         check_saving(given, user_path(given.save))
-    launch = Launch(grid)
+    launch, shared = Launch(grid), Shared.of(grid.out)
     load_plugins(grid.plugins)
     project = project if launch.leads else None
-
-    def save() -> None:
-        """Once planning has found nothing wrong."""
-        if given.save and launch.leads:
-            save_grid(given, user_path(given.save))
-
-    if suite:
-        plan = SuitePlan(suite, grid)
-        save()
-        return Outcome(grid, *_run_suite(plan, launch), project)
-    compares = bool(grid.datasets and not grid.methods)
-    if grid.add_methods and not compares:
+    compares = bool(grid.datasets and not grid.methods and not suite)
+    if grid.add_methods and not (suite or compares):
         raise InputError(
             "--add-methods adds to a suite or a shortlist. Name one with --suite, or list all in --methods."
         )
-    cells = plan_comparison(grid) if compares else plan_cells(grid)
-    save()
-    records = launch.run(cells)
-    is_whole = len(records) == len(cells)  # not so in a dry run, or while a cluster is at work
-    return Outcome(grid, records, [], project, is_comparison=compares and is_whole)
 
+    manifest, blocked = None, ""
+    if suite:
+        plan = SuitePlan(suite, grid, shared)
+        unreadable = plan.unreadable() if grid.dry_run else {}
+        planned, manifest = plan.plan(without=list(unreadable))
+        blocked = describe_blocked(plan, unreadable) if grid.dry_run else ""
+    else:
+        planned = plan_comparison(grid, shared) if compares else plan_cells(grid, shared)
+    _check_baseline(grid, planned)
+    if given.save and launch.leads:
+        save_grid(given, user_path(given.save))
+    if grid.dry_run:
+        if planned:
+            launch.run(launch.tune(planned))
+        if blocked:
+            show(f"\n{blocked}" if planned else blocked)
+        return Outcome(grid, [], [], None)
 
-def _run_suite(plan: SuitePlan, launch: "Launch") -> tuple[list[Record], list[Manifest]]:
-    if launch.dry_run:
-        unreadable = plan.unreadable()
-        if cells := plan.plan(without=list(unreadable))[0]:
-            launch.run(cells)
-        if blocked := describe_blocked(plan, unreadable):
-            print(f"\n{blocked}" if cells else blocked)
-        return [], []
-    cells, manifest = plan.plan()
-    if launch.leads:  # first, so that a grid that is stopped, or left to a cluster, has its table too
+    if launch.leads:
         writable_folder(launch.out / "cells", "Name another folder in --out.")
-        write_manifest(launch.out, manifest)
-    return launch.run(cells) if cells else [], [manifest]
+        shared.versions.keep()
+    cells = launch.tune(planned)
+    if launch.leads and grid.tune and not any(cell.search for cell in cells):
+        save_winners(given, cells, launch.out)
+    if manifest:
+        manifest = manifest.with_cells({old.id: new.id for old, new in zip(planned, cells, strict=True)})
+        if launch.leads:  # first, so that a grid that is stopped, or left to a cluster, has its table too
+            write_manifest(launch.out, manifest)
+    records = launch.run(cells) if cells else []
+    is_whole = len(records) == len(cells)  # not so while a cluster is at work
+    return Outcome(grid, records, [manifest] if manifest else [], project, is_comparison=compares and is_whole)
 
 
-class Launch:
-    """Where and how cells run. Building one checks those arguments, so that planning is not wasted."""
-
-    def __init__(self, grid: Grid) -> None:
-        self.out = user_path(grid.out).absolute()
-        self.keep_checkpoints, self.dry_run, self.per_cell = grid.keep_checkpoints, grid.dry_run, grid.devices_per_cell
-        self.slurm = self.ranks = None
-        self._local = grid.devices or None, self.per_cell
-        launcher = grid.launcher.lower()
-        if launcher not in ("local", "slurm"):
-            raise unknown_name("launcher", launcher, ("local", "slurm"))
-        if launcher == "slurm":
-            self.slurm, self._local = cluster.read_slurm_options(grid.slurm, *self._local), (None, 1)
-            if not self.dry_run:
-                cluster.check_slurm()
-        elif grid.slurm:
-            raise InputError("--slurm options have no effect here. Add --launcher slurm.")
-        elif torchrun.started_by_torchrun():
-            self.ranks, self._local = torchrun.join_ranks(*self._local), (grid.devices or None, 1)
-        read_devices(*self._local)
-        check_writable(self.out / "cells", "Name another folder in --out.")
-
-    @classmethod
-    def local(cls, out: Path, devices: str | None) -> "Launch":
-        return cls(Grid.read({"out": out, "devices": devices}))
-
-    @property
-    def leads(self) -> bool:
-        """Under torchrun, one process writes and speaks for all."""
-        return self.ranks is None or self.ranks.leads
-
-    def run(self, cells: Sequence[Cell]) -> list[Record]:
-        devices = read_devices(*self._local, light=all(cell.recipe.is_light for cell in cells))
-        todo = [cell for cell in cells if not is_settled(read_record(cell.folder(self.out)), cell)]
-        jobs = make_jobs(todo, self.out, self.keep_checkpoints, devices.memory_for_cells())
-        if self.dry_run:
-            print(describe_grid(cells, jobs, devices))
-            return []
-        writable_folder(self.out / "cells", "Name another folder in --out.")
-        if self.slurm is not None:
-            cluster.submit_missing(cells, self.out, self.keep_checkpoints, self.slurm, self.per_cell)
-            return [record for record in self._records(cells, {}) if record.status != "failed"]
-        if self.ranks:
-            outcomes = torchrun.run_together(cells, jobs, self.out, self.keep_checkpoints, self.ranks)
-            return self.ranks.from_leader(self._records(cells, outcomes) if self.ranks.leads else [])
-        say(f"{count(len(cells), 'cell')}: {len(cells) - len(todo)} already finished, {len(todo)} to run.")
-        return self._records(cells, run_locally(jobs, devices) if jobs else {})
-
-    def _records(self, cells: Sequence[Cell], outcomes: Outcomes) -> list[Record]:
-        records = []
-        for cell in cells:
-            record, outcome = read_record(cell.folder(self.out), quiet=True), outcomes.get(cell.id)
-            if record and not record.requested:  # it ran as a first stage, and is now asked for by name
-                _amend(record, requested=True)
-            if outcome and not record:  # the disk took no record
-                failure = {"status": "failed", "reason": outcome.reason, "written": "", "epochs": [], "evaluations": []}
-                record = Record.model_validate({**dict(cell.description()), **failure})
-            if record:
-                records.append(record)
-        editable = [record for record in records if record.method.source or record.method.prepared]
-        self._make_newest([record for record in editable if record.id not in outcomes])
-        return records
-
-    def _make_newest(self, reused: Sequence[Record]) -> None:
-        """After an edit of a plugin, or of a file that a method reads, is undone, tables show the earlier cells."""
-        if reused:
-            shown = {record.id for record in newest_versions(read_records([self.out]))}
-            for record in reused:
-                if record.id not in shown:
-                    _amend(record, written=now())
-
-
-def _amend(record: Record, **changes: Any) -> None:
-    for name, value in changes.items():
-        setattr(record, name, value)
-    write_record(record.folder, record)
+def _check_baseline(grid: Grid, cells: Sequence[Cell]) -> None:
+    names = {cell.method.name for cell in cells}
+    if grid.baseline and names and normalise(grid.baseline).partition(" (")[0] not in names:
+        raise unknown_name("baseline", grid.baseline, names)

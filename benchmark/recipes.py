@@ -71,6 +71,13 @@ class Recipe:
         left_out = ("compile",) if self.labelled_only else ("compile", "labelled_only")
         return {name: getattr(self, name) for name in RECIPE_OPTIONS if name not in left_out}
 
+    def with_values(self, changes: Mapping[str, Any]) -> "Recipe":
+        """The changes are checked and converted as those of `--set` are."""
+        if not changes:
+            return self
+        options = {field.name: Option(getattr(self, field.name), field.type) for field in _FIELDS}
+        return Recipe(name=self.name, **resolve("", options, changes))
+
     def ema_decay_for(self, steps: int) -> float | None:
         """With "auto", the average spans about the last tenth of training."""
         return min(0.9997, max(0.0, 1 - 10 / steps)) if self.ema_decay == "auto" else self.ema_decay

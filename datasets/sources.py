@@ -49,10 +49,12 @@ PUBLICATIONS = {
         "nuswide",
         (),
         "NUS-WIDE is for non-commercial research and education.",
-        "Its photos have no public link. Ask for them, and get Groundtruth.zip, ImageList.zip and ConceptsList.zip, at "
-        "https://lms.comp.nus.edu.sg/wp-content/uploads/2019/research/nuswide/NUS-WIDE.html. {folder} should hold "
-        "Groundtruth/TrainTestLabels/, ImageList/, Concepts81.txt and Flickr/; or else nus_wid_data.csv and images/, "
-        "from https://github.com/Alibaba-MIIL/ASL.",
+        "Its photos have no public link. There are two ways to get it.\n"
+        "1. The copy that ASL's authors prepared, linked from https://github.com/Alibaba-MIIL/ASL (MODEL_ZOO.md). "
+        "{folder} should then hold nus_wid_data.csv and images/.\n"
+        "2. The publisher's files. Its labels are linked from https://github.com/NExTplusplus/NUS-WIDE; ask there "
+        "for the photos. {folder} should then hold Groundtruth/TrainTestLabels/, ImageList/, Concepts81.txt and "
+        "Flickr/.",
     ),
     "vg200": Publication(
         "vg200",

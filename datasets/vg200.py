@@ -22,28 +22,30 @@ from .standard import read_lines, read_text
 
 CLASSES = 200
 _LABELS = "vg_category_200_labels_index.json"
+_OTHER_FOLDERS = "VG_100K/images", "VG_100K_2"
 _LISTED = 82_904, 10_000
 _NOTE = "the public list has 82,904 training images, where the SR-ST paper counts 98,249"
 
 
 @register_dataset("vg200", default_settings=["partial"])  # it has no blocks
-def vg200(root: Path) -> Dataset:
+def vg200(root: Path, *, keep_without_positive: bool = False) -> Dataset:
     """Visual Genome's 200 commonest classes, with the public training and test lists."""
     layout = f"vg200/ with VG_100K/, VG_100K_2/, {{train,test}}_list_500.txt and {_LABELS}"
     folder = find_folder(root, ["vg200", "vg", "VG", "."], _LABELS, layout)
     text = read_text(folder / _LABELS)
     try:
         present = dict(json.loads(text))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{folder / _LABELS} is not whole ({describe(error)}). Download it again.") from error
-    # The publisher ships the photos in two folders, which many users merge.
-    second = {path.name for path in folder.glob("VG_100K_2/*")}
-    train, test = (_read_split(folder, split, present, second) for split in ("train", "test"))
+    # The publisher ships the photos in two folders. Many users merge them, the authors into VG_100K/images/.
+    places = {path.name: place for place in _OTHER_FOLDERS for path in folder.glob(f"{place}/*")}
+    train, test = (_read_split(folder, split, present, places) for split in ("train", "test"))
     dataset = Dataset([f"class {number}" for number in range(CLASSES)], train, test, notes=[_NOTE])
-    return drop_images_without_positive(compare_with_official(dataset, _LISTED))
+    dataset = compare_with_official(dataset, _LISTED)
+    return dataset if keep_without_positive else drop_images_without_positive(dataset)
 
 
-def _read_split(folder: Path, split: str, present: dict[str, list[int]], second: set[str]) -> Split:
+def _read_split(folder: Path, split: str, present: dict[str, list[int]], places: dict[str, str]) -> Split:
     names = read_lines(folder / f"{split}_list_500.txt")
     labels = np.full((len(names), CLASSES), -1, np.int8)
     for row, name in enumerate(names):
@@ -54,4 +56,4 @@ def _read_split(folder: Path, split: str, present: dict[str, list[int]], second:
                 f"{str(columns)[:60]}. Download it again."
             )
         labels[row, columns] = 1
-    return Split([f"{folder}/{'VG_100K_2' if name in second else 'VG_100K'}/{name}" for name in names], labels)
+    return Split([f"{folder}/{places.get(name, 'VG_100K')}/{name}" for name in names], labels)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from plbench.base.hashing import digest
+from plbench.results.comparability import contents
 
 from .conditions import Board
 
@@ -38,7 +39,7 @@ def _facets(board: Board) -> dict[tuple[str, Any], tuple[Any, str]]:
     recipe, backbone, setting = first.recipe, first.backbone, first.setting
     changed = first.fixed_recipe_changes
     facets: dict[tuple[str, Any], tuple[Any, str]] = {("recipe", ""): (recipe.name, f"recipe {recipe.name}")}
-    for name, value in {"labelled_only": False, **recipe.values}.items():
+    for name, value in {"labelled_only": False, **recipe.shared_values}.items():
         if name in first.tuned:
             facets["training", name] = "tuned", f"{name} tuned"
         else:  # a recipe's own values may differ by dataset
@@ -46,6 +47,7 @@ def _facets(board: Board) -> dict[tuple[str, Any], tuple[Any, str]]:
     weights, revision = backbone.weights_hash, first.training_revision
     facets["training", "weights"] = weights, "no pretrained weights" if weights == "none" else f"weights {weights[:8]}"
     facets["training", "revision"] = revision, f"training code revision {revision}"
+    facets["training", "once"] = first.tuning is not None, "tuning once for all seeds" if first.tuning else "no --tune"
     facets["training", "source"] = setting.source, f"setting code {str(setting.source)[:8]}"
     for name, value in setting.options.items():
         facets["training", f"setting {name}"] = value, f"{setting.name}.{name}={value}"
@@ -53,6 +55,12 @@ def _facets(board: Board) -> dict[tuple[str, Any], tuple[Any, str]]:
     for condition in board.conditions:
         data = condition.first.dataset
         facets["training", f"data {data.name}"] = data.hash, f"{data.name} data {data.hash[:8]}"
-        draws |= {(data.name, item.setting.proportion, item.seed): item.mask.hash for item in condition.records}
+        for name, value in contents(condition.first).items():
+            if isinstance(name, str):  # its blocks and its groups of classes
+                facets["training", f"{name} {data.name}"] = value, f"{name} {value[:8]}"
+        draws |= {
+            (data.name, item.setting.proportion, None if setting.name == "imported" else item.seed): item.mask.hash
+            for item in condition.records
+        }
     masks = f"masks {digest(sorted(draws.values()))[:8]}"
     return facets | {("masks", draw): (mask, masks) for draw, mask in draws.items()}

@@ -7,6 +7,7 @@ from plbench.base.console import count
 from plbench.base.errors import some
 from plbench.results.rescoring import fitting_labels
 from plbench.results.schema import Record
+from plbench.results.selection import PARTIAL_CRITERION
 
 from .conditions import Board, Condition, listed
 from .model import MARKS, ReportOptions
@@ -27,8 +28,9 @@ def caption(board: Board, view: ReportOptions, with_threshold: bool, name_settin
         describe_training(first),
         f"Seed {seeds[0]}." if len(seeds) == 1 else f"Mean ± standard deviation over seeds {some(seeds, 10)}.",
         f"{view.rule.caption}.",
-        *_tuning(board, view),
-        *_unlike_sweeps(board),
+        *(_tuned_once(board) if first.tuning else [*_tuning(board, view), *_unlike_sweeps(board)]),
+        *_own_recipe_values(records),
+        *_unscored_in_validation(records, view),
     ]
     if with_threshold:
         sentences.append(f"F1 at {_threshold(view)}; CF1 is the harmonic mean of CP and CR.")
@@ -64,7 +66,43 @@ def _mishaps(records: Sequence[Record]) -> list[str]:
             sentences.append(f"{count(stopped.total(), 'cell')} {status}: {some(sorted(stopped), 3)}.")
     if conflicts := sorted({record.conflict for record in records if record.conflict}):
         sentences.append(f"Conflict: {some(conflicts, 3)}.")
-    return sentences
+    return sentences + sorted({caution for record in records for caution in record.cautions})
+
+
+def _own_recipe_values(records: Sequence[Record]) -> list[str]:
+    own = sorted({f"{record.method.name} {name}" for record in records for name in record.recipe.shared})
+    return (
+        [f"Ranked together, though some recipe values were set for one method alone: {some(own, 10)}."] if own else []
+    )
+
+
+def _unscored_in_validation(records: Sequence[Record], view: ReportOptions) -> list[str]:
+    noted = [record for record in records if record.mask.validation_note]
+    has_a_say = view.rule.name == "partial-validation" or any(record.tuned for record in records)
+    if not (noted and has_a_say and view.rule.criterion == PARTIAL_CRITERION):
+        return []
+    first = min(noted, key=lambda record: (record.setting.proportion or 0, record.seed))
+    return [f"In choosing for {first.setting.title}, seed {first.seed}, some classes are {first.mask.validation_note}."]
+
+
+def _tuned_once(board: Board) -> list[str]:
+    budgets: dict[tuple[int | None, int | None], set[str]] = {}
+    for record in board.records:
+        if record.tuning:
+            budgets.setdefault((record.tuning.trials, record.tuning.seed), set()).add(record.method.name)
+    texts = {
+        (trials, seed): f"the steps of {count(trials, 'trial')}" + (f" (tune seed {seed})" if seed else "")
+        if trials
+        else "values from a file of winners"
+        for trials, seed in budgets
+    }
+    if len(budgets) > 1:
+        each = "; ".join(sorted(f"{some(sorted(names), 10)}: {texts[key]}" for key, names in budgets.items()))
+        return [f"Tuned once for all seeds, but not alike ({each})."]
+    ((trials, _), text), *_ = texts.items()
+    if not trials:
+        return [f"Tuned elsewhere: {text}."]
+    return [f"Tuned once for each method and condition, with {text}, on partial validation labels of other seeds."]
 
 
 def describe_training(record: Record) -> str:
@@ -89,6 +127,9 @@ def _data(conditions: Sequence[Condition]) -> str:
         parts.append(f"{count(mask.images_without_positive, 'training image')} with no positive kept no label")
     if not (dataset.test_labels.negatives and dataset.test_labels.positives):
         parts.append("the test labels lack known negatives or positives, so nothing is ranked")
+    floor = next((own for record in conditions[0].records if (own := record.dataset.floor) is not None), None)
+    if floor is not None:
+        parts.append(f"floor: class frequencies alone score {floor:.2f} mAP")
     options = f"{listed(given)}; " if (given := conditions[0].first.given_options("dataset")) else ""
     return f"{dataset.name} ({options}data {dataset.hash[:8]}): {'; '.join(parts)}."
 

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .intervals import CONFIDENCE, over_seeds
+from .intervals import CONFIDENCE, EQUIVALENT, over_seeds
 from .model import Entry, Row, Table
 from .studies import LARGE_LOSS, Score, Study, where
 
 NOT_RUN = "not run"
+_WORDS = {"better": "holds", "worse": "does not hold"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Claim:
         higher, lower = ({seed: sum(values[seed] for values in side) for seed in sorted(seeds)} for side in sides)
         if (difference := over_seeds(higher, lower, comparisons=1)) is None:
             return NOT_RUN
-        verdict = "cannot tell" if not difference.is_real else "holds" if difference.mean > 0 else "does not hold"
+        verdict = _WORDS.get(difference.verdict, difference.verdict)
         return f"{verdict}: {difference.mean:+z.2f} ± {difference.margin:.2f}"
 
 
@@ -59,6 +60,7 @@ def claims_table(studies: Mapping[str, Study]) -> Table:
     caption = [
         f"The claimed gain in mAP, with a {CONFIDENCE:.0%} paired t interval over seeds, not corrected for the others.",
         "A claim holds if its interval lies above 0, and does not hold if it lies below.",
+        f"Otherwise its two sides are equivalent, if the interval lies within ±{EQUIVALENT}, or it is undecided.",
         "Last epoch; trials, and LL's variant, are chosen for each seed on partial validation labels.",
         "Saliency pooling is SR against BN-BCE.",
         "Consistency is SR-ST against SR, and so includes the strong view's loss on the known labels.",

@@ -1,65 +1,59 @@
 """Tables that compare: differences from a baseline, and average ranks."""
 
-import functools
 from collections.abc import Sequence
 
-import numpy as np
-
 from plbench.results.comparability import protocol_key
-from plbench.results.rescoring import stored_split
 from plbench.results.selection import WEIGHTS
 
 from .captions import describe_training
 from .conditions import Board, Condition
-from .intervals import CONFIDENCE, RESAMPLES, Difference, average_ranks, over_images, over_seeds, resampled_map
+from .intervals import EQUIVALENT, against_baseline, average_ranks
 from .model import Entry, ReportOptions, Row, Table
 from .tables import average, map_entry
+from .verdicts import describe_coverage, describe_seeds_needed, sample_of
 
 
 def difference_table(board: Board, view: ReportOptions, baseline: str) -> Table:
-    """Each method's mAP minus the baseline's, paired by seed; with one seed, paired by test image."""
+    """Each method's mAP minus the baseline's. With one seed and no `--interval`, the intervals are over test images."""
     others = [label for label in board.labels if label != baseline]
-    with_average = board.by_proportion and len(board.conditions) > 1
-    kinds: set[str] = set()
+    columns = list(map(board.heading, board.conditions))
+    if board.by_proportion and len(columns) > 1:
+        columns.append("Average")
+    intervals: set[str] = set()
 
-    @functools.cache
     def scores(label: str, weights: str) -> list[Entry]:
         across = [map_entry(own, label, weights, view) for own in board.conditions]
-        return [*across, average(across)] if with_average else across
+        return [*across, average(across)][: len(columns)]
 
-    @functools.cache
-    def resampled(label: str, weights: str, place: int) -> np.ndarray:
-        if place == len(board.conditions):
-            return np.mean([resampled(label, weights, own) for own in range(place)], axis=0)
-        (pick,) = board.conditions[place].picks(label, view.rule, weights).values()
-        return resampled_map(*stored_split(pick.record, pick.evaluation, "test"))
+    def differences(base: Entry, column: Sequence[Entry]) -> list[Entry]:
+        found = [Entry(text=entry.text or f"baseline: {base.text or 'other seeds'}") for entry in column]
+        places = [at for at, own in enumerate(column) if own.is_whole and own.values.keys() == base.values.keys()]
+        if not (base.is_whole and places):
+            return found
+        interval = view.interval or ("seeds" if len(base.values) > 1 else "images")
+        intervals.add(interval)
+        sample = sample_of([base, *(column[place] for place in places)], interval)
+        gaps = against_baseline(sample, 0)[1:] if sample else [None] * len(places)
+        for place, gap in zip(places, gaps, strict=True):
+            records = [*column[place].records, *base.records]
+            found[place] = Entry(difference=gap, text="" if gap else "needs two seeds", records=records)
+        return found
 
-    def compare(label: str, weights: str, place: int) -> Entry:
-        ours, theirs = scores(label, weights)[place], scores(baseline, weights)[place]
-        if not (ours.is_whole and theirs.is_whole and ours.values.keys() == theirs.values.keys()):
-            return Entry(text=ours.text or f"baseline: {theirs.text or 'other seeds'}")
-        difference: Difference | None = over_seeds(ours.values, theirs.values, len(others))
-        kinds.add("seeds" if difference else "images")
-        if difference is None:
-            samples = resampled(label, weights, place), resampled(baseline, weights, place)
-            difference = over_images(ours.mean - theirs.mean, *samples, len(others))
-        return Entry(difference=difference, records=[*ours.records, *theirs.records])
-
-    columns = [*map(board.heading, board.conditions), *["Average"] * with_average]
-    rows = [
-        Row(label, weights, [compare(label, weights, place) for place in range(len(columns))])
-        for weights in WEIGHTS
-        for label in others
-        if weights == "raw" or any(entry.values for entry in scores(label, weights))
-    ]
-    methods = {
-        "seeds": "Paired t intervals over seeds: they cover other masks, weights and trials, not other test images.",
-        "images": f"One seed, so a paired bootstrap over test images ({RESAMPLES} samples), blind to other seeds.",
-    }
+    rows = []
+    for weights in WEIGHTS:
+        by_label = {label: scores(label, weights) for label in others}
+        by_label = {
+            label: own for label, own in by_label.items() if weights == "raw" or any(item.values for item in own)
+        }
+        if by_label:
+            by_column = map(differences, scores(baseline, weights), zip(*by_label.values(), strict=True))
+            rows += [Row(label, weights, own) for label, *own in zip(by_label, *by_column, strict=True)]
     caption = [
-        f"{CONFIDENCE:.0%} intervals that hold together in each column (Bonferroni over {len(others)}).",
-        *(methods[kind] for kind in sorted(kinds, reverse=True)),
-        "A difference is called real, and set in bold, if its interval leaves out 0. EMA is compared with EMA.",
+        "Paired intervals that hold together in each column (Šidák).",
+        *map(describe_coverage, sorted(intervals, reverse=True)),
+        f"Better or worse, in bold, if the interval leaves out 0; equivalent if it lies within ±{EQUIVALENT}.",
+        *describe_seeds_needed(entry.difference for row in rows for entry in row.entries),
+        "EMA is compared with EMA.",
         f"{view.rule.caption}.",
     ]
     return Table(f"{board.title}: mAP minus {baseline}", columns, rows, caption)

@@ -119,7 +119,7 @@ def arrange(records: Iterable[Record], rule: Rule, each_trial: bool = False) -> 
         by_method.setdefault(record.method.name, []).append(record)
     newest = {name: newest_version(own) for name, own in by_method.items()}
     for board in result:
-        board.each_trial = each_trial or not (rule.split == "test" or board.first.has_validation)
+        board.each_trial = each_trial or not (rule.split == "test" or board.first.has_validation or board.first.tuning)
         _fill_rows(board, newest)
     return result
 

@@ -4,8 +4,8 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 
-from plbench.results.metrics import average_precision, can_rank, evaluate
-from plbench.results.rescoring import stored_classes, stored_split
+from plbench.results.metrics import average_precision, defined, evaluate
+from plbench.results.score_files import stored_classes, stored_split
 
 from .captions import caption
 from .conditions import Board, Condition, Pick, listed
@@ -26,8 +26,8 @@ def _caption(condition: Condition, board: Board, view: ReportOptions, with_thres
 
 def metric_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
     for own in board.conditions:
-        rows = rows_of(board.labels, functools.partial(entries, own, view=view, names=ALL_METRICS))
-        sentences = [*_caption(own, board, view, with_threshold=True), describe_marks(board)]
+        rows = rows_of(board.labels, functools.partial(entries, own, view=view, names=ALL_METRICS), view)
+        sentences = [*_caption(own, board, view, with_threshold=True), describe_marks(rows, view)]
         yield Table(f"{own.title}: all metrics", list(ALL_METRICS), rows, sentences)
 
 
@@ -38,13 +38,12 @@ def group_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
 
 def _group_table(condition: Condition, groups: dict[str, list[int]], board: Board, view: ReportOptions) -> Table:
     def measure(pick: Pick) -> dict[str, float | None]:
-        metrics = evaluate(*stored_split(pick.record, pick.evaluation, "test"), groups=groups)
-        return {name: None if math.isnan(value) else value for name, value in metrics.items()}
+        return defined(evaluate(*stored_split(pick.record, pick.evaluation, "test"), groups=groups))
 
     names = [*(f"mAP {name}" for name in groups), "mAP"]
-    rows = rows_of(board.labels, lambda label, weights: entries(condition, label, weights, view, names, measure))
+    rows = rows_of(board.labels, lambda label, weights: entries(condition, label, weights, view, names, measure), view)
     thirds = ["Groups are thirds of the classes by their positives in the training split."] if "rare" in groups else []
-    sentences = [*thirds, *_caption(condition, board, view), describe_marks(board)]
+    sentences = [*thirds, *_caption(condition, board, view), describe_marks(rows, view)]
     return Table(f"{condition.title}: mAP by group of classes", [*groups, "all"], rows, sentences)
 
 
@@ -53,15 +52,18 @@ def class_tables(board: Board, view: ReportOptions) -> Iterator[Table]:
 
         def measure(pick: Pick, classes: list[str] = classes) -> dict[str, float]:
             scores, labels = stored_split(pick.record, pick.evaluation, "test")
-            found = zip(classes, average_precision(scores, labels), strict=True) if can_rank(labels) else ()
+            found = zip(classes, average_precision(scores, labels), strict=True)
             return {name: 100 * value for name, value in found if not math.isnan(value)}
 
         columns = [entries(condition, label, "raw", view, classes, measure) for label in board.labels]
         rows = [Row(name, "raw", list(row)) for name, *row in zip(classes, *columns, strict=True)]
         for row in rows:
-            rank(row.entries)
-        sentences = ["Raw weights; n/a for a class with no test positive.", *_caption(condition, board, view)]
-        marks = describe_marks(board).replace("each column", "each row")
+            rank(row.entries, view)
+        sentences = [
+            "Raw weights; n/a for a class with no known test positive or negative.",
+            *_caption(condition, board, view),
+        ]
+        marks = describe_marks(rows, view, within="row")
         yield Table(f"{condition.title}: AP of each class", board.labels, rows, [*sentences, marks], corner="Class")
 
 

@@ -1,83 +1,160 @@
-"""Paired differences between methods, with intervals that hold together across the comparisons of one column."""
+"""Paired differences between methods, with intervals that hold together over a family of comparisons.
+
+Each pair has its own variance, so methods may differ in their noise and in how alike they are.
+"""
 
 import math
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from plbench.base.hashing import generator_for
-from plbench.base.labels import Labels, known_entries
-
 CONFIDENCE = 0.95
-RESAMPLES = 400
+EQUIVALENT = 0.5
+"""In points of the metric. Two methods are equivalent if their difference is surely smaller."""
+MOST_SEEDS = 10_000
+Verdict = Literal["better", "worse", "equivalent", "undecided"]
 
 
 @dataclass(frozen=True)
 class Difference:
     mean: float
-    margin: float
-    """Half the interval's width."""
+    low: float
+    high: float
+    p_value: float
+    """Adjusted for the family, so that it is under 0.05 exactly if the interval leaves out 0."""
+    seeds: int = 0
+    """That the interval is over. 0 if it covers test images, which more seeds would not narrow."""
+    tail: float = 0.025
 
     @property
-    def is_real(self) -> bool:
-        return abs(self.mean) > self.margin
+    def margin(self) -> float:
+        """Half the interval's width."""
+        return (self.high - self.low) / 2
+
+    @property
+    def distinct(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.distinct:
+            return "better" if self.low > 0 else "worse"
+        return "equivalent" if self.low >= -EQUIVALENT and self.high <= EQUIVALENT else "undecided"
+
+    @property
+    def seeds_needed(self) -> int | None:
+        """About how many would make the margin `EQUIVALENT`, if they vary as these did."""
+        if self.seeds < 2:
+            return None
+        counts = np.arange(self.seeds, max(MOST_SEEDS, self.seeds) + 1)
+        margins = _quantile(counts - 1, self.tail) / np.sqrt(counts)
+        return int(counts[min(int((self.margin * margins / margins[0] > EQUIVALENT).sum()), len(counts) - 1)])
 
 
-def _tail(comparisons: int) -> float:
-    """Bonferroni: all of the intervals cover at once with probability at least `CONFIDENCE`."""
-    return 1 - (1 - CONFIDENCE) / (2 * max(comparisons, 1))
+class Estimates(NamedTuple):
+    """Of some weighted sums of the methods' scores."""
+
+    mean: np.ndarray
+    error: np.ndarray
+    freedom: np.ndarray
+
+    def margin(self, tail: float) -> np.ndarray:
+        return _quantile(self.freedom, tail) * self.error
+
+    def chance_below(self) -> np.ndarray:
+        """The one-sided p-value of a mean this low."""
+        from scipy.special import stdtr
+
+        return stdtr(self.freedom, self.mean / np.maximum(self.error, 1e-12))
+
+
+class Sample(NamedTuple):
+    """The scores of a family of methods."""
+
+    by_seed: np.ndarray
+    """[methods, seeds]"""
+    over_seeds: bool = True
+    resampled: np.ndarray | None = None
+    """[methods, samples]: the means over seeds, on bootstrap samples of the test images."""
+
+    def estimate(self, weights: np.ndarray) -> Estimates:
+        """`weights` is [..., methods]. The two sources of noise are joined by Satterthwaite's rule."""
+        values, parts = weights @ self.by_seed, []
+        if self.over_seeds:
+            parts.append((values.var(axis=-1, ddof=1) / values.shape[-1], values.shape[-1] - 1))
+        if self.resampled is not None:
+            kept = self.resampled[:, ~np.isnan(self.resampled).any(axis=0)]
+            parts.append(((weights @ kept).var(axis=-1, ddof=1), kept.shape[1] - 1))
+        variances = [np.maximum(variance, 1e-60) for variance, _ in parts]
+        total = np.sum(variances, axis=0)
+        freedom = 1 / np.sum([(own / total) ** 2 / part[1] for own, part in zip(variances, parts, strict=True)], axis=0)
+        return Estimates(values.mean(axis=-1).round(12), np.sqrt(total).round(12), freedom.round(9))
+
+    @property
+    def seeds(self) -> int:
+        return self.by_seed.shape[1] if self.resampled is None else 0
+
+
+def against_baseline(sample: Sample, baseline: int, comparisons: int | None = None) -> list[Difference]:
+    """Each method minus one that was named beforehand: paired t intervals with Šidák's correction."""
+    methods = np.eye(len(sample.by_seed))
+    comparisons = comparisons or len(methods) - 1
+    found, tail = sample.estimate(methods - methods[baseline]), _each(1 - CONFIDENCE, comparisons) / 2
+    below, margins = found.chance_below(), found.margin(tail)
+    p_values = _any(2 * np.minimum(below, 1 - below), comparisons)
+    return [
+        Difference(float(mean), float(mean - margin), float(mean + margin), float(p_value), sample.seeds, tail)
+        for mean, margin, p_value in zip(found.mean, margins, p_values, strict=True)
+    ]
+
+
+def against_best(sample: Sample) -> tuple[int, list[Difference]]:
+    """Multiple comparisons with the best (Hsu, 1984; Edwards and Hsu, 1983). Also gives the one with the best mean.
+
+    The best mean may be luck, so each interval is for the difference from the truly best method, whichever that is.
+    It is among the contenders: those that no other method beats in a one-sided test.
+    """
+    size, methods = len(sample.by_seed), np.eye(len(sample.by_seed))
+    best, pairs = int(sample.by_seed.mean(axis=1).argmax()), sample.estimate(methods[:, None] - methods)
+    # Most of the 5 % goes to the verdicts and the lower ends. With two methods this is the usual t interval.
+    share = 1 - 1 / min(size, 5)
+    tail, upper_tail = (_each((1 - CONFIDENCE) * own, size - 1) for own in (share, 1 - share))
+    p_values = np.minimum(_any(pairs.chance_below().min(axis=1), size - 1) / share, 1)
+    is_worse = p_values < 1 - CONFIDENCE
+    rivals = ~is_worse & ~np.eye(size, dtype=bool)
+    lows = np.where(rivals, pairs.mean - pairs.margin(tail), np.inf).min(axis=1)
+    highs = np.where(rivals, pairs.mean + pairs.margin(upper_tail), -np.inf).max(axis=1)
+    # The interval of a method that is surely not the best is open at 0.
+    highs = np.where(is_worse, np.minimum(highs, math.nextafter(0, -1)), highs)
+    lows[best] = highs[best] = 0
+    return best, [
+        Difference(float(mean), float(low), float(high), float(p_value), sample.seeds, tail)
+        for mean, low, high, p_value in zip(pairs.mean[:, best], lows, highs, p_values, strict=True)
+    ]
 
 
 def over_seeds(ours: Mapping[int, float], theirs: Mapping[int, float], comparisons: int) -> Difference | None:
-    """A paired t interval over the seeds that both have. None with fewer than two."""
-    differences = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
-    if len(differences) < 2:
-        return None
+    """One of so many comparisons, over the seeds that both have. None with fewer than two."""
+    pairs = [(ours[seed], theirs[seed]) for seed in ours if seed in theirs]
+    return against_baseline(Sample(np.array(pairs).T), 1, comparisons)[0] if len(pairs) > 1 else None
+
+
+def _each(chance: float, tests: int) -> float:
+    """The level of each test, for that chance of an error in any."""
+    return 1 - (1 - chance) ** (1 / max(tests, 1))
+
+
+def _any(chances: np.ndarray, tests: int) -> np.ndarray:
+    return -np.expm1(max(tests, 1) * np.log1p(-np.minimum(chances, 1 - 1e-16)))
+
+
+def _quantile(freedom: np.ndarray, tail: float) -> np.ndarray:
     from scipy.special import stdtrit  # Student's t quantile, without the second that scipy.stats takes to import
 
-    error = float(np.std(differences, ddof=1)) / math.sqrt(len(differences))
-    return Difference(statistics.fmean(differences), float(stdtrit(len(differences) - 1, _tail(comparisons))) * error)
-
-
-def over_images(observed: float, ours: np.ndarray, theirs: np.ndarray, comparisons: int) -> Difference:
-    """A normal interval around the `observed` difference, from two methods' `resampled_map`."""
-    from scipy.special import ndtri
-
-    return Difference(observed, float(ndtri(_tail(comparisons)) * np.nanstd(ours - theirs, ddof=1)))
-
-
-def resampled_map(scores: np.ndarray, labels: Labels, resamples: int = RESAMPLES) -> np.ndarray:
-    """mAP on bootstrap samples of the images. The samples depend on their number alone, so methods are paired."""
-    from scipy.sparse import csr_array
-
-    images = labels.shape[0]
-    rng = generator_for("bootstrap", images)
-    counts = np.empty((images, resamples), np.float32)
-    for sample in range(resamples):
-        counts[:, sample] = np.bincount(rng.integers(images, size=images), minlength=images)
-    rows, columns, values = known_entries(labels)
-    scores = scores[rows, columns] if scores.ndim == 2 else scores
-    order = np.argsort(columns, kind="stable")
-    total, classes = np.zeros(resamples), np.zeros(resamples)
-    for own in np.split(order, np.bincount(columns).cumsum()[:-1]):
-        positive = values[own] == 1
-        if not positive.any():
-            continue
-        # Each image joins the level of the best positive that does not score above it.
-        levels = np.unique(-scores[own][positive])
-        level = levels.searchsorted(-scores[own])
-        hits, retrieved = (
-            (csr_array((kept.astype(np.float32), (level, rows[own])), shape=(len(levels) + 1, images)) @ counts)[:-1]
-            for kept in (positive, np.ones_like(positive))
-        )
-        found = hits.sum(axis=0)
-        total += (hits * hits.cumsum(axis=0) / np.maximum(retrieved.cumsum(axis=0), 1)).sum(axis=0) / np.maximum(
-            found, 1
-        )
-        classes += found > 0
-    return 100 * total / np.where(classes > 0, classes, np.nan)
+    distinct, places = np.unique(freedom, return_inverse=True)
+    return stdtrit(distinct, 1 - tail)[places].reshape(np.shape(freedom))
 
 
 def average_ranks(conditions: Sequence[Sequence[float]]) -> list[float]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from plbench.base.console import count, warn
 from plbench.base.errors import InputError, some, unknown_name
+from plbench.base.files import PathName
 from plbench.base.names import normalise
 from plbench.results.comparability import newest_versions
 from plbench.results.records import read_records
@@ -12,7 +13,7 @@ from plbench.results.schema import Record
 from plbench.suites.manifest import Manifest, read_manifests
 
 
-def read_folders(folders: Sequence[str], suite: str | None = None) -> tuple[list[Record], list[Manifest]]:
+def read_folders(folders: Sequence[PathName], suite: str | None = None) -> tuple[list[Record], list[Manifest]]:
     """All their records and manifests, or those of one suite."""
     records, manifests = merge_records(read_records(folders)), read_manifests(folders)
     if suite is not None:
@@ -23,8 +24,16 @@ def read_folders(folders: Sequence[str], suite: str | None = None) -> tuple[list
         cells = {cell for manifest in manifests for slot in manifest.slots for cell in slot.cells}
         records = [record for record in records if record.id in cells]
     if not (records or manifests):
-        raise InputError(f"No cell has finished in {', '.join(folders)} yet. Run a grid first.")
+        raise InputError(f"No cell has finished in {', '.join(map(str, folders))} yet. Run a grid first.")
     return records, manifests
+
+
+def of_methods(records: Sequence[Record], methods: Iterable[str]) -> list[Record]:
+    """The records of these methods alone, so that the rest of a folder has no say in their intervals."""
+    names, wanted = {record.method.name for record in records}, {normalise(name).partition(" (")[0] for name in methods}
+    if unknown := wanted - names:
+        raise unknown_name("method among these results:", min(unknown), names)
+    return [record for record in records if record.method.name in wanted]
 
 
 def _plain(suite: str) -> str:
@@ -45,19 +54,27 @@ def merge_records(records: Iterable[Record]) -> list[Record]:
     kept = newest_versions(merged)
     ids = {record.id for record in kept}
     if older := [record.method.name for record in merged if record.id not in ids]:
-        warn(f"Left out {count(len(older), 'cell')} of older versions of {some(sorted(set(older)))}.")
+        warn(f"Left out {count(len(older), 'cell')} of older versions or searches of {some(sorted(set(older)))}.")
     return kept
 
 
 def _settle(copies: list[Record]) -> Record:
     """A finished copy before any other, and then the latest. Never the one that scores best."""
     winner = max(copies, key=lambda record: (record.status == "done", record.written))
-    others = [item for item in copies if (item.status, item.evaluations) != (winner.status, winner.evaluations)]
+    others = [item for item in copies if not _agree(item, winner)]
     if not others:
         return winner
     cell = f"{winner.method.name} on {winner.dataset.name}, seed {winner.seed} (cell {winner.id})"
     conflict = f"{cell} shows {_outcome(winner)}, and not {' or '.join(map(_outcome, others))}"
     return winner.model_copy(update={"conflict": conflict})
+
+
+def _agree(first: Record, second: Record) -> bool:
+    """A pack rounds its metrics to four decimals, which is no conflict."""
+    ours, theirs = ([own.test.get("mAP") or 0 for own in record.evaluations] for record in (first, second))
+    is_rounded = first.pack or second.pack
+    same = all(abs(a - b) < 1e-4 for a, b in zip(ours, theirs, strict=False)) and len(ours) == len(theirs)
+    return first.status == second.status and (same if is_rounded else first.evaluations == second.evaluations)
 
 
 def _outcome(record: Record) -> str:

@@ -6,17 +6,20 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from plbench.results.metrics import DEFAULT_THRESHOLD
 from plbench.results.rescoring import Threshold
 from plbench.results.schema import MethodInfo, Record
 from plbench.results.selection import RULES, Rule
 
-from .intervals import Difference
+from .intervals import Difference, Verdict
 
 MARKS: dict[str, Callable[[MethodInfo], bool]] = {
     "§": lambda method: method.outside_pretraining,
     "(unverified)": lambda method: method.verified == "unverified",
 }
+VERDICT_MARKS = {"equivalent": "≈", "undecided": "?"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class ReportOptions:
     threshold: Threshold = DEFAULT_THRESHOLD
     baseline: str | None = None
     show: frozenset[str] = frozenset()
+    interval: str | None = None
+    """What intervals cover. By default seeds, except that differences from a baseline fall back on images."""
 
 
 @dataclass
@@ -39,7 +44,10 @@ class Entry:
     records: Sequence[Record] = ()
     """The cells that the values came from."""
     rank: int | None = None
-    ties_with_best: bool = False
+    from_best: Difference | None = None
+    """None for the best itself."""
+    resample: Callable[[], np.ndarray] | None = field(default=None, compare=False)
+    """Gives its mean on bootstrap samples of the test images."""
     difference: Difference | None = None
     published: str | None = None
     """A paper's figure for this place, as it prints it."""
@@ -67,6 +75,12 @@ class Entry:
         return self.difference.mean if self.difference else self.mean if self.values else None
 
     @property
+    def verdict(self) -> Verdict | None:
+        """Against the baseline in a table of differences, and else against the best."""
+        difference = self.difference or self.from_best
+        return difference.verdict if difference else None
+
+    @property
     def published_value(self) -> float | None:
         return float(self.published) if self.published else None
 
@@ -85,17 +99,19 @@ class Entry:
     @property
     def emphasis(self) -> str | None:
         if self.difference:
-            return "bold" if self.difference.is_real else None
+            return "bold" if self.difference.distinct else None
         return {1: "bold", 2: "underline"}.get(self.rank or 0)
 
     @property
     def remark(self) -> str:
         if difference := self.difference:
-            return f"({difference.mean - difference.margin:+.2f} to {difference.mean + difference.margin:+.2f})"
+            return f"({difference.low:+.2f} to {difference.high:+.2f}) {difference.verdict}"
         if not self.values:
             return self.text
         spread = "" if self.spread is None else f"± {self.spread:{self.style.lstrip('+')}}"
-        return " ".join(filter(None, (spread, "†" * self.ties_with_best, self.text and f"({self.text})")))
+        return " ".join(
+            filter(None, (spread, VERDICT_MARKS.get(self.verdict or "", ""), self.text and f"({self.text})"))
+        )
 
     @property
     def quote(self) -> str:

@@ -15,12 +15,12 @@ from matplotlib.ticker import MaxNLocator
 
 from plbench.base.console import warn
 from plbench.base.errors import InputError
-from plbench.base.files import atomic_write
+from plbench.base.files import check_replaceable, is_plot, output_file
 from plbench.base.hashing import digest
 from plbench.results.comparability import training_key
 from plbench.results.metrics import average_precision
-from plbench.results.rescoring import stored_classes, stored_split
 from plbench.results.schema import Record
+from plbench.results.score_files import stored_classes, stored_split
 
 from .apart import name_differences
 from .captions import describe_training
@@ -65,7 +65,8 @@ def write_plots(
             name += f"-{digest(title)[:6]}" * (folder / f"{name}.{kinds[0]}" in paths)
             for kind in kinds:
                 paths.append(folder / f"{name}.{kind}")
-                with atomic_write(paths[-1]) as file:
+                check_replaceable(paths[-1], "a plot", is_plot, "--plots")
+                with output_file(paths[-1]) as file:
                     figure.savefig(
                         file, format=kind, dpi=150, metadata={"CreationDate": None} if kind == "pdf" else None
                     )
@@ -227,7 +228,7 @@ class _Painter:
         mean = np.mean(list(gaps.values()), axis=0)
         order = np.argsort(-mean)[: np.isfinite(mean).sum()]
         named = len(order) <= _MOST_NAMED_CLASSES
-        note = f"{self.view.rule.caption}. Means over seeds. Classes with no test positive are left out."
+        note = f"{self.view.rule.caption}. Means over seeds. Classes that cannot be scored are left out."
         title = f"Classes against {baseline}: {condition.title}"
         plot, (axes,) = self._figure(title, board, note, width=max(7.5, 2.5 + 0.13 * len(order)) if named else 10)
         axes.axhline(0, color="0.3", linewidth=0.8)

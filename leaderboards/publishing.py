@@ -89,4 +89,5 @@ def _parts(entry: Entry) -> dict[str, Any]:
         " quoted from paper": entry.published_value,
         " minus paper": entry.from_published,
         " note": entry.text or None,
+        " verdict": entry.verdict,
     }

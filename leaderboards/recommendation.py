@@ -17,6 +17,7 @@ from .model import Entry, Row, Table
 
 _FEW_POSITIVES = 5
 """Validation positives a class, below which a ranking is mostly noise."""
+_TUNED_ONCE = "How sure: unknown, since tuning judged the methods on one set of validation images."
 
 
 def recommend(records: Sequence[Record], out: Path, devices: str | None = None) -> str:
@@ -33,7 +34,7 @@ def recommend(records: Sequence[Record], out: Path, devices: str | None = None) 
     names = [standing.best.record.method.name for standing in field]
     sentences = [
         f"**Recommendation: {escape(names[0])}.**",
-        escape(_certainty(names, merits, gaps)),
+        _TUNED_ONCE if field[0].best.record.tuning else escape(_certainty(names, merits, gaps)),
         *map(escape, _cautions(records, field[0])),
     ]
     parts = [render_markdown([_table(names, merits, gaps)]), " ".join(sentences)]
@@ -54,7 +55,7 @@ def _table(names: Sequence[str], merits: Sequence[dict[int, float]], gaps: Seque
         "With no known negative it is the second alone.",
         "It ranks methods, and is no estimate of accuracy.",
         "Each seed holds out other images, and takes its best trial, epoch and weights.",
-        f"The {CONFIDENCE:.0%} intervals are paired by seed and hold together (Bonferroni over all pairs).",
+        f"The {CONFIDENCE:.0%} intervals are paired by seed and hold together (Šidák over all pairs).",
         "They cover other splits and draws on these images, and not other images.",
     ]
     columns = ["validation score", f"minus {names[0]}", "seeds won"]
@@ -66,14 +67,14 @@ def _certainty(names: Sequence[str], merits: Sequence[dict[int, float]], gaps: S
     if len(names) == 1:
         return "No other method finished, so it was compared with nothing."
     if seeds == 1:
-        return "How sure: unknown, since one seed gives no interval. Add --seeds 0,1,2,3,4."
+        return "How sure: unknown, since one seed gives no interval. Add --seeds 0-4."
     wins = f"It has the best mean, and came first on {_wins(merits, 0)} of {seeds} seeds."
-    close = {name: gap for name, gap in zip(names[1:], gaps, strict=True) if gap and not gap.is_real}
+    close = {name: gap for name, gap in zip(names[1:], gaps, strict=True) if gap and not gap.distinct}
     if not close:
         return f"How sure: clear. {wins} It leads every other method beyond the interval."
     beaten = [name for name in names[1:] if name not in close]
     lead = f"is clearly ahead of {', '.join(beaten)}, but " if beaten else ""
-    regret = max(gap.mean + gap.margin for gap in close.values())
+    regret = max(gap.high for gap in close.values())
     room = f"leave room for another to be up to {regret:.1f} points better" if regret < 100 else "say nothing"
     return (
         f"How sure: {'partly' if beaten else 'not at all'}. {wins} It {lead}cannot be told from {', '.join(close)}. "
@@ -86,7 +87,8 @@ def _cautions(records: Sequence[Record], winner: Standing) -> list[str]:
     if unfinished := [other for other in records if other.status != "done"]:
         methods = ", ".join(sorted({other.method.name for other in unfinished}))
         cautions.append(f"{count(len(unfinished), 'cell')} of {methods} failed or declined, and had no say.")
-    held_out = record.mask.positives * record.recipe.values["validation"] / record.dataset.classes
+    share = record.tuning.validation_share if record.tuning else record.recipe.values["validation"]
+    held_out = record.mask.positives * (share or 0) / record.dataset.classes
     if held_out < _FEW_POSITIVES:
         cautions.append(
             f"The validation images hold about {held_out:.1f} known positives a class, so more labels will do more "
@@ -120,7 +122,7 @@ def _is_chosen(record: Record, out: Path) -> bool:
         chosen = choose(read_records([out])).record
     except InputError:
         return False
-    alike = chosen.method.name == record.method.name and chosen.dataset == record.dataset
+    alike = chosen.method.name == record.method.name and chosen.dataset.hash == record.dataset.hash
     return chosen.id == record.id or (alike and chosen.recipe.name != record.recipe.name)
 
 

@@ -18,6 +18,7 @@ from .model import ReportOptions, Table
 from .suite_runs import merge_manifests, title_suffix
 from .suite_tables import suite_tables
 from .tables import main_table
+from .verdicts import INTERVALS
 
 SHOWN = (*DETAILS, "ranks", "trials")
 
@@ -27,11 +28,14 @@ def read_report_options(
     threshold: Threshold = DEFAULT_THRESHOLD,
     baseline: str | None = None,
     show: Iterable[str] = (),
+    interval: str | None = None,
 ) -> ReportOptions:
     shown = frozenset(name.strip().lower() for name in show)
     for name in sorted(shown - set(SHOWN)):
         raise unknown_name("table in --show", name, SHOWN)
-    return ReportOptions(find_rule(select), read_threshold(threshold), baseline, shown)
+    if interval is not None and str(interval).lower() not in INTERVALS:
+        raise unknown_name("interval", str(interval), INTERVALS)
+    return ReportOptions(find_rule(select), read_threshold(threshold), baseline, shown, interval and interval.lower())
 
 
 def build_report(records: Sequence[Record], view: ReportOptions, manifests: Iterable[Manifest] = ()) -> list[Table]:

@@ -9,6 +9,7 @@ from .model import Table
 _COLUMNS = (
     *("table", "section", "row", "weights", "column", "value", "std", "seeds", "note", "rank", "ties_with_best"),
     *("interval_low", "interval_high", "quoted_from_paper", "minus_paper", "marks", "cells", "caption"),
+    *("verdict", "p_value"),
 )
 
 
@@ -21,14 +22,15 @@ def render_csv(tables: Iterable[Table]) -> str:
         caption = " ".join(table.caption)
         for row in table.rows:
             for column, entry in zip(table.columns, row.entries, strict=True):
-                gap = entry.difference
+                gap, judged = entry.difference, entry.difference or entry.from_best
                 values = (
                     *(table.title, row.section if table.section_corner else "", row.label, row.weights, column),
                     *(entry.value, entry.spread, len(entry.values) or None, entry.text, entry.rank),
-                    entry.ties_with_best or None,
-                    *((gap.mean - gap.margin, gap.mean + gap.margin) if gap else (None, None)),
+                    (not gap and entry.verdict == "equivalent") or None,
+                    *((gap.low, gap.high) if gap else (None, None)),
                     *(entry.published_value, entry.from_published),
                     *(row.marks, " ".join(record.id for record in entry.records), caption),
+                    *(entry.verdict, judged.p_value if judged else None),
                 )
                 writer.writerow(map(_field, values))
                 caption = ""

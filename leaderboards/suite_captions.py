@@ -37,7 +37,7 @@ def suite_caption(
         *_about_columns(run),
     ]
     if any(entry.rank for entry in entries):
-        sentences.append(describe_marks(Board([own for board in boards for own in board.conditions])))
+        sentences.append(describe_marks(table.rows, view))
     return list(dict.fromkeys([*sentences, *run.suite.notes]))  # boards repeat what they have in common
 
 

@@ -125,7 +125,7 @@ class _Builder:
                 if id(entry) in self.likeness:
                     alike.setdefault(self.likeness[id(entry)], []).append(entry)
             for group in alike.values():
-                rank(group)
+                rank(group, self.view)
         if self.suite.gain and all(label in rows for label in self.suite.gain):
             better, base = (rows[label].entries for label in self.suite.gain)
             gains = [_gain(*pair) for pair in zip(better, base, strict=True)]

@@ -1,16 +1,23 @@
 """The leaderboard's tables, in the two papers' shapes."""
 
+import functools
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from plbench.results.rescoring import metrics_at
-from plbench.results.schema import Record
+import numpy as np
+
+from plbench.results.metrics import METRICS
+from plbench.results.rescoring import cut_at, metrics_at
+from plbench.results.schema import Evaluation, Record
+from plbench.results.score_files import stored_classes, stored_split
 from plbench.results.selection import WEIGHTS
 
+from .bootstrap import resampled_decisions, resampled_map
 from .captions import caption
 from .conditions import Board, Condition, Pick
-from .intervals import CONFIDENCE, over_seeds
+from .intervals import EQUIVALENT, against_best
 from .model import Entry, ReportOptions, Row, Table
+from .verdicts import describe_coverage, describe_seeds_needed, sample_of
 
 HEADLINE_METRICS = ("mAP", "CF1", "OF1")
 ALL_METRICS = ("mAP", "OP", "OR", "OF1", "CP", "CR", "CF1")
@@ -37,8 +44,24 @@ def entries(
     for name in names:
         values = {seed: value for seed, found in measured.items() if (value := found.get(name)) is not None}
         text = absence if not values else "" if len(values) == seeds else f"{len(values)} of {seeds} seeds"
-        result.append(Entry(values, text, [picks[seed].record for seed in values] if values else own))
+        entry = Entry(values, text, [picks[seed].record for seed in values] if values else own)
+        if name in METRICS or name.startswith("mAP "):
+            entry.resample = functools.cache(functools.partial(_resample, [picks[seed] for seed in values], name, view))
+        result.append(entry)
     return result
+
+
+def _resample(picks: Sequence[Pick], metric: str, view: ReportOptions) -> np.ndarray:
+    def resampled(record: Record, evaluation: Evaluation) -> np.ndarray:
+        scores, labels = stored_split(record, evaluation, "test")
+        if metric.startswith("mAP"):
+            group = metric.removeprefix("mAP").strip()
+            return resampled_map(scores, labels, classes=stored_classes(record)[1][group] if group else None)
+        cut = cut_at(record, evaluation, view.rule, view.threshold)
+        assert cut is not None  # or it would have no value
+        return resampled_decisions(scores, labels, cut, metric)
+
+    return np.mean([resampled(*pick) for pick in picks], axis=0)
 
 
 def map_entry(condition: Condition, label: str, weights: str, view: ReportOptions) -> Entry:
@@ -51,40 +74,52 @@ def average(across: Sequence[Entry]) -> Entry:
     if not all(entry.is_whole and entry.values.keys() == across[0].values.keys() for entry in across):
         return Entry(text="incomplete")
     values = {seed: statistics.fmean(entry.values[seed] for entry in across) for seed in across[0].values}
-    return Entry(values, records=[record for entry in across for record in entry.records])
+    parts = [entry.resample for entry in across if entry.resample]
+    resample = (lambda: np.mean([part() for part in parts], axis=0)) if len(parts) == len(across) else None
+    return Entry(values, records=[record for entry in across for record in entry.records], resample=resample)
 
 
-def rows_of(labels: Iterable[str], fill: Callable[[str, str], list[Entry]]) -> list[Row]:
+def rows_of(labels: Iterable[str], fill: Callable[[str, str], list[Entry]], view: ReportOptions) -> list[Row]:
     """A row for each label, then one for each that has EMA weights. The two kinds are ranked apart."""
     rows = []
     for weights in WEIGHTS:
         section = [Row(label, weights, fill(label, weights)) for label in labels]
         section = [row for row in section if weights == "raw" or any(entry.values for entry in row.entries)]
         for column in zip(*(row.entries for row in section), strict=True):
-            rank(column)
+            rank(column, view)
         rows += section
     return rows
 
 
-def rank(column: Sequence[Entry]) -> None:
+def rank(column: Sequence[Entry], view: ReportOptions) -> None:
     """Entries that print alike share a rank. One that lacks a seed is not ranked."""
     ranked = [entry for entry in column if entry.is_whole]
     if len(ranked) < 2:
         return
     shown = sorted({round(entry.mean, 2) for entry in ranked}, reverse=True)
-    best = max(ranked, key=lambda entry: entry.mean)
     for entry in ranked:
         entry.rank = shown.index(round(entry.mean, 2)) + 1
-        difference = over_seeds(entry.values, best.values, len(ranked) - 1)
-        entry.ties_with_best = entry is not best and difference is not None and not difference.is_real
+    alike = [entry for entry in ranked if entry.values.keys() == ranked[0].values.keys()]
+    if len(alike) == len(ranked) and (sample := sample_of(ranked, view.interval or "seeds")):
+        best, differences = against_best(sample)
+        for place, entry in enumerate(ranked):
+            entry.from_best = None if place == best else differences[place]
 
 
-def describe_marks(board: Board) -> str:
+def describe_marks(rows: Sequence[Row], view: ReportOptions, within: str = "column") -> str:
     marks = "Best in bold, second underlined; raw and EMA weights are ranked apart."
-    if all(len(condition.seeds) == 1 for condition in board.conditions):
-        return f"{marks} One seed cannot say which differences are real."
-    test = f"paired t over seeds, {CONFIDENCE:.0%}, Bonferroni in each column"
-    return f"{marks} † cannot be told apart from the best ({test})."
+    entries = [entry for row in rows for entry in row.entries]
+    if not any(entry.from_best for entry in entries):
+        is_one_seed = all(len(entry.values) < 2 for entry in entries)
+        return f"{marks} One seed cannot say which differences are real." if is_one_seed else marks
+    sentences = [
+        marks,
+        f"Against the best of each {within} (multiple comparisons with the best): ≈ equivalent, within ±{EQUIVALENT}; "
+        "? undecided; any other ranked entry is worse.",
+        describe_coverage(view.interval or "seeds"),
+        *describe_seeds_needed(entry.from_best for entry in entries if view.interval in (None, "seeds")),
+    ]
+    return " ".join(sentences)
 
 
 def main_table(board: Board, view: ReportOptions) -> Table:
@@ -105,11 +140,12 @@ def main_table(board: Board, view: ReportOptions) -> Table:
 
         columns = [f"{board.heading(condition)} {name}" for condition, names in metrics.items() for name in names]
         title, spans = board.title, [board.heading(condition) for condition, names in metrics.items() for _ in names]
-    sentences = [*caption(board, view, with_threshold=not board.by_proportion), describe_marks(board)]
-    return Table(title, columns, rows_of(board.labels, fill), sentences, spans=spans)
+    rows = rows_of(board.labels, fill, view)
+    sentences = [*caption(board, view, with_threshold=not board.by_proportion), describe_marks(rows, view)]
+    return Table(title, columns, rows, sentences, spans=spans)
 
 
 def _group_metrics(condition: Condition) -> list[str]:
     """mAP of each group of classes, for a dataset that defines groups."""
-    tests = (record.evaluations[0].test for record in condition.records if record.evaluations)
+    tests = (record.evaluations[-1].test for record in condition.records if record.evaluations)
     return [name for name in next(tests, {}) if name.startswith("mAP ")]

@@ -19,7 +19,7 @@ from .terms import mean, negatives, positives, unknowns
     revision=1,
     reduction="mean",
     dataset_defaults={"voc": {"alpha": 0.2}},
-    search={"alpha": (0.01, 0.5, "log")},
+    search={"alpha": (0.001, 0.3, "log")},
     about=About(
         citation='Zhou et al., "Acknowledging the Unknown for Multi-label Learning with Single Positive Labels", '
         "ECCV 2022.",

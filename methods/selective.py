@@ -53,7 +53,7 @@ def partial_asymmetric(
         "coco": {"prior_threshold": 0.6, "top_k": 50},
         "nuswide": {"prior_threshold": 0.3, "top_k": 20},
     },
-    search={"prior_threshold": (0.05, 0.9), "top_k": (1, 50, "log")},
+    search={"prior_threshold": (0.3, 0.95), "top_k": (1, 12, "log")},
     about=About(
         citation=_CITATION,
         defaults="Those of Shen et al. (2024) on their datasets; elsewhere the authors', scaled to the classes.",

@@ -97,7 +97,7 @@ expected_positive_regularisation.counts_positives = True  # type: ignore[attr-de
     revision=1,
     reduction="mean",
     dataset_defaults=_EXPECTED_POSITIVES,
-    search={"lr_scale": (3.0, 3000.0, "log")},
+    search={"lr_scale": (100.0, 30000.0, "log")},
     about=_about(_NEEDS_A_COUNT),
 )
 class OnlineLabelEstimation(nn.Module):

@@ -6,8 +6,10 @@ import re
 from pathlib import Path
 from unittest import mock
 
+from plbench.data.images import CheckedImages
 from plbench.datasets.shapes import shapes
-from plbench.grid import Launch, run_grid
+from plbench.grid import run_grid
+from plbench.launch.launcher import Launch
 from plbench.models import teacher
 from plbench.models.backbone import Backbone
 from plbench.planning import plan
@@ -20,7 +22,7 @@ HOSTILE = ["a|b", "_under_score_", "<script>alert(1)</script>", "=cmd()", r"$x^2
 
 def made_up_score(cell):
     """60 for a method with two letters, 1 more for each further letter; plus the seed, plus 10 × the proportion."""
-    return 58 + len(cell.method.name) + cell.seed + 10 * (cell.mask.setting["proportion"] or 0)
+    return 58 + len(cell.method.name) + cell.seed + 10 * (cell.mask.setting.proportion or 0)
 
 
 @contextlib.contextmanager
@@ -34,7 +36,15 @@ def stand_ins():
         )
 
     with (
-        mock.patch.object(plan, "load", lambda reader, *_, **__: (dataset, reader.name, "")),
+        mock.patch.object(
+            plan,
+            "load",
+            lambda reader, *_, **__: (
+                dataset,
+                CheckedImages(dataset.train.images, reader.name),
+                CheckedImages(dataset.test.images, ""),
+            ),
+        ),
         mock.patch.object(plan, "describe_backbone", backbone),
         mock.patch.object(teacher, "describe_backbone", backbone),
     ):

@@ -15,8 +15,10 @@ from .helpers import PROBE, assert_same_scores, plan, tiny_grid
 
 @pytest.fixture
 def decoded(monkeypatch):
-    rows, load = [], pixels.load_pixels
-    monkeypatch.setattr(pixels, "load_pixels", lambda images, row, size: (rows.append(row), load(images, row, size))[1])
+    rows, load = [], pixels.load_checked
+    monkeypatch.setattr(
+        pixels, "load_checked", lambda images, row, size: (rows.append(row), load(images, row, size))[1]
+    )
     return rows
 
 

@@ -96,7 +96,7 @@ def test_plugins_are_stacked_with_the_built_in_methods(tmp_path, monkeypatch):
 
 def test_a_cohort_decodes_and_runs_its_frozen_stages_once(tmp_path, monkeypatch):
     calls = []
-    for owner, name in ((pixels, "load_pixels"), (Before, "forward")):
+    for owner, name in ((pixels, "load_checked"), (Before, "forward")):
         original = getattr(owner, name)
         monkeypatch.setattr(
             owner, name, lambda *given, name=name, original=original: (calls.append(name), original(*given))[1]
@@ -105,7 +105,7 @@ def test_a_cohort_decodes_and_runs_its_frozen_stages_once(tmp_path, monkeypatch)
     for methods in (["an"], ["ai"], ["apl", "asl", "splc", "ll"]):
         calls.clear()
         tiny_grid(tmp_path, methods, overrides={"freeze": "stage1"})
-        counts.append((calls.count("load_pixels"), calls.count("forward")))
+        counts.append((calls.count("load_checked"), calls.count("forward")))
     assert counts[2][0] == counts[0][0] == 3 * 43 + 2 * 21
     assert counts[2][1] <= counts[0][1]
 

@@ -12,10 +12,11 @@ import plbench
 from plbench.datasets.shapes import shapes
 from plbench.leaderboards.captions import edge
 from plbench.method import search_space as search
-from plbench.planning.cells import hold_out
+from plbench.planning.inputs import hold_out
 from plbench.results.metrics import best_f1_cut
 from plbench.results.records import read_records
-from plbench.results.rescoring import fitted_cut, stored_split
+from plbench.results.rescoring import fitted_cut
+from plbench.results.score_files import stored_split
 from plbench.results.selection import RULES, partial_criteria
 from plbench.tools.maintenance import selection_loss
 

@@ -134,7 +134,7 @@ def shrunk(given):
 
         assert backbone in [*timm.list_pretrained(), "dinov2-small", network]
     return given.replace(
-        backbone=network, overrides=small | given.overrides
+        backbone=network, overrides=small | given.overrides, tune=given.tune and 2, seeds=given.seeds[:3]
     )
 
 

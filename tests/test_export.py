@@ -20,7 +20,8 @@ from plbench.planning.replan import cell_of
 from plbench.results.best_model import choose
 from plbench.results.metrics import evaluate
 from plbench.results.records import read_records
-from plbench.results.rescoring import stored_split
+from plbench.results.schema import Evaluation
+from plbench.results.score_files import stored_split
 from plbench.training import cohort
 
 from .helpers import PLBENCH, PROBE, TINY, built_in_methods, run_process, small, tiny_grid, write_plugin
@@ -62,7 +63,7 @@ def provenance(folder):
 def assert_scores_as_recorded(folder, atol=1e-5, **loading):
     about = provenance(folder)
     (record,) = [record for record in read_records([folder / "runs"]) if record.id == about["cell"]]
-    stored, _ = stored_split(record, {"weights": about["weights"], "epoch": about["epochs"] - 1}, "test")
+    stored, _ = stored_split(record, Evaluation(weights=about["weights"], epoch=about["epochs"] - 1, test={}), "test")
     model = plbench.load_model(folder / "model", device="cpu", **loading)
     np.testing.assert_allclose(model.predict(TEST_IMAGES)[model.classes], expit(stored), rtol=0, atol=atol)
 

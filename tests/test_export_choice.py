@@ -5,6 +5,7 @@ import pytest
 from plbench.base.errors import InputError
 from plbench.results.best_model import choose
 from plbench.results.records import read_records
+from plbench.results.schema import Evaluation
 
 from .boards import pretend
 
@@ -29,7 +30,7 @@ def test_trial_weights_and_epoch_are_chosen_together(tmp_path):
         peak = 70 if record.recipe.values["lr"] == 0.2 else 60
         merits = {("raw", 0): 50, ("ema", 0): peak, ("raw", 1): 55 - peak / 10, ("ema", 1): 40}
         record.evaluations = [
-            {"epoch": epoch, "weights": kind, "test": {"mAP": -merit}, "validation": {"known_mAP": merit}}
+            Evaluation(epoch=epoch, weights=kind, test={"mAP": -merit}, validation={"known_mAP": merit})
             for (kind, epoch), merit in merits.items()
         ]
 
@@ -86,8 +87,8 @@ def test_without_validation_only_a_named_method_is_taken(tmp_path):
 def test_failed_cells_and_older_data_are_left_out(tmp_path):
     records = results(tmp_path, lambda cell: len(cell.method.name), "an,apl,splc")
     by_method = {record.method.name: record for record in records}
-    by_method["splc"] |= {"status": "failed", "reason": "it broke", "evaluations": []}
-    by_method["apl"] |= {"dataset": {**by_method["apl"]["dataset"], "hash": "older"}, "written": "2023"}
+    vars(by_method["splc"]).update(status="failed", reason="it broke", evaluations=[])
+    by_method["apl"].dataset.hash, by_method["apl"].written = "older", "2023"
     choice = choose(records)
     assert choice.record is by_method["an"] and "another version of shapes" in choice.notes[0]
     with pytest.raises(InputError, match="it broke"):

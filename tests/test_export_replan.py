@@ -45,7 +45,7 @@ def forget(method):
 def test_tuned_and_staged_cells_are_rebuilt(tmp_path):
     overrides = {"epochs": 1, "apl.tau_top": 0.75, "lr_drop_epochs": [1, 2]}
     tiny_grid(tmp_path, "apl,selective", "partial", overrides, proportions=[0.5], trials=2, seeds=[3])
-    shared, records = Shared(quiet=True), read_records([tmp_path])
+    shared, records = Shared.of(tmp_path, quiet=True), read_records([tmp_path])
     assert len(records) == 4
     for record in records:
         cell = cell_of(record, shared=shared)

@@ -7,8 +7,8 @@ from sklearn.metrics import f1_score, precision_recall_curve, precision_score, r
 
 from plbench.base.errors import InputError
 from plbench.deploy.thresholds import Goal, fit_thresholds, precision_cut, read_goal
-from plbench.results.records import SCORES
 from plbench.results.rescoring import fitted_cut
+from plbench.results.score_files import SCORES
 from plbench.results.selection import RULES
 
 

@@ -14,7 +14,7 @@ FOLDERS = {"methods", "datasets", "leaderboards", "tools"}
 # The parts of benchmark/. Each may import only those before it.
 LAYERS = [
     *("aliases", "base", "plugins", "results", "suites", "table", "data", "recipes", "models", "method", "training"),
-    *("planning", "launch", "grid", "conformance", "deploy", "review"),
+    *("planning", "launch", "grid", "conformance", "doctor", "deploy", "review"),
 ]
 WITHOUT_TORCH = LAYERS[: LAYERS.index("recipes")]
 # For each other folder: the parts of plbench that it may import beside itself, and the libraries that it may not.
@@ -54,7 +54,8 @@ def breaches(source, folder, subfolders=()):
 
 @pytest.mark.parametrize("folder", ["benchmark", *sorted(FOLDERS)])
 def test_a_folder_imports_only_what_it_may(folder):
-    paths = set((PROJECT / folder).rglob("*.py")) - {PROJECT / "tools/as_script.py"}  # it runs outside any package
+    # The first runs outside any package, and the second gathers the public names from all folders.
+    paths = set((PROJECT / folder).rglob("*.py")) - {PROJECT / "tools/as_script.py", PROJECT / "benchmark/__init__.py"}
     found = [
         f"{path.relative_to(PROJECT)}: {breach}"
         for path in sorted(paths)

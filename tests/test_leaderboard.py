@@ -6,6 +6,7 @@ import pytest
 from plbench.leaderboards.markdown import render_markdown
 from plbench.leaderboards.report import build_report, read_report_options
 from plbench.results.records import read_records
+from plbench.results.schema import Evaluation
 
 from .helpers import tiny_grid
 
@@ -19,11 +20,11 @@ def made_up(tmp_path_factory):
 
     def make(method, score, seed=0, proportion=None, status="done", dataset="shapes", mask="mask"):
         record = copy.deepcopy(template)
-        record |= {"id": repr((method, seed, proportion, dataset, mask)), "seed": seed, "status": status}
+        record.id, record.seed, record.status = repr((method, seed, proportion, dataset, mask)), seed, status
         record.method.name, record.dataset.name, record.mask.hash = method, dataset, mask
-        record.setting |= {"name": "partial" if proportion else "bdl", "proportion": proportion}
+        record.setting.name, record.setting.proportion = "partial" if proportion else "bdl", proportion
         metrics = {"mAP": score, "CF1": score and score - 1, "OF1": score and 100 - score}
-        record.evaluations = [{"epoch": 2, "weights": "raw", "test": metrics}] if status == "done" else []
+        record.evaluations = [Evaluation(epoch=2, weights="raw", test=metrics)] if status == "done" else []
         return record
 
     return make
@@ -59,7 +60,7 @@ def test_partial_is_methods_against_proportions_and_no_average_hides_a_gap(made_
         [
             ["Method", "10%", "90%", "Average"],
             ["a", "**41.00** ± 1.41", "**63.00** ± 4.24", "**52.00** ± 2.83"],
-            ["b", "<u>31.05</u> ± 1.48", "<u>62.00</u> ± 1.41 †", "<u>46.52</u> ± 1.45 †"],
+            ["b", "<u>31.05</u> ± 1.48", "<u>62.00</u> ± 1.41 ?", "<u>46.52</u> ± 1.45 ?"],
             ["c", "99.00 (1 of 2 seeds)", "failed", "incomplete"],
         ]
     ]

@@ -76,7 +76,7 @@ def test_the_hash_of_a_plugin_covers_the_files_that_it_imports(tmp_path, definit
         source = METHODS.get("m").source
         METHODS.forget_module(source.module)
         sys.modules.pop("my_constants", None)
-        return source.hash()
+        return source.version().hash
 
     assert source_hash(tmp_path / "a", 1) == source_hash(tmp_path / "b", 1) != source_hash(tmp_path / "c", 2)
 
@@ -86,11 +86,11 @@ def test_a_reloaded_helper_changes_the_hash_and_an_edit_alone_does_not(tmp_path,
     (tmp_path / "my_helper.py").write_text("def scale(x): return x")
     namespace = {"__name__": "__main__"}
     exec("import plbench, my_helper\nplbench.register_method('m')(lambda z, y: my_helper.scale(z))", namespace)
-    before = METHODS.get("m").source.hash()
+    before = METHODS.get("m").source.version().hash
     (tmp_path / "my_helper.py").write_text("def scale(x): return 2 * x")
-    assert METHODS.get("m").source.hash() == before
+    assert METHODS.get("m").source.version().hash == before
     importlib.reload(namespace["my_helper"])
-    assert METHODS.get("m").source.hash() != before
+    assert METHODS.get("m").source.version().hash != before
     del sys.modules["my_helper"]
 
 
@@ -104,7 +104,7 @@ def loss(logits, labels): return FACTOR * CRITERION(helper(logits), labels)
 def helper(x): return {helper}
 """
         exec(source, {"__name__": "__main__"})
-        found = METHODS.get("scripted").source.hash()
+        found = METHODS.get("scripted").source.version().hash
         METHODS.forget_module("__main__")
         return found
 
@@ -117,7 +117,7 @@ def test_a_new_file_in_methods_is_hashed_until_it_declares_a_revision():
     for name, revision in (("new", None), ("settled", 1)):
         code = f"import plbench\nplbench.register_method('{name}', revision={revision})(lambda z, y: z.sum())"
         exec(code, {"__name__": "plbench.methods.new"})
-    new, settled = (METHODS.get(name).source.hash() for name in ("new", "settled"))
+    new, settled = (METHODS.get(name).source.version() for name in ("new", "settled"))
     METHODS.forget_module("plbench.methods.new")
     assert new is not None and settled is None
 

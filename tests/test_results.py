@@ -61,7 +61,7 @@ def test_claims_are_judged_by_their_intervals(tmp_path):
     verdicts = {row.label: row.entries[0].text for row in table.rows}
     low, high = stats.ttest_rel(gains["hpl"], gains["pasl"]).confidence_interval()
     assert verdicts["HPL beats PASL under bdl"] == f"holds: +1.10 ± {(high - low) / 2:.2f}"
-    assert verdicts["APL beats HPL under bdl"].startswith("cannot tell: -0.10")
+    assert verdicts["APL beats HPL under bdl"].startswith("undecided: -0.10")
     assert verdicts["APL beats SPLC under bdl"].startswith("does not hold: -3.10")
     assert verdicts["Saliency pooling helps more at 10% than at 90%"].startswith("holds: +2.10")
     assert verdicts["APL beats LL under bdl"] == "not run"

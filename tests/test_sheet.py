@@ -9,7 +9,7 @@ import plbench
 from plbench.planning.replan import cell_of
 from plbench.results.best_model import choose
 from plbench.results.records import read_records
-from plbench.results.rescoring import stored_split
+from plbench.results.score_files import stored_split
 from plbench.review.label_sheet import Tag, columns_of, sample_rows, training_logits
 
 from .helpers import PROBE, tiny_grid

@@ -160,7 +160,7 @@ def with_merits(runs, merits):
 def test_validation_decides_and_the_interval_is_students(compared):
     merits = {"ai": [40, 50.2, 59.9], "an": [50, 60, 70], "apl": [51, 58, 69]}
     text = recommend(with_merits(compared[1], merits), compared[1])
-    low, high = stats.ttest_rel(merits["apl"], merits["an"]).confidence_interval(1 - 0.05 / 3)
+    low, high = stats.ttest_rel(merits["apl"], merits["an"]).confidence_interval(0.95 ** (1 / 3))
     assert (
         "Recommendation: an." in text and f"({low:+.2f} to {high:+.2f})" in text and f"up to {high:.1f} points" in text
     )
@@ -173,7 +173,7 @@ def test_it_says_when_it_cannot_tell(compared):
     runs = compared[1]
     records = with_merits(runs, {"ai": [40, 50, 60], "an": [50, 60, 70]})
     assert "one seed gives no interval" in recommend([record for record in records if record.seed == 0], runs)
-    records[0] |= {"status": "failed", "evaluations": []}
+    records[0].status, records[0].evaluations = "failed", []
     assert "1 cell of ai failed" in recommend(records, runs)
     assert recommend(with_merits(runs, {"an": [None] * 3}), runs).startswith("No recommendation")
 

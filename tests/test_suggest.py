@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 import plbench
-from plbench.grid import Launch
+from plbench.launch.launcher import Launch
 from plbench.planning.replan import cell_of
 from plbench.results.best_model import choose
 from plbench.results.records import read_records

@@ -301,7 +301,7 @@ def test_suites_are_listed_and_one_can_be_shown_alone(tmp_path, command):
     ],
 )
 def test_the_command_plans_the_same_cell(tmp_path, command, arguments):
-    from plbench.grid import Launch
+    from plbench.launch.launcher import Launch
 
     from .boards import stand_ins
 

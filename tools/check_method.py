@@ -10,7 +10,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from plbench.conformance import check_method
+    from plbench.base.console import show
+    from plbench.conformance import advice, check_method
     from plbench.method.registry import METHODS
     from plbench.plugins.registry import load_plugins
     from plbench.suites.description import as_list, read_assignments
@@ -22,9 +23,8 @@ def run(options: argparse.Namespace) -> int:
         for check, problem in check_method(method, read_assignments(options.set, "--set")):
             if check.startswith("learns") and not method.trains:
                 check = "scores the built-in data, with no training"
-            print(
-                f"{'FAIL' if problem else 'ok':4}  {method.name} {check}" + (f": {problem}" if problem else ""),
-                flush=True,
-            )
+            show(f"{'FAIL' if problem else 'ok':4}  {method.name} {check}" + (f": {problem}" if problem else ""))
             failed = failed or bool(problem)
+        for note in advice(method, read_assignments(options.set, "--set")):
+            show(f"note  {method.name} {note}")
     return int(failed)

@@ -16,6 +16,7 @@ from plbench.base.errors import InputError
 COMMANDS = {
     "run": "run_grid",
     "leaderboard": "leaderboard",
+    "compare": "compare",
     "pack": "pack",
     "list": "list_plugins",
     "check": "check_method",
@@ -28,11 +29,12 @@ COMMANDS = {
     "suggest": "suggest",
     "merge": "merge",
     "sheet": "sheet",
+    "doctor": "doctor",
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 1 a cell or a check failed, 2 bad input, 130 interrupted."""
+    """Exit status: 0 done, 1 a cell or a check failed, 2 bad input, 130 interrupted, 141 output closed."""
     parser = argparse.ArgumentParser(
         prog="plbench", description="Benchmarks for multi-label learning with missing labels."
     )
@@ -50,9 +52,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except BrokenPipeError:  # its reader went away in the middle of the work
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return 141
+    except SystemExit as error:
+        print(f"Error: a plugin called sys.exit({error.code!r}), so the work is not done.", file=sys.stderr)
+        return 1
     except OSError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

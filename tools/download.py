@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import shlex
 
-    from plbench.base.console import say
+    from plbench.base.console import say, show
     from plbench.base.errors import unknown_name
     from plbench.base.names import normalise
     from plbench.data.dataset import BUILT_IN_DATASET
@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
 
     name, root = normalise(options.dataset), user_path(options.data_root).absolute()
     if name == BUILT_IN_DATASET:
-        print(f"{name} is built in, and needs no download.")
+        show(f"{name} is built in, and needs no download.")
         return 0
     if name not in PUBLICATIONS:
         raise unknown_name("dataset", name, PUBLICATIONS)
@@ -33,8 +33,8 @@ def run(options: argparse.Namespace) -> int:
     say(publication.terms)
     for remote in publication.files:
         fetch(remote, folder)
-    print(publication.by_hand.format(folder=folder) or f"{name} is in {folder}.")
-    print(f"To check it: plbench inspect {name} --data-root {shlex.quote(str(root))}")
+    show(publication.by_hand.format(folder=folder) or f"{name} is in {folder}.")
+    show(f"To check it: plbench inspect {name} --data-root {shlex.quote(str(root))}")
     return 0
 
 

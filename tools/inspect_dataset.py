@@ -4,7 +4,7 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from plbench.base.files import user_path, writable_folder
+from plbench.base.files import check_replaceable, is_plot, user_path, writable_folder
 
 if TYPE_CHECKING:
     from plbench.data.dataset import Dataset, DatasetReader
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import json
 
-    from plbench.base.console import say
+    from plbench.base.console import say, show
     from plbench.base.errors import InputError
     from plbench.base.options import resolve
     from plbench.data.loading import find_readers, with_test_note
@@ -62,6 +62,8 @@ def run(options: argparse.Namespace) -> int:
         raise InputError(f"--set {', '.join(given.recipe)} would have no effect, since nothing is trained. Drop it.")
     if picture and (picture.suffix[1:].lower() not in PICTURE_FORMATS or picture.is_dir()):
         raise InputError(f"Bad --picture '{picture}'. Name a file that ends in .png, .pdf or .svg.")
+    if picture:
+        check_replaceable(picture, "a plot", is_plot, "--picture")
     for folder in filter(None, (picture and picture.parent, export_folder)):
         writable_folder(folder, "Name another place.")
 
@@ -99,7 +101,7 @@ def run(options: argparse.Namespace) -> int:
             name = "-".join(f"{reader.name} {mask.title} seed{seed} {mask.hash[:8]}".replace("/", " ").split())
             write_mask(export_folder / f"{name}.npz", dataset, mask.labels)
             say(f"Wrote {export_folder / name}.npz.")
-    print(json.dumps(report) if options.json else render_text(report))
+    show(json.dumps(report) if options.json else render_text(report))
     if refusal:
         raise refusal
     return 0

@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from tabulate import tabulate
 
+    from plbench.base.console import show
     from plbench.base.errors import InputError
     from plbench.method.registry import METHODS
     from plbench.plugins.registry import load_plugins
@@ -25,12 +26,12 @@ def run(options: argparse.Namespace) -> int:
     if options.kind == "methods":
         from plbench.method.sheets import as_text
 
-        print(as_text(METHODS.expand(METHODS.all() if options.names is None else as_list(options.names, "NAMES"))))
+        show(as_text(METHODS.expand(METHODS.all() if options.names is None else as_list(options.names, "NAMES"))))
         return 0
     for kind in [options.kind] if options.kind else KINDS:
         last = "its grid" if kind == "suites" else "options and their defaults"
         table = tabulate(_rows(kind), [kind, "what it is", last], maxcolwidths=[None, 48, 52])
-        print(table, end="\n\n")
+        show(f"{table}\n")
     return 0
 
 

@@ -26,14 +26,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     training.add_argument("--backbone", help="a timm name such as resnet18.a1_in1k, or dinov2-small")
     training.add_argument("--weights", metavar="FILE|none", help="local weights, or none for an untrained backbone")
     training.add_argument(
-        "--set", dest="overrides", action="append", metavar="NAME=VALUE", help="such as epochs=30 or apl.tau_top=0.8"
+        "--set",
+        dest="overrides",
+        action="append",
+        metavar="NAME=VALUE",
+        help="such as epochs=30, apl.tau_top=0.8 or apl.lr=1e-3",
     )
     training.add_argument("--sweep", action="append", metavar="NAME=A,B,...", help="try each, and choose on validation")
-    training.add_argument("--trials", metavar="N", help="give every method N seeded trials from its search space")
+    training.add_argument("--tune", metavar="N", help="search once with N trials, such as 16; then run every seed")
+    training.add_argument("--tune-seed", metavar="N", help="another draw of that search and its validation images")
+    training.add_argument(
+        "--trials", metavar="N", help="N random trials for each seed; --tune tells methods apart better"
+    )
 
     running = parser.add_argument_group("running")
     running.add_argument("--devices", help="such as 0,1,2,3 or cpu,cpu (default: every visible GPU)")
     running.add_argument("--devices-per-cell", metavar="N", help="train each cell on N devices, with DDP")
+    running.add_argument(
+        "--workers", metavar="N", help="image loader processes a device (default: by cores; 0 on CPUs)"
+    )
     running.add_argument("--launcher", metavar="local|slurm", help="default: local")
     running.add_argument("--slurm", action="append", metavar="NAME=VALUE", help="partition, time, mem, gpus, cpus, ...")
     running.add_argument("--out", metavar="DIR", help="where records go (default: runs)")
@@ -47,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from plbench.base.console import show
     from plbench.base.files import user_path
     from plbench.grid import execute
     from plbench.leaderboards.markdown import render_markdown
@@ -64,9 +76,9 @@ def run(options: argparse.Namespace) -> int:
         # A comparison is shown as `export` would use it: at 0.5, a method that ranks best may tag nothing.
         rule, threshold = (DEFAULT_RULE, "fitted-per-class") if outcome.is_comparison else ("last", 0.5)
         view = read_report_options(grid.select or rule, threshold, grid.baseline)
-        print(render_markdown(build_report(outcome.records, view, outcome.manifests)), flush=True)
+        show(render_markdown(build_report(outcome.records, view, outcome.manifests)))
         if outcome.is_comparison:
-            print(f"\n{recommend(outcome.records, user_path(grid.out), options.devices)}", flush=True)
+            show(f"\n{recommend(outcome.records, user_path(grid.out), options.devices)}")
     outcome.send_to_wandb()
     return int(any(record.status == "failed" for record in outcome.records))
 

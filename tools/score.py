@@ -21,8 +21,9 @@ def run(options: argparse.Namespace) -> int:
 
     from tabulate import tabulate
 
-    from plbench.base.errors import InputError
-    from plbench.results.metrics import DEFAULT_THRESHOLD, average_precision, can_rank, evaluate
+    from plbench.base.console import show
+    from plbench.base.errors import InputError, some
+    from plbench.results.metrics import DEFAULT_THRESHOLD, average_precision, evaluate, scorable
     from plbench.review.predictions import read_predictions
     from plbench.table.values import read_label_values
 
@@ -30,24 +31,38 @@ def run(options: argparse.Namespace) -> int:
         raise InputError(f"Bad --threshold '{options.threshold}'. Give a number on the scale of the scores.")
     scores, labels = user_path(options.scores), user_path(options.labels)
     found = read_predictions(scores, labels, read_label_values(options.label_values))
-    if not can_rank(found.labels):
+    if not scorable(found.labels).any():
         raise InputError(
-            f"{options.labels} needs known positives and known negatives: without negatives any scores would get "
-            "100. Mark absent classes with 0 or no."
+            f"{options.labels} needs a class with known positives and known negatives: without negatives any "
+            "scores would get 100. Mark absent classes with 0 or no."
         )
     are_probabilities = found.scores.min() >= 0 and found.scores.max() <= 1
     threshold = (DEFAULT_THRESHOLD if are_probabilities else 0.0) if options.threshold is None else options.threshold
     metrics = evaluate(found.scores, found.labels, threshold)
     by_class = zip(found.classes, average_precision(found.scores, found.labels), strict=True)
     precisions = {name: 100 * value for name, value in by_class if not math.isnan(value)}
+    unscored = [name for name in found.classes if name not in precisions]
     images, unknown = len(found.labels), int((found.labels == 0).sum())
     if options.json:
-        print(json.dumps({**metrics, "threshold": threshold, "images": images, "unknown": unknown, "AP": precisions}))
-    else:
-        print(tabulate([metrics], "keys", "pipe", floatfmt=".2f"))
-        print(
-            f"\n{images:,} images; {len(precisions):,} of {len(found.classes):,} classes have a positive and are "
-            f"scored; {unknown:,} unknown labels are left out. F1 at scores of {threshold:g} and above; CF1 is the "
-            "harmonic mean of CP and CR."
+        show(
+            json.dumps(
+                {
+                    **metrics,
+                    "threshold": threshold,
+                    "images": images,
+                    "unknown": unknown,
+                    "AP": precisions,
+                    "unscored": unscored,
+                }
+            )
         )
+    else:
+        show(tabulate([metrics], "keys", "pipe", floatfmt=".2f"))
+        show(
+            f"\n{images:,} images; {len(precisions):,} of {len(found.classes):,} classes have a positive and a "
+            f"negative and are scored; {unknown:,} unknown labels are left out. F1 at scores of {threshold:g} and "
+            "above; CF1 is the harmonic mean of CP and CR."
+        )
+        if unscored:
+            show(f"Unscored, and left out of every mean: {some(unscored, 50)}.")
     return 0

@@ -55,7 +55,10 @@ def run(options: argparse.Namespace) -> int:
     images = Option(1, Annotated[int, Field(ge=1, le=MOST_IMAGES)]).convert("--images", options.images)
     threshold = Option(0.5, Annotated[float, Field(gt=0, lt=1)]).convert("--threshold", options.threshold)
     check_destination(out)
-    choices, shared = _choices(read_records([user_path(options.folder)]), options), Shared(quiet=True)
+    choices, shared = (
+        _choices(read_records([user_path(options.folder)]), options),
+        Shared.of(options.folder, quiet=True),
+    )
     cells = [cell_of(choice.record, shared=shared, **moved(options)) for choice in choices]
     first, logits = cells[0], {}
     rows, train = sample_rows(first, images), first.data.dataset.train

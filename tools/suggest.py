@@ -44,9 +44,9 @@ def run(options: argparse.Namespace) -> int:
 
     from pydantic import Field
 
-    from plbench.base.console import count, say
+    from plbench.base.console import count, say, show
     from plbench.base.options import Option, PositiveCount
-    from plbench.grid import Launch
+    from plbench.launch.launcher import Launch
     from plbench.planning.replan import cell_of
     from plbench.results.best_model import choose
     from plbench.results.records import read_records
@@ -79,9 +79,9 @@ def run(options: argparse.Namespace) -> int:
     )
     if not options.test_rows:
         say("Test rows are left out, since labels that a model picked would flatter its scores. --test-rows adds them.")
-    if cell.origin.table and cell.mask.setting["name"] in ("given", "full"):
+    if cell.origin.table and cell.mask.setting.name in ("given", "full"):
         say("Look at the images, write yes or no under `accept`, and then run:")
-        print(_merge_command(cell, out))
+        show(_merge_command(cell, out))
     return 0
 
 

@@ -4,6 +4,7 @@ Messages are records of the logger `plbench`. Raising its level silences them, a
 """
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,14 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     logger.warning(message)
+
+
+def show(text: str) -> None:
+    """To standard output. A reader that has seen enough, such as `head`, neither stops the work nor hides a failure."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def shows_progress() -> bool:

@@ -1,11 +1,14 @@
 """Writing files so that a reader sees either the whole of one or none of it."""
 
+import fcntl
 import glob
 import json
 import os
+import re
+import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,23 +20,63 @@ PathName = str | os.PathLike[str]
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Write beside `path`, then rename. If writing fails, what was at `path` stays and the error names it."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    draft = draft_of(path)
     try:
-        with draft.open("wb") as file:
+        with draft.open("wb") as file, held(draft):
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+            draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
 
 
+def draft_of(path: Path, ending: str = "tmp") -> Path:
+    return path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.{ending}")
+
+
+@contextmanager
+def held(draft: Path) -> Iterator[bool]:
+    """Lock a file or a folder, until this process ends at the latest. False if another process holds it."""
+    descriptor, is_free = os.open(draft, os.O_RDONLY), True
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:  # some network file systems have no locks
+            is_free = not isinstance(error, BlockingIOError)
+        yield is_free
+    finally:
+        os.close(descriptor)
+
+
 def remove_drafts(path: Path) -> None:
-    """Remove what killed writers left of `path`. The caller holds the lock that its writers take."""
-    for draft in path.parent.glob(f".{glob.escape(path.name)}.*.tmp"):
-        draft.unlink(missing_ok=True)
+    """Remove what killed writers left of `path`."""
+    for draft in path.parent.glob(f".{glob.escape(path.name[:50])}*"):
+        if re.search(r"\.[0-9a-f]{8}\.(tmp|old)$", draft.name):
+            with suppress(OSError), held(draft) as is_abandoned:
+                if is_abandoned:
+                    shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+
+
+@contextmanager
+def output_file(path: Path) -> Iterator[IO[bytes]]:
+    """`atomic_write` for a file that the user named, among the user's own."""
+    remove_drafts(path)
+    with atomic_write(path) as file:
+        yield file
+
+
+def check_replaceable(path: Path, kind: str, is_ours: Callable[[bytes], bool], flag: str = "--out") -> None:
+    """A slip in a file's name must not cost the user a file. Only an empty one, or one of this `kind`, is replaced."""
+    if os.path.lexists(path) and not (path.is_file() and (not (data := path.read_bytes()) or is_ours(data))):
+        raise InputError(f"{path} holds something other than {kind}, and is kept. Name another place in {flag}.")
+
+
+def is_plot(data: bytes) -> bool:
+    """By the name that the library writes into each of its files."""
+    return b"Matplotlib v" in data
 
 
 def write_json(path: Path, value: Any) -> None:

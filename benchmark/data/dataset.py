@@ -156,7 +156,7 @@ class DatasetReader(Plugin):
             dataset = self._call(root, options)
         except InputError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"The dataset {self.name} could not be read: {describe(error)}") from error
         if not isinstance(dataset, Dataset):
             raise InputError(f"The dataset {self.name} returned {type(dataset).__name__}, not a plbench.Dataset.")

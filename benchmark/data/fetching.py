@@ -74,7 +74,7 @@ def _fetch(remote: Remote, folder: Path, work: Path) -> None:
 def _read_state(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except (OSError, ValueError, TypeError, RecursionError):
         return {}
 
 

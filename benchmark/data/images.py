@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -50,6 +51,21 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+class CheckedImages(NamedTuple):
+    """Images as they were when a grid was planned. Its cells may train days later, at the end of a queue."""
+
+    images: Images
+    hash: str
+    digests: np.ndarray | None = None
+    """Of each file. None for images in memory."""
+
+    def read(self, row: int) -> bytes:
+        data = Path(self.images[row]).read_bytes()
+        if self.digests is not None and _hash(data) != self.digests[row].tobytes():
+            raise InputError(f"{self.images[row]} has changed since the grid was planned. Run the command again.")
+        return data
 
 
 class Survey:
@@ -96,9 +112,10 @@ class Survey:
     def good(self) -> np.ndarray:
         return np.ones(len(self.images), bool) if isinstance(self.images, np.ndarray) else self.digests != _NO_DIGEST
 
-    def hash(self) -> str:
-        """A hash of the content of the good images."""
-        return digest(self.images if isinstance(self.images, np.ndarray) else self.digests[self.good].tobytes())
+    def checked(self, good_images: Images) -> CheckedImages:
+        if isinstance(self.images, np.ndarray):
+            return CheckedImages(good_images, digest(self.images))
+        return CheckedImages(good_images, digest(self.digests[self.good].tobytes()), self.digests[self.good])
 
     def paths(self, rows: np.ndarray) -> list[str]:
         return [f"image {row}" if isinstance(self.images, np.ndarray) else self.images[row] for row in rows.tolist()]

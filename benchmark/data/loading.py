@@ -13,9 +13,10 @@ from ..base.files import PathName, user_path
 from ..base.hashing import digest
 from ..base.labels import label_counts
 from ..base.names import normalise
+from ..results.metrics import unscored_note
 from ..table.values import read_label_values
 from .dataset import DATASETS, FREQUENCY_GROUPS, Dataset, DatasetReader, keep_images, with_frequency_groups
-from .images import Survey, copies_across, describe_bad_images, refuse_bad_images
+from .images import CheckedImages, Survey, copies_across, describe_bad_images, refuse_bad_images
 from .settings import SETTINGS
 from .table_reader import refuse_unless_rankable, table_reader
 
@@ -61,27 +62,28 @@ def _table_name(path: Path, among: Collection[Path]) -> str:
 
 def load(
     reader: DatasetReader, root: Path | None, options: Mapping[str, Any], *, skip_bad_images: bool = False
-) -> tuple[Dataset, str, str]:
-    """A dataset to train on, and hashes of its training and test images."""
+) -> tuple[Dataset, CheckedImages, CheckedImages]:
+    """A dataset to train on, and its training and test images."""
     dataset = reader.read(root, options)
     train, test = surveys = survey_images(reader, dataset)
     dataset = accept_images(reader, dataset, surveys, skip_bad_images)
     if reader.is_table:
         refuse_unless_rankable(reader, dataset)
-    return with_test_note(dataset), train.hash(), test.hash()
+    return with_test_note(dataset), train.checked(dataset.train.images), test.checked(dataset.test.images)
 
 
 def with_test_note(dataset: Dataset) -> Dataset:
-    """`dataset`, with a note if some of its test labels are unknown."""
-    counts = label_counts(dataset.test.labels)
-    if not counts["unknown"]:
-        return dataset
-    known = counts["positives"] + counts["negatives"]
-    note = (
-        f"the test rows are partly labelled, and only their known labels ({known:,} of "
-        f"{known + counts['unknown']:,}) are scored"
-    )
-    return dataclasses.replace(dataset, notes=[*dataset.notes, note])
+    """`dataset`, with notes on the test labels that are unknown, and on the classes that cannot be scored."""
+    counts, notes = label_counts(dataset.test.labels), list(dataset.notes)
+    if counts["unknown"]:
+        known = counts["positives"] + counts["negatives"]
+        notes.append(
+            f"the test rows are partly labelled, and only their known labels ({known:,} of "
+            f"{known + counts['unknown']:,}) are scored"
+        )
+    if unscored := unscored_note(dataset.classes, dataset.test.labels, "test"):
+        notes.append(unscored)
+    return dataclasses.replace(dataset, notes=notes)
 
 
 def survey_images(reader: DatasetReader, dataset: Dataset) -> tuple[Survey, Survey]:

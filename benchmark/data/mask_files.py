@@ -13,7 +13,7 @@ import numpy as np
 
 from ..base.console import count
 from ..base.errors import InputError, describe, some
-from ..base.files import atomic_write
+from ..base.files import output_file
 from ..base.labels import Entries, Labels, from_entries, is_sparse, known_entries
 from ..base.text import decode
 from ..table.locate import portable
@@ -34,7 +34,7 @@ def write_mask(path: Path, dataset: Dataset, visible: Labels) -> None:
     rows, columns, values = known_entries(visible)
     names = _image_names(dataset)
     about = {"version": MASK_VERSION, "classes": dataset.classes, "images": _tails(names, _depth(names))}
-    with atomic_write(path) as file:
+    with output_file(path) as file:
         np.savez_compressed(
             file,
             about=np.frombuffer(json.dumps(about).encode(), np.uint8),

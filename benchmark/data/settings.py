@@ -22,9 +22,10 @@ from ..base.labels import (
     label_counts,
 )
 from ..base.options import Count, PositiveCount, options_of, parameters_of
+from ..plugins.fingerprint import is_built_in
 from ..plugins.plugin import Plugin
 from ..plugins.registry import PluginRegistry, plugin_name
-from ..plugins.source import Source, is_built_in
+from ..plugins.source import Source
 from .blocks import Blocks, block_columns, block_notes, blocks_of
 from .dataset import Dataset
 from .mask_files import read_mask
@@ -80,7 +81,7 @@ class Setting(Plugin):
             visible = np.asarray(self.target(truth.copy(), **arguments))
         except InputError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"The setting {self.name} failed: {describe(error)}") from error
         if visible.shape != truth.shape or visible.dtype == bool or ((visible != 0) & (visible != truth)).any():
             raise InputError(f"The setting {self.name} must return its labels with some set to 0 and no other change.")

@@ -90,7 +90,7 @@ def _read(file: Path) -> dict[str, int]:
         return {}
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(
             f"The split in {file} cannot be read ({describe(error)}). Restore it, or delete it to split anew."
         ) from error

@@ -86,8 +86,11 @@ def _training(cell: Cell, choice: Choice) -> list[str]:
     if not cell.method.trains:
         frozen, length = "frozen", "with no training"
     choosing = "Nothing was chosen on validation." if math.isnan(choice.merit) else "Chosen on validation."
+    if cell.tuning and cell.tuning.trial:
+        choosing = "Its values and thresholds come from trials that held images out, and it then trained on all."
     return [
-        f"Data: {cell.data.name}, setting {cell.mask.title}, with {record.mask.known_share:.0%} of the labels known. "
+        f"Data: {cell.data.name}, setting {record.setting.title}, "
+        f"with {record.mask.known_share:.0%} of the labels known. "
         f"{len(cell.mask.training_rows):,} training and {len(cell.mask.validation_rows):,} validation images.",
         f"Method: {cell.method.name}{_values(cell.options)}." + (f" {about.citation}" if about else ""),
         f"Backbone: {cell.backbone.name}, from {start}, {frozen}.",
@@ -126,7 +129,7 @@ def _limits(cell: Cell, choice: Choice, thresholds: Thresholds) -> list[str]:
         )
     if cell.backbone.weights_hash != UNTRAINED:
         limits.append(f"The folder holds weights of {cell.backbone.name}, whose licence applies to it.")
-    notes = [*cell.data.dataset.notes, *cell.mask.notes, *choice.record.method.notes]
+    notes = [*cell.data.dataset.notes, *cell.mask.description.notes, *choice.record.method.notes]
     return [*limits, *(f"Note: {note}." for note in notes)]
 
 

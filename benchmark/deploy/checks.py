@@ -8,9 +8,8 @@ from torch import Tensor
 
 from ..base.errors import InputError
 from ..results.best_model import Choice
-from ..results.records import SCORES
-from ..results.rescoring import stored_split
-from ..training.pixels import load_pixels
+from ..results.score_files import SCORES, stored_split
+from ..training.pixels import load_checked
 from .model import BATCH_SIZE, probabilities
 from .scorer import Scorer
 from .trained import Trained
@@ -38,7 +37,7 @@ def against_record(choice: Choice, logits: Mapping[str, np.ndarray]) -> float | 
 def sample_pixels(trained: Trained) -> Tensor:
     """The first test images, read afresh."""
     part, size = trained.stream.spec.parts["test"], trained.stream.spec.backbone.image_size
-    return torch.stack([load_pixels(part.images, row, size) for row in part.rows[:CHECKED_IMAGES].tolist()])
+    return torch.stack([load_checked(part.images, row, size) for row in part.rows[:CHECKED_IMAGES].tolist()])
 
 
 def against_evaluation(scorer: Scorer, trained: Trained, pixels: Tensor) -> float:

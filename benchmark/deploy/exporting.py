@@ -11,11 +11,11 @@ from .. import __version__
 from ..base.console import say, warn
 from ..base.errors import InputError, describe
 from ..base.labels import Labels
-from ..launch.scorekeeper import visible_entries
 from ..planning.cells import Cell
+from ..planning.inputs import visible_entries
 from ..results.best_model import Choice
 from ..results.metrics import evaluate
-from ..results.rescoring import fitting_labels
+from ..results.rescoring import fitting_labels, validation_split
 from ..results.selection import Rule
 from . import checks
 from .card import model_card, verification
@@ -29,10 +29,14 @@ from .trained import Trained, trained_network
 
 def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device: torch.device, onnx: bool) -> None:
     labels, entries = _validation_labels(cell, rule)
+    scores = None
+    if cell.tuning and cell.tuning.trial:  # it trained on every image, so its thresholds come from its search
+        scores, labels = validation_split(choice.record, choice.evaluation, rule)
     goal.check(labels)
     trained = trained_network(cell, choice, device)
     # Fitted and measured on the scores of the weights at hand, which retraining may have moved from the record's.
-    scores = None if labels is None else trained.logits["validation"][entries]
+    if "validation" in trained.logits:
+        scores = trained.logits["validation"][entries]
     thresholds = fit_thresholds(goal, len(cell.data.dataset.classes), scores, labels)
     (warn if thresholds.is_fallback else say)(f"Thresholds: {thresholds.summary}")
     manifest, tensors = manifest_of(cell, trained, thresholds.cuts), tensors_of(cell, trained)

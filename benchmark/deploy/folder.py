@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from torch import Tensor
 
 from ..base.errors import InputError, describe, some
-from ..base.files import atomic_write, check_writable, writable_folder
+from ..base.files import atomic_write, check_writable, draft_of, held, remove_drafts, writable_folder
 from ..base.options import Count, Positive, PositiveCount, Probability
 
 FORMAT, VERSION = "plbench-model", 1
@@ -173,11 +172,12 @@ def check_destination(out: Path) -> None:
 @contextmanager
 def drafting(out: Path) -> Iterator[Path]:
     """A hidden folder beside `out`, which takes its place if all goes well."""
-    place, mark = out.resolve(), uuid.uuid4().hex[:8]
-    draft, earlier = (place.with_name(f".{place.name[:50]}.{mark}.{ending}") for ending in ("tmp", "old"))
+    place = out.resolve()
+    draft, earlier = draft_of(place), draft_of(place, "old")
     writable_folder(draft, _OTHER_PLACE)
     try:
-        yield draft
+        with held(draft):
+            yield draft
         check_destination(out)  # again, since retraining may have taken hours
         try:
             if place.exists():
@@ -186,6 +186,6 @@ def drafting(out: Path) -> Iterator[Path]:
         finally:
             if earlier.exists() and not place.exists():
                 earlier.rename(place)
-        shutil.rmtree(earlier, ignore_errors=True)
+        remove_drafts(place)  # the earlier model, and what a killed export left
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -14,7 +14,7 @@ from PIL import Image
 
 from ..base.console import say, warn
 from ..base.errors import InputError, some
-from ..base.files import atomic_write, writable_folder
+from ..base.files import output_file, writable_folder
 from ..data.images import open_image
 from ..table.sheet import ClassFinder
 from .inputs import shown
@@ -107,7 +107,7 @@ def draw_heat_maps(
         if all(np.ptp(panel.heat) < _FLAT for rows in blocks.values() for panel in rows[row]):
             warn(f"The maps of {title} are flat: no one position moves its scores.")
     writable_folder(out.absolute().parent, "Name another file in --out.")
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), atomic_write(out) as file:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), output_file(out) as file:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         kind = out.suffix.lower().removeprefix(".")
         _sheet(list(models), blocks).savefig(file, format=kind, dpi=110, metadata={"Creator": _CREATOR})

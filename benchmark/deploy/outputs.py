@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base.errors import InputError, unknown_name
-from ..base.files import atomic_write, writable_folder
+from ..base.files import output_file, writable_folder
 from ..base.markup import guarded
 from ..table.sheet import fold
 
@@ -48,7 +48,7 @@ def write_predictions(
         raise InputError(f"{out} holds something other than predictions, and is kept. {_OTHER_FILE}")
     out = out.resolve()
     writable_folder(out.parent, _OTHER_FILE)
-    with atomic_write(out) as file:
+    with output_file(out) as file:
         # A file's name need not be valid UTF-8.
         write(codecs.getwriter("utf-8")(file, "backslashreplace"), classes, predictions)
 

@@ -18,7 +18,7 @@ from ..base.files import cache_folder
 from ..base.hashing import digest
 from ..launch.devices import Devices
 from ..launch.execution import build_stream
-from ..launch.jobs import Job
+from ..launch.jobs import Job, within_memory
 from ..launch.local import run_locally
 from ..models.network import Network
 from ..planning.cells import Cell
@@ -55,8 +55,10 @@ def trained_network(cell: Cell, choice: Choice, device: torch.device) -> Trained
         precision = str(usable_precision(environment["precision"], device)).removeprefix("torch.")
         recipe = dataclasses.replace(recipe, precision=precision)  # type: ignore[arg-type]
     threads = min(environment["threads"], usable_cores())  # rounding depends on their number
+    devices = Devices([[device]], chosen_by_user=True)
+    resources = devices.resources(recipe, device)
     with borrowed(device, threads), redirect_stdout(sys.stderr):
-        stream = build_stream([dataclasses.replace(cell, recipe=recipe)], Ranks(device))
+        stream = build_stream([dataclasses.replace(cell, recipe=recipe)], Ranks(device), resources)
         name = digest(cell.id, epochs, recipe.precision, device_name(device), threads)
         spec = LearnerSpec(
             method=cell.method,
@@ -67,9 +69,10 @@ def trained_network(cell: Cell, choice: Choice, device: torch.device) -> Trained
             checkpoint=cache_folder("retrained") / f"{name}.unfinished.pt",
             keep_checkpoint=False,
             observer=_Unscored(),
+            recompute=within_memory(Job([cell], folder), devices).recompute,
         )
         state = kept = load_checkpoint(folder / CHECKPOINT)
-        if cell.method.trains and (state is None or state["schedule"]["epochs_done"] != epochs):
+        if cell.method.trains and (state is None or state["schedule"]["step"] != epochs * stream.steps_per_epoch):
             state = _retrained(spec, stream, epochs, spec.checkpoint.with_name(f"{name}.pt"), has_last=bool(kept))
         learner = Learner(spec, stream)
         network = learner.networks()[kind].eval()

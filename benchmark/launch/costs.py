@@ -3,27 +3,32 @@
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from ..method.objective import build_head
 from ..planning.cells import Cell, with_first_stages
 from ..training.cache import FeatureFile
 from ..training.hardware import choose_precision, using_threads
-from ..training.streams import cached_views, teacher_view
+from ..training.recompute import activation_bytes
+from ..training.streams import Resources, cached_views, teacher_view
 
 # Costs are in floating-point operations. The Python around a step, an entry of a loss or of a class map, and a decoded
 # image are priced at the operations that one core gets through in the same time.
-_STEP, _LOSS_ENTRY, _MAP_ENTRY, _DECODING = 1.5e7, 1e3, 1e3, 1e8
+_STEP, _LOSS_ENTRY, _MAP_ENTRY, _METRIC_ENTRY = 1.5e7, 1e3, 1e3, 2e3
+_DECODING, _IMAGE, _LAUNCH, _LOSS_LAYERS = 1e8, 2e6, 1e6, 20
+_PROCESS_BYTES = 10**9
+"""torch's own, or CUDA's context."""
 _SMALL_IMAGE_SLOWDOWN = 2.5
 
 
 def _images_seen(cell: Cell) -> tuple[int, int]:
     """In training, and in scoring."""
     recipe, dataset = cell.recipe, cell.data.dataset
-    scored = len(dataset.test) + len(cell.mask.validation_rows)
+    scored = (0 if cell.trial else len(dataset.test)) + len(cell.mask.validation_rows)
     if not cell.method.trains:
         return 0, scored
     return recipe.epochs * len(cell.mask.training_rows), math.ceil(recipe.epochs / recipe.evaluate_every) * scored
@@ -67,30 +72,71 @@ def _measure_head(cell: Cell) -> _HeadSize:
     return _HeadSize(counter.get_total_flops() / batch, sum(value.numel() for value in head.parameters()))
 
 
-def own_work(cell: Cell) -> float:
+class Work(NamedTuple):
+    """On a CPU these add up. A GPU speeds up only the first, and the three overlap."""
+
+    arithmetic: float = 0.0
+    python: float = 0.0
+    decoding: float = 0.0
+    launches: float = 0.0
+    """Passes through a layer, each of which keeps a core busy while a GPU waits."""
+
+    @property
+    def total(self) -> float:
+        return self.arithmetic + self.python + self.decoding
+
+    @staticmethod
+    def sum(parts: Iterable["Work"]) -> "Work":
+        return Work(*map(sum, zip(*parts, strict=True)))
+
+
+def own_work(cell: Cell) -> Work:
     """The work that a cell shares with no other."""
     trained, scored = _images_seen(cell)
-    head = _head_size(cell).work + len(cell.data.dataset.classes) * _LOSS_ENTRY
+    classes, views, steps = len(cell.data.dataset.classes), 1 + cell.need.strong_view, trained / cell.recipe.batch_size
+    head = _head_size(cell).work + classes * _LOSS_ENTRY
     stages = cell.backbone.trained_flops * (_SMALL_IMAGE_SLOWDOWN if cell.recipe.is_light else 1)
-    training = trained * (1 + cell.need.strong_view) * (3 * stages + 2 * head)
+    training = trained * views * (3 * stages + 2 * head)
     if cell.need.unmixed and not cell.recipe.cache_features:
-        training += trained * (1 + cell.need.strong_view) * cell.backbone.frozen_flops
-    return training + 2 * scored * (stages + head) + _STEP * trained / cell.recipe.batch_size
+        training += trained * views * cell.backbone.frozen_flops
+    layers = cell.backbone.layers if stages else 0
+    return Work(
+        arithmetic=training + 2 * scored * (stages + head),
+        python=_STEP * steps + 2 * scored * classes * _METRIC_ENTRY,
+        launches=steps * (3 * layers + _LOSS_LAYERS) + 2 * layers * scored / cell.recipe.batch_size,
+    )
 
 
-def shared_work(cells: Sequence[Cell]) -> float:
+def _decoding(cell: Cell) -> float:
+    """Of one image. One in memory is only stacked and flipped."""
+    in_memory = isinstance(cell.data.train_images.images, np.ndarray)
+    return _IMAGE if in_memory else _DECODING * (1 + (cell.recipe.image_size / 448) ** 2)
+
+
+def shared_work(cells: Sequence[Cell]) -> Work:
     """Decoding and the frozen stages, for a cohort that trains on images."""
     if cells[0].recipe.cache_features:
-        return 0
+        return Work()
     trained, scored = map(max, zip(*map(_images_seen, cells), strict=True))
     views = 1 + any(cell.need.strong_view for cell in cells)
-    decoding = _DECODING * (cells[0].recipe.image_size / 224) ** 2
-    return (trained * views + scored) * (cells[0].backbone.frozen_flops + decoding)
+    frozen = (trained * views + scored) * cells[0].backbone.frozen_flops
+    return Work(arithmetic=frozen, decoding=(trained + scored) * _decoding(cells[0]))
 
 
-def cohort_work(cells: Sequence[Cell]) -> float:
-    stages = with_first_stages(cells)
-    return shared_work(cells) * max(len(cell.stages) for cell in cells) + sum(map(own_work, stages.values()))
+def cohort_work(cells: Sequence[Cell]) -> Work:
+    passes = [shared_work(cells)] * max(len(cell.stages) for cell in cells)
+    return Work.sum([*passes, *map(own_work, with_first_stages(cells).values())])
+
+
+def seconds_for(work: Work, device: torch.device, precision: torch.dtype, resources: Resources) -> float:
+    core = work_per_second(torch.device("cpu"), torch.float32, 1)
+    arithmetic = work.arithmetic / work_per_second(device, precision, resources.threads)
+    if device.type == "cpu":
+        return arithmetic + (work.python + work.decoding) / core
+    python = (work.python + work.launches * _LAUNCH) / core
+    if not resources.workers:
+        return max(arithmetic, python + work.decoding / core)
+    return max(arithmetic, python, work.decoding / core / resources.workers)
 
 
 def weights_bytes(cell: Cell) -> int:
@@ -99,39 +145,57 @@ def weights_bytes(cell: Cell) -> int:
 
 
 def scores_bytes(cell: Cell) -> int:
-    """Raw and averaged logits at the epochs that the rules pick, which are often the same, and the labels."""
-    dataset = cell.data.dataset
-    entries = dataset.test.labels.size + round(cell.recipe.validation * dataset.train.labels.size)
-    return (25 if cell.recipe.validation else 15) * entries + 12_000
+    """Its record, and its logits: raw and EMA, at the last epoch and at those that the rules pick, often the same."""
+    dataset, kinds = cell.data.dataset, 1 if cell.recipe.ema_decay is None else 2
+    validation = round(cell.recipe.validation * dataset.train.labels.size)
+    if cell.trial:
+        entries = validation if cell.trial.keeps_scores else 0.0
+    else:
+        epochs = 1 if cell.tuning or cell.search else 3 if validation else 1.75
+        entries = epochs * (dataset.test.labels.size + validation)
+    return round(4 * kinds * entries) + 16_000
 
 
 def memory_bytes(cell: Cell) -> int:
     """What a cell holds between steps. Activations are not counted: only one cell's exist at a time."""
-    return weights_bytes(cell) * 5 // 4 + 2 * scores_bytes(cell) + 4 * cell.mask.labels.size
+    return weights_bytes(cell) * 5 // 4 + 2 * scores_bytes(cell) + 4 * cell.data.dataset.train.labels.size
 
 
-def missing_features(cells: Sequence[Cell], device: torch.device) -> tuple[list[FeatureFile], float]:
+def peak_bytes(cells: Sequence[Cell], device: torch.device, ranks: int, recomputed: bool) -> int:
+    """On one device, while a cohort trains."""
+    recipe, backbone = cells[0].recipe, cells[0].backbone
+    images = math.ceil(recipe.batch_size / ranks) * (1 + any(cell.need.strong_view for cell in cells))
+    held = sum(weights_bytes(cell) * 5 // 4 if device.type == "cuda" else memory_bytes(cell) for cell in cells)
+    if recipe.cache_features:
+        return _PROCESS_BYTES + held
+    batches = 3 * 4 * images * 3 * recipe.image_size**2
+    precision = choose_precision(recipe.precision, device)
+    return _PROCESS_BYTES + held + batches + activation_bytes(backbone, images, precision, recomputed)
+
+
+def missing_features(cells: Sequence[Cell], device: torch.device) -> tuple[list[FeatureFile], Work]:
     """The cache files that these cells would write, and the work of filling them."""
     files, passes = {}, {}
     wanted = [
-        (teacher_view(cell.stream_spec(), teacher), False)
+        (cell, teacher_view(cell.stream_spec(), teacher), False)
         for cell in {cell.prepared: cell for cell in cells}.values()
         if (teacher := cell.prepared.teacher)
     ]
     for cell in {(cell.cohort, cell.need): cell for cell in cells if cell.recipe.cache_features}.values():
         precision = choose_precision(cell.recipe.precision, device)
-        wanted += cached_views(cell.stream_spec(), [cell.need], precision).values()
-    for view, maps in wanted:
-        for file in view.missing(maps):
-            files[file.path] = file
-            passes[view.file(False).path] = len(view.images) * (view.backbone.frozen_flops + _DECODING)
-    return list(files.values()), sum(passes.values())
+        wanted += [(cell, *view) for view in cached_views(cell.stream_spec(), [cell.need], precision).values()]
+    for cell, view, maps in wanted:
+        for file in view.files(maps):
+            if not file.is_there():
+                files[file.path], images = file, file.shape[0]
+                passes[view.file(False).path] = Work(images * view.backbone.frozen_flops, 0, images * _decoding(cell))
+    return list(files.values()), Work.sum(passes.values())
 
 
 @functools.cache
 def work_per_second(device: torch.device, precision: torch.dtype, threads: int) -> float:
     """Measured on a convolution, and marked down because a network is not all convolutions."""
-    batch = 64 if device.type == "cuda" else 4
+    batch = 256 if device.type == "cuda" else 4
     images = torch.ones(batch, 128, 28, 28, device=device, dtype=precision).to(memory_format=torch.channels_last)
     kernels = torch.ones(128, 128, 3, 3, device=device, dtype=precision)
     fastest = math.inf

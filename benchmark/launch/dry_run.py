@@ -1,6 +1,7 @@
 """What a grid would do, and roughly what it would cost."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import torch
 from tabulate import tabulate
@@ -8,23 +9,25 @@ from tabulate import tabulate
 from ..base.console import count, format_bytes, format_seconds
 from ..planning.cells import Cell
 from ..planning.suite_plan import SuitePlan
+from ..suites.description import Grid
 from ..training.hardware import choose_precision, device_name, usable_cores
-from .costs import missing_features, scores_bytes, weights_bytes, work_per_second
+from ..training.streams import Resources
+from .costs import cohort_work, missing_features, peak_bytes, scores_bytes, seconds_for, weights_bytes
 from .devices import Devices
-from .jobs import Job, balance, busiest_load
+from .jobs import Job, balance, busiest_load, make_jobs, within_memory
+from .searches import typical_trials
 
 _START_UP_SECONDS = 6
 _COLUMNS = ("dataset", "setting", "proportion", "method", "seed", "recipe", "backbone", "values", "state")
 
 
-def describe_grid(cells: Sequence[Cell], jobs: Sequence[Job], devices: Devices) -> str:
-    todo = [cell for job in jobs for cell in job.cells]
+def describe_grid(cells: Sequence[Cell], todo: Sequence[Cell], out: Path, grid: Grid, devices: Devices) -> str:
     waiting = set(todo)
     rows = [
         [
             cell.data.name,
-            cell.mask.setting["name"],
-            cell.mask.setting["proportion"],
+            cell.mask.setting.name,
+            cell.mask.setting.proportion,
             cell.method.name,
             cell.seed,
             cell.recipe.name,
@@ -35,15 +38,19 @@ def describe_grid(cells: Sequence[Cell], jobs: Sequence[Job], devices: Devices) 
         for cell in cells
     ]
     table = tabulate(rows, _COLUMNS, "github")
-    summary = (
+    summary = [
         f"{count(len(cells), 'cell')}, {len(todo)} to run in {count(len({cell.cohort for cell in todo}), 'cohort')}."
-    )
-    return "\n\n".join([table, " ".join([summary, _estimate(todo, jobs, devices)]) if todo else summary])
+    ]
+    if trials := typical_trials(todo):
+        summary.append(f"Tuning comes first, with the steps of up to {count(len(trials), 'trial')}.")
+    if todo:
+        summary.append(_estimate([*trials, *todo], out, grid.keep_checkpoints, devices))
+    return f"{table}\n\n{' '.join(summary)}"
 
 
 def _own_values(cell: Cell) -> dict[str, object]:
     record = cell.description()
-    return {**record.fixed_options, **record.tuned_values}
+    return record.fixed_options | (dict.fromkeys(record.tuned, "to tune") if cell.search else record.tuned_values)
 
 
 def describe_blocked(plan: SuitePlan, unreadable: Mapping[str, str]) -> str:
@@ -54,8 +61,8 @@ def describe_blocked(plan: SuitePlan, unreadable: Mapping[str, str]) -> str:
         found = [
             [*start, name, slot.seed, "", "", "", "no such method"] for name in slot.methods if name in plan.absent
         ]
-        for (reader, method, _), trials in planner.trials.items() if planner and slot.dataset in unreadable else ():
-            for recipe, options, tuned in trials:
+        for reader, method, trials in planner.all_trials() if planner and slot.dataset in unreadable else ():
+            for recipe, options, tuned, _ in trials:
                 defaults = method.default_options(reader.family)
                 values = {name: value for name, value in options.items() if value != defaults.get(name)}
                 values |= {name: getattr(recipe, name) for name in tuned if "." not in name}
@@ -74,19 +81,44 @@ def describe_blocked(plan: SuitePlan, unreadable: Mapping[str, str]) -> str:
     return "\n\n".join([*parts, *(f"Needs {name}: {problem}" for name, problem in unreadable.items())])
 
 
-def _estimate(cells: Sequence[Cell], jobs: Sequence[Job], devices: Devices) -> str:
-    device, recipe, workers = devices.first, cells[0].recipe, len(devices.groups)
-    precision = choose_precision(recipe.precision, device)
+def disk_bytes(cells: Sequence[Cell], keep_checkpoints: bool, devices: Devices) -> tuple[int, int]:
+    """Of the results, and of the checkpoints that exist at one time."""
+    cohorts: dict[object, int] = {}
+    for cell in cells:
+        if not (keep_checkpoints and cell.trial):
+            cohorts[cell.cohort] = cohorts.get(cell.cohort, 0) + weights_bytes(cell)
+    largest = sorted(cohorts.values(), reverse=True)
+    at_a_time = min(sum(largest[: len(devices.groups)]), len(devices.groups) * devices.memory_for_cells())
+    return sum(map(scores_bytes, cells)), sum(largest) if keep_checkpoints else at_a_time
+
+
+def _estimate(cells: Sequence[Cell], out: Path, keep_checkpoints: bool, devices: Devices) -> str:
+    device, workers, ranks = devices.first, len(devices.groups), len(devices.groups[0])
+    jobs = balance(make_jobs(cells, out, keep_checkpoints, devices.memory_for_cells()), workers)
+    jobs = [within_memory(job, devices) for job in jobs]
+
+    def seconds(job: Job) -> float:
+        recipe, work = job.cells[0].recipe, cohort_work(job.cells)
+        precision = torch.float32 if recipe.cache_features else choose_precision(recipe.precision, device)
+        arithmetic = work.arithmetic * (4 / 3 if job.recompute else 1) / ranks
+        work = work._replace(arithmetic=arithmetic, decoding=work.decoding / ranks)
+        return seconds_for(work, device, precision, devices.resources(recipe, device))
+
     features, extraction = missing_features(cells, device)
-    speed = work_per_second(device, torch.float32 if recipe.cache_features else precision, devices.threads(recipe))
-    seconds = _START_UP_SECONDS + busiest_load(balance(jobs, workers), workers) / speed / len(devices.groups[0])
-    seconds += extraction / work_per_second(device, precision, usable_cores())
-    checkpoints = sorted((sum(map(weights_bytes, job.cells)) for job in jobs), reverse=True)
-    kept = jobs[0].keep_checkpoints
-    return (
-        f"Estimated time: about {format_seconds(seconds)} on {count(devices.count, 'device')} ({device_name(device)}). "
-        f"Estimated disk: {format_bytes(sum(map(scores_bytes, cells)))} of results, "
-        f"{format_bytes(sum(checkpoints if kept else checkpoints[:workers]))} of checkpoints"
-        + ("" if kept else " at a time")
-        + (f", {format_bytes(sum(file.size for file in features))} of cached features." if features else ".")
-    )
+    everything = Resources(usable_cores(), devices.resources(cells[0].recipe, device).workers * devices.count)
+    total = _START_UP_SECONDS + busiest_load(map(seconds, jobs), workers)
+    total += seconds_for(extraction, device, choose_precision(cells[0].recipe.precision, device), everything)
+    peak = max(peak_bytes(job.cells, device, ranks, job.recompute) for job in jobs)
+    results, checkpoints = disk_bytes(cells, keep_checkpoints, devices)
+    disk = [f"{format_bytes(results)} of results", f"{format_bytes(checkpoints)} of checkpoints"]
+    disk[-1] += "" if keep_checkpoints else " at a time"
+    disk += [f"{format_bytes(sum(file.size for file in features))} of cached features"] if features else []
+    sentences = [
+        f"Estimated time: about {format_seconds(total)} on {count(devices.count, 'device')} ({device_name(device)}).",
+        f"Estimated disk: {', '.join(disk)}.",
+        f"Estimated peak memory: {format_bytes(peak)} of a device's {format_bytes(devices.memory())}"
+        + (", with activations recomputed." if any(job.recompute for job in jobs) else "."),
+    ]
+    if peak > devices.memory():
+        sentences.append("That may not fit: --devices-per-cell shares each batch among several GPUs.")
+    return " ".join(sentences)

@@ -16,13 +16,14 @@ from ..base.console import count, say
 from ..base.errors import InputError
 from ..base.files import remove_drafts
 from ..planning.cells import Cell, with_first_stages
-from ..results.records import CHECKPOINT, LOG, RECORD, SCORES, read_record
+from ..results.records import CHECKPOINT, LOG, RECORD, read_record
 from ..results.schema import Record, Status
+from ..results.score_files import SCORES
 from ..training.cohort import Cohort
 from ..training.contract import Failure, LearnerSpec
-from ..training.hardware import OutOfMemory, borrowed, breaks_device, usable_cores
+from ..training.hardware import OutOfMemory, borrowed, breaks_device
 from ..training.ranks import Ranks
-from ..training.streams import FeatureStream, ImageStream, Stream
+from ..training.streams import FeatureStream, ImageStream, Resources, Stream
 from .jobs import Job
 from .scorekeeper import Scorekeeper
 
@@ -40,7 +41,7 @@ def is_settled(record: Record | None, cell: Cell) -> bool:
     """Whether the cell need not run again. A failed one does, and so does a first stage that left no prior."""
     if record is None or record.status == "failed":
         return False
-    return record.status == "declined" or not cell.gives_prior or record.prior is not None
+    return record.status != "done" or not cell.gives_prior or record.prior is not None
 
 
 def cell_lock(cell: Cell, job: Job) -> FileLock:
@@ -48,11 +49,11 @@ def cell_lock(cell: Cell, job: Job) -> FileLock:
     return FileLock(cell.folder(job.out) / ".lock", blocking=False)
 
 
-def build_stream(cells: Sequence[Cell], ranks: Ranks) -> Stream:
+def build_stream(cells: Sequence[Cell], ranks: Ranks, resources: Resources) -> Stream:
     spec = cells[0].stream_spec()
-    if spec.recipe.cache_features:  # the other workers wait while one fills the cache, so it takes every core
-        return FeatureStream(spec, ranks, usable_cores(), {cell.need for cell in cells})
-    return ImageStream(spec, ranks, torch.get_num_threads())
+    if spec.recipe.cache_features:
+        return FeatureStream(spec, ranks, resources, {cell.need for cell in cells})
+    return ImageStream(spec, ranks, resources)
 
 
 def build_learner_spec(
@@ -65,20 +66,20 @@ def build_learner_spec(
         setup=cell.setup(prior),
         gives_prior=cell.gives_prior,
         checkpoint=cell.folder(out) / CHECKPOINT,
-        keep_checkpoint=keep_checkpoint and cell.requested,
+        keep_checkpoint=keep_checkpoint and cell.requested and cell.trial is None,
         observer=keeper,
     )
 
 
-def run_job(job: Job, ranks: Ranks, threads: int, tell: Callable[[Event], None]) -> None:
+def run_job(job: Job, ranks: Ranks, resources: Resources, tell: Callable[[Event], None]) -> None:
     """All ranks call this together. What a plugin prints goes to standard error."""
-    with borrowed(ranks.device, threads), redirect_stdout(sys.stderr):
-        _Execution(job, ranks, tell).run()
+    with borrowed(ranks.device, resources.threads), redirect_stdout(sys.stderr):
+        _Execution(job, ranks, resources, tell).run()
 
 
 class _Execution:
-    def __init__(self, job: Job, ranks: Ranks, tell: Callable[[Event], None]) -> None:
-        self.job, self.ranks, self.tell = job, ranks, tell
+    def __init__(self, job: Job, ranks: Ranks, resources: Resources, tell: Callable[[Event], None]) -> None:
+        self.job, self.ranks, self.resources, self.tell = job, ranks, resources, tell
         self.outcomes: dict[str, Event] = {}
         self._asked_for_before: set[str] = set()
         self._progress: dict[str, float] = {}
@@ -144,13 +145,18 @@ class _Execution:
         except OutOfMemory as error:
             failure, is_common = error.args[0], False
         except Exception as error:
-            if self.ranks.size > 1 or breaks_device(error):
+            if self.ranks.size > 1 or breaks_device(error) or isinstance(error, BrokenPipeError):
                 raise  # the other ranks do not know of it, or nothing more can run in this process
             failure, is_common = Failure.of(error), isinstance(error, OSError | InputError)
         gc.collect()
         torch.cuda.empty_cache()
         left = [cell for cell in cells if cell.id not in self.outcomes]
-        if len(cells) > 1 and not is_common:
+        if failure.out_of_memory and not self.job.recompute and cells[0].backbone.activations:
+            if self.ranks.leads:
+                say(f"{count(len(cells), 'cell')} ran out of memory. Trying again, with activations recomputed.")
+            self.job = dataclasses.replace(self.job, recompute=True)
+            self._train_or_split(left)
+        elif len(cells) > 1 and not is_common:
             if self.ranks.leads:
                 problem = "ran out of memory" if failure.out_of_memory else f"stopped ({failure.reason})"
                 say(f"A cohort of {len(cells)} cells {problem}. Trying it in halves.")
@@ -164,7 +170,7 @@ class _Execution:
         from ..training.runner import run_cohort  # slow to import, and a process that only plans never needs it
 
         ids = {self._learner_spec(cell): cell.id for cell in cells}
-        stream = build_stream(cells, self.ranks)
+        stream = build_stream(cells, self.ranks, self.resources)
         run_cohort(Cohort(stream, list(ids), lambda spec, progress: self._advance(ids[spec], progress)))
 
     def _learner_spec(self, cell: Cell) -> LearnerSpec:
@@ -174,7 +180,8 @@ class _Execution:
             prior = self.ranks.from_leader(record.prior if record else None)
             if prior is None:
                 raise FileNotFoundError(f"the record of {cell.first_stage.title} has gone")
-        return build_learner_spec(cell, self.job.out, self._keeper(cell), prior, self.job.keep_checkpoints)
+        spec = build_learner_spec(cell, self.job.out, self._keeper(cell), prior, self.job.keep_checkpoints)
+        return dataclasses.replace(spec, recompute=self.job.recompute)
 
     def _advance(self, cell_id: str, progress: float) -> None:
         self._progress[cell_id] = progress

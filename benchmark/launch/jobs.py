@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..planning.cells import Cell
-from .costs import cohort_work, memory_bytes
+from .costs import cohort_work, memory_bytes, peak_bytes
+from .devices import Devices
 
 MOST_JOB_CELLS = 128
 """In one job. Each holds a lock, which is an open file."""
@@ -21,10 +22,12 @@ class Job:
     cells: Sequence[Cell]
     out: Path
     keep_checkpoints: bool = False
+    recompute: bool = False
+    """Whether its cells recompute their activations."""
 
     @cached_property
     def work(self) -> float:
-        return cohort_work(self.cells)
+        return cohort_work(self.cells).total
 
     def with_cells(self, cells: Sequence[Cell]) -> "Job":
         return dataclasses.replace(self, cells=cells)
@@ -36,10 +39,10 @@ class Job:
             families.setdefault(cell.stages[0].id, []).append(cell)
         sides: list[list[Cell]] = [[], []]
         loads = [0.0, 0.0]
-        for family in sorted(families.values(), key=cohort_work, reverse=True):
+        for family in sorted(families.values(), key=lambda family: cohort_work(family).total, reverse=True):
             lighter = loads.index(min(loads))
             sides[lighter] += family
-            loads[lighter] += cohort_work(family)
+            loads[lighter] += cohort_work(family).total
         return [self.with_cells(side) for side in sides if side]
 
 
@@ -59,10 +62,17 @@ def make_jobs(cells: Iterable[Cell], out: Path, keep_checkpoints: bool, memory: 
     return jobs
 
 
-def busiest_load(jobs: Iterable[Job], workers: int) -> float:
-    """The work of the worker that finishes last, when each takes the longest job left."""
+def within_memory(job: Job, devices: Devices) -> Job:
+    """The job, recomputing its activations if they would not fit otherwise."""
+    needed = peak_bytes(job.cells, devices.first, len(devices.groups[0]), recomputed=False)
+    is_tight = job.cells[0].backbone.activations > 0 and needed > devices.memory()
+    return dataclasses.replace(job, recompute=job.recompute or is_tight)
+
+
+def busiest_load(costs: Iterable[float], workers: int) -> float:
+    """That of the worker that finishes last, when each takes the longest job left."""
     loads = [0.0] * workers
-    for work in sorted((job.work for job in jobs), reverse=True):
+    for work in sorted(costs, reverse=True):
         loads[loads.index(min(loads))] += work
     return max(loads)
 
@@ -76,6 +86,8 @@ def balance(jobs: Sequence[Job], workers: int) -> list[Job]:
             break
         longest = max(splittable, key=lambda job: job.work)
         current = [job for job in current if job is not longest] + longest.halves()
-        if busiest_load(current, workers) < 0.95 * busiest_load(best, workers):
+        if busiest_load((job.work for job in current), workers) < 0.95 * busiest_load(
+            (job.work for job in best), workers
+        ):
             best = current
     return sorted(best, key=lambda job: job.work, reverse=True)

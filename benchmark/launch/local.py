@@ -11,7 +11,7 @@ from ..training.ranks import Ranks
 from .costs import own_work
 from .devices import Devices
 from .execution import Event, run_job
-from .jobs import Job, balance
+from .jobs import Job, balance, within_memory
 from .pool import check_portable, run_on_pool
 
 # Less work than this is done sooner than workers can start.
@@ -21,6 +21,9 @@ Outcomes = dict[str, Event]
 
 
 def run_locally(jobs: Sequence[Job], devices: Devices) -> Outcomes:
+    jobs = [within_memory(job, devices) for job in jobs]
+    if any(job.recompute for job in jobs):
+        say("The activations would not fit in memory, so they are recomputed. That takes longer, with the same result.")
     small = sum(job.work for job in jobs) < _WORK_WORTH_WORKERS and not devices.chosen_by_user
     with watching(jobs) as (tell, outcomes):
         in_process = devices.count == 1 or (small and len(devices.groups[0]) == 1)
@@ -34,7 +37,7 @@ def _run_here(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], Non
     """False if a cell has left this process unable to use its GPU. Workers, which can be replaced, then go on."""
     try:
         for job in jobs:
-            run_job(job, Ranks(devices.first), devices.threads(job.cells[0].recipe), tell)
+            run_job(job, Ranks(devices.first), devices.resources(job.cells[0].recipe, devices.first), tell)
     except RuntimeError as error:
         if not breaks_device(error):
             raise
@@ -46,7 +49,7 @@ def _run_here(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], Non
 def watching(jobs: Sequence[Job]) -> Iterator[tuple[Callable[[Event], None], Outcomes]]:
     """A listener that shows progress and names failures, and the outcomes that it has heard."""
     cells = with_first_stages(cell for job in jobs for cell in job.cells)
-    work = {cell_id: own_work(cell) for cell_id, cell in cells.items()}
+    work = {cell_id: own_work(cell).total for cell_id, cell in cells.items()}
     progress = dict.fromkeys(cells, 0.0)
     outcomes: Outcomes = {}
 
@@ -56,7 +59,7 @@ def watching(jobs: Sequence[Job]) -> Iterator[tuple[Callable[[Event], None], Out
         if event.status:
             outcomes[event.cell_id] = event
             bar.set_postfix_str(f"{len(outcomes)} of {len(cells)} cells", refresh=False)
-        if event.status in ("failed", "declined"):
+        if event.status == "failed" or (event.status == "declined" and not cells[event.cell_id].trial):
             log = cells[event.cell_id].folder(jobs[0].out) / LOG
             where = f" (see {log})" if event.status == "failed" and log.exists() else ""
             say(f"{cells[event.cell_id].title} {event.status}: {event.reason}{where}")
@@ -64,5 +67,5 @@ def watching(jobs: Sequence[Job]) -> Iterator[tuple[Callable[[Event], None], Out
         progress[event.cell_id] += gained
         bar.update(min(gained * work[event.cell_id], bar.total - bar.n))
 
-    with progress_bar("Training", sum(work.values())) as bar:
+    with progress_bar("Tuning" if jobs and jobs[0].cells[0].trial else "Training", sum(work.values())) as bar:
         yield tell, outcomes

@@ -1,5 +1,6 @@
 """A pool of reused workers, one for each group of devices."""
 
+import dataclasses
 import os
 import signal
 import subprocess
@@ -20,7 +21,9 @@ from ..base.console import Message, count, logger, say, shows_progress
 from ..base.errors import InputError, describe
 from ..planning.cells import Cell
 from ..results.records import read_record
+from ..training import preemption
 from ..training.contract import Failure
+from ..training.streams import Resources
 from .devices import Devices
 from .execution import Event, cell_lock, is_settled
 from .jobs import Job
@@ -64,9 +67,9 @@ class _Worker:
             theirs.close()
             ours.send((sys.path, str(device), rank, len(devices), rendezvous, shows_progress()))
 
-    def start(self, job: Job, threads: int) -> None:
+    def start(self, job: Job, resources: Resources) -> None:
         self.job, self._busy = job, set(self.processes)
-        message = cloudpickle.dumps((job, threads))
+        message = cloudpickle.dumps((job, resources))
         for connection in self.processes:
             with suppress(OSError):  # a dead process is found by `poll`
                 connection.send_bytes(message)
@@ -120,7 +123,7 @@ def _death(process: subprocess.Popen[bytes]) -> Failure:
 
 def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], None]) -> None:
     """Deal the jobs, in order, to whichever worker is free."""
-    queue, settled = deque(jobs), set[str]()
+    queue, settled, told = deque(jobs), set[str](), False
     workers: dict[int, _Worker] = {}
 
     def hear(event: Event) -> None:
@@ -136,8 +139,12 @@ def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], N
                         workers[place] = _Worker(group, Path(scratch))
                     if queue and not workers[place].job:
                         job = queue.popleft()
-                        workers[place].start(job, devices.threads(job.cells[0].recipe))
+                        workers[place].start(job, devices.resources(job.cells[0].recipe, group[0]))
                 wait([connection for worker in workers.values() for connection in worker.processes], timeout=1)
+                if preemption.is_requested() and not told:
+                    told = True
+                    for worker in workers.values():
+                        next(iter(worker.processes.values())).send_signal(signal.SIGUSR2)
                 for place, worker in list(workers.items()):
                     if failure := worker.poll(hear):
                         workers.pop(place).stop()
@@ -151,6 +158,9 @@ def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], N
 
 def _recover(job: Job, left: Sequence[Cell], failure: Failure, tell: Callable[[Event], None]) -> list[Job]:
     """Halving finds the cell that kills its worker, and lets the others finish from their checkpoints."""
+    if left and failure.out_of_memory and not job.recompute and left[0].backbone.activations:
+        say("A job ran out of memory. Trying again, with activations recomputed.")
+        return [dataclasses.replace(job, cells=left, recompute=True)]
     if len(left) > 1:
         say(f"A job stopped: {failure.reason}. Trying its {count(len(left), 'unfinished cell')} in halves.")
         return [job.with_cells(left[: len(left) // 2]), job.with_cells(left[len(left) // 2 :])]

@@ -1,5 +1,6 @@
 """Scoring a cell and writing its record. The test labels and the hidden ones are read here, never in training."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +13,12 @@ import torch
 from ..base.files import atomic_write
 from ..base.labels import Labels, dense_rows
 from ..planning.cells import Cell
-from ..results.metrics import evaluate, mean_average_precision
-from ..results.records import LOG, now, write_record
-from ..results.rescoring import pack_classes, pack_labels, scores_name
+from ..planning.inputs import visible_entries
+from ..planning.tuning import merit
+from ..results.metrics import defined, evaluate, mean_average_precision
+from ..results.records import CHECKPOINT, LOG, now, write_record
 from ..results.schema import Evaluation, Record, Status, Weights
+from ..results.score_files import pack_classes, pack_labels, scores_name, write_labels
 from ..results.selection import RULES, WEIGHTS, partial_criteria
 from ..training.contract import Failure
 
@@ -23,9 +26,17 @@ Settled = Callable[[Cell, Status, str], None]
 """Told a cell's status and the reason for it."""
 
 
-def visible_entries(visible: Labels, clean: Labels) -> np.ndarray | EllipsisType:
-    """Sparse validation scores follow the clean labels. This picks those of the visible ones."""
-    return ... if isinstance(clean, np.ndarray) else abs((clean + visible).data) == 2
+def label_files(cell: Cell, out: Path) -> list[str]:
+    """Store the labels of the cell's scores, unless another cell has. Gives the files' names."""
+    data, rows = cell.data, cell.mask.validation_rows
+    files = [] if cell.trial else [pack_labels("test/labels", data.dataset.test.labels)]
+    files.append(pack_classes(data.dataset.classes, data.class_groups))
+    if len(rows):
+        visible, clean = cell.mask.visible[rows], data.dataset.train.labels[rows]
+        files += [pack_labels("validation/labels", visible), pack_labels("validation/clean_labels", clean)]
+        if isinstance(entries := visible_entries(visible, clean), np.ndarray):
+            files.append({"validation/visible": entries})
+    return [write_labels(out, arrays) for arrays in files]
 
 
 class Scorekeeper:
@@ -66,35 +77,42 @@ class Scorekeeper:
     def _visible_entries(self) -> np.ndarray | EllipsisType:
         return visible_entries(*self._validation_labels)
 
-    def scored(self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray]) -> None:
+    def scored(self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray]) -> Failure | None:
         if not self._active:
-            return
-        data = self._cell.data
-        groups = data.class_groups if data.dataset.class_groups else None
-        test = evaluate(logits["test"], data.dataset.test.labels, groups=groups)
-        evaluation = Evaluation(epoch=epoch, weights=weights, test=dict(test))
+            return None
+        data, trial = self._cell.data, self._cell.trial
+        evaluation = Evaluation(epoch=epoch, weights=weights, test={})
+        if "test" in logits:
+            groups = data.class_groups if data.dataset.class_groups else None
+            evaluation.test = defined(evaluate(logits["test"], data.dataset.test.labels, groups=groups))
         if "validation" in logits:
             visible, clean = self._validation_labels
             criteria = partial_criteria(logits["validation"][self._visible_entries], visible)
-            evaluation.validation = {**criteria, "clean_mAP": mean_average_precision(logits["validation"], clean)}
+            if trial is None:  # a search sees no hidden label
+                criteria["clean_mAP"] = mean_average_precision(logits["validation"], clean)
+            evaluation.validation = defined(criteria)
         self._evaluations.append(evaluation)
-        self._scores |= {scores_name(split, evaluation): values for split, values in logits.items()}
-        # Scores are kept for the evaluations that some rule picks.
-        picked = [rule.epoch(self._evaluations, kind) for rule in RULES.values() for kind in WEIGHTS]
+        self._keep_scores(evaluation, logits)
+        is_early = len(self._evaluations) == 1 and epoch + 1 < self._cell.recipe.epochs
+        if is_early and trial and trial.stop_below and merit(evaluation) < trial.stop_below:
+            return Failure("pruned", f"it scored {merit(evaluation):.2f}, and needed {trial.stop_below:.2f} to go on")
+        return None
+
+    def _keep_scores(self, evaluation: Evaluation, logits: Mapping[str, np.ndarray]) -> None:
+        """Those of the evaluations that some rule picks. Tuning has chosen all that there was to choose."""
+        cell = self._cell
+        if cell.trial and not cell.trial.keeps_scores:
+            return
+        rules = [RULES["last"]] if cell.trial or cell.tuning else RULES.values()
+        picked = [rule.epoch(self._evaluations, kind) for rule in rules for kind in WEIGHTS]
         wanted = {scores_name(split, item) for item in picked if item for split in logits}
+        self._scores |= {scores_name(split, evaluation): values for split, values in logits.items()}
         self._scores = {name: values for name, values in self._scores.items() if name in wanted}
 
     def finished(self, details: Mapping[str, Any]) -> bool:
-        data = self._cell.data
-        arrays = self._scores | pack_labels("test/labels", data.dataset.test.labels)
-        arrays |= pack_classes(data.dataset.classes, data.class_groups)
-        if len(self._cell.mask.validation_rows):
-            visible, clean = self._validation_labels
-            arrays |= pack_labels("validation/labels", visible) | pack_labels("validation/clean_labels", clean)
-            if isinstance(self._visible_entries, np.ndarray):
-                arrays["validation/visible"] = self._visible_entries
         try:
-            self._write("done", None, details, arrays)
+            files = label_files(self._cell, self._folder.parents[1]) if self._scores else []
+            self._write("done", None, {**details, "label_files": files}, self._scores or None)
         except OSError as error:
             self.stopped(Failure.of(error))
             return False
@@ -102,7 +120,11 @@ class Scorekeeper:
         return True
 
     def stopped(self, failure: Failure) -> None:
+        if self._cell.trial and failure.status == "failed" and failure.is_methods:  # these values are no good
+            failure = dataclasses.replace(failure, status="pruned")
         try:
+            if failure.status == "pruned" and self._active:
+                (self._folder / CHECKPOINT).unlink(missing_ok=True)
             if failure.status == "failed" and self._active:
                 losses = [f"epoch {item['epoch']}: loss {item['loss']:.6g}" for item in self._epochs]
                 with atomic_write(self._folder / LOG) as log:
@@ -122,9 +144,11 @@ class Scorekeeper:
                 reason=reason,
                 written=now(),
                 epochs=self._epochs,
-                evaluations=self._evaluations if status == "done" else [],
+                evaluations=self._evaluations if status in ("done", "pruned") else [],
                 **details,
             )
+            if record.tuning:
+                record.take_tuning(record.tuning)
             write_record(self._folder, record, arrays)
             if status != "failed":
                 (self._folder / LOG).unlink(missing_ok=True)

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,10 +19,10 @@ from ..base.files import write_json
 from ..base.options import Count, Option, PositiveCount, resolve
 from ..planning.cells import Cell
 from ..results.records import read_record
-from .devices import read_devices
+from ..suites.description import Grid
 from .execution import is_settled
 from .jobs import Job, balance, make_jobs
-from .local import run_locally
+from .node import ArrayTask
 from .pool import check_portable
 
 FORMAT, VERSION = "plbench-submissions", 1
@@ -53,7 +52,7 @@ def read_slurm_options(given: Mapping[str, Any], device_names: Any, per_cell: in
     options = resolve(
         "slurm", _OPTIONS, {aliases.get(name, name): value for name, value in zip(names, given.values(), strict=True)}
     )
-    if device_names is not None and read_devices(device_names, 1).first.type != "cpu":
+    if device_names is not None and any(name.lower() != "cpu" for name in device_names):
         raise InputError("Slurm chooses the GPUs. Drop --devices, and ask for them with --slurm gpus=N.")
     if options["gpus"] is None:
         options["gpus"] = per_cell if device_names is None else 0
@@ -73,33 +72,18 @@ def check_slurm() -> None:
         raise InputError("--launcher slurm needs sbatch and squeue, which are not on PATH. Run it on a login node.")
 
 
-@dataclass
-class _ArrayTask:
-    """What a node runs. It holds the job as bytes, so that the plugins' code stays as it was at submission."""
-
-    job: bytes
-    per_cell: int
-
-    def __call__(self) -> None:
-        job: Job = cloudpickle.loads(self.job)
-        devices = read_devices(None, self.per_cell, job.cells[0].recipe.is_light)
-        run_locally(make_jobs(job.cells, job.out, job.keep_checkpoints, devices.memory_for_cells()), devices)
-
-    def checkpoint(self) -> Any:
-        """submitit calls this on pre-emption or at the time limit. The requeued job resumes from its checkpoints."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self)
-
-
-def submit_missing(
-    cells: Sequence[Cell], out: Path, keep_checkpoints: bool, options: Mapping[str, Any], per_cell: int
-) -> None:
+def submit_missing(cells: Sequence[Cell], out: Path, grid: Grid, options: Mapping[str, Any]) -> None:
     """Say what is done, running and failed, and submit the rest together with the failed."""
     folder = out / "slurm"
     folder.mkdir(exist_ok=True)
     with FileLock(folder / ".lock"):
         submitted, alive = _read_submissions(folder / "submissions.json"), _jobs_in_queue()
+        # The job that runs a search goes on to train its winner, whose cells had no id when it was submitted.
+        submitted |= {
+            cell.id: submitted[key]
+            for cell in cells
+            if (key := _search_key(cell)) in submitted and cell.id not in submitted
+        }
         # Read after the queue, so that a job that ends in between is not taken for lost.
         records = {cell: read_record(cell.folder(out), quiet=True) for cell in cells}
         unsettled = [cell for cell in cells if not is_settled(records[cell], cell)]
@@ -116,13 +100,34 @@ def submit_missing(
         if not missing:
             return
         check_portable(missing)
-        jobs = balance(make_jobs(missing, out, keep_checkpoints, _MEMORY_FOR_CELLS), options["jobs"] or 1)
+        jobs = _jobs_for(missing, out, grid.keep_checkpoints, options["jobs"])
         for start in range(0, len(jobs), _MOST_ARRAY_TASKS):
             array = jobs[start : start + _MOST_ARRAY_TASKS]
-            for job, job_id in zip(array, _submit(array, folder, options, per_cell), strict=True):
-                submitted |= {cell.id: job_id for cell in job.cells}
+            for job, job_id in zip(array, _submit(array, folder, options, grid), strict=True):
+                submitted |= {key: job_id for cell in job.cells for key in (cell.id, _search_key(cell)) if key}
             write_json(folder / "submissions.json", {"format": FORMAT, "version": VERSION, "cells": submitted})
     say(f"Submitted {count(len(missing), 'cell')} as {count(len(jobs), 'job')}. Run this command again to follow them.")
+
+
+def _search_key(cell: Cell) -> str | None:
+    """The same before and after a cell has its search's winner."""
+    search = cell.search.id if cell.search else cell.tuning and cell.tuning.search
+    return f"{search}-{cell.seed}" if search else None
+
+
+def _jobs_for(cells: Sequence[Cell], out: Path, keep_checkpoints: bool, wanted: int | None) -> list[Job]:
+    """A job for each cohort, and for the searches of each condition with all their seeds. `wanted` splits them."""
+    ready = make_jobs([cell for cell in cells if not cell.search], out, keep_checkpoints, _MEMORY_FOR_CELLS)
+    conditions: dict[Any, dict[Any, list[Cell]]] = {}
+    for cell in cells:
+        if cell.search:
+            conditions.setdefault((cell.data, cell.mask.setting.title), {}).setdefault(cell.search, []).append(cell)
+    jobs = balance(ready, wanted or 1)
+    for searches in conditions.values():
+        parts = min(len(searches), max(1, (wanted or 1) // len(conditions)))
+        shares = (list(searches.values())[start::parts] for start in range(parts))
+        jobs += [Job([cell for own in share for cell in own], out, keep_checkpoints) for share in shares]
+    return jobs
 
 
 def _read_submissions(path: Path) -> dict[str, str]:
@@ -131,7 +136,7 @@ def _read_submissions(path: Path) -> dict[str, str]:
         cells, is_newer = dict(content["cells"]), content["version"] > VERSION
     except FileNotFoundError:
         return {}
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         warn(f"{path} is damaged. Cells still in the queue will be submitted again, but will not run twice.")
         return {}
     if is_newer:
@@ -149,7 +154,7 @@ def _jobs_in_queue() -> set[str]:
         raise InputError(f"Slurm did not answer ({detail}), so nothing was submitted. Try again later.") from error
 
 
-def _submit(jobs: Sequence[Job], folder: Path, options: Mapping[str, Any], per_cell: int) -> list[str]:
+def _submit(jobs: Sequence[Job], folder: Path, options: Mapping[str, Any], grid: Grid) -> list[str]:
     import submitit
 
     gpus = ":".join(filter(None, ["gpu", options["gpu_type"], str(options["gpus"])])) if options["gpus"] else None
@@ -158,7 +163,7 @@ def _submit(jobs: Sequence[Job], folder: Path, options: Mapping[str, Any], per_c
         "time": _minutes(str(options["time"])),
         "mem": options["mem"] and str(options["mem"]),
         "gres": gpus,
-        "cpus_per_task": options["cpus"] or max(4 * options["gpus"], per_cell),
+        "cpus_per_task": options["cpus"] or max((grid.workers or 4) * options["gpus"], grid.devices_per_cell),
         "array_parallelism": options["parallel"],
         "additional_parameters": {"requeue": True},
         **{name: options[name] for name in ("partition", "account", "qos", "constraint")},
@@ -168,7 +173,9 @@ def _submit(jobs: Sequence[Job], folder: Path, options: Mapping[str, Any], per_c
     executor = submitit.SlurmExecutor(folder, max_num_timeout=20)
     executor.update_parameters(**{name: value for name, value in parameters.items() if value is not None})
     try:
-        submitted = executor.submit_array([_ArrayTask(cloudpickle.dumps(job), per_cell) for job in jobs])
+        submitted = executor.submit_array(
+            [ArrayTask(cloudpickle.dumps(job), grid.devices_per_cell, bool(gpus), grid.workers) for job in jobs]
+        )
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the jobs ({describe(error)}). Check the --slurm options.") from error
     return [str(job.job_id) for job in submitted]

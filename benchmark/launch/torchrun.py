@@ -1,5 +1,6 @@
 """Running under torchrun: all of its processes, on every node, train each cohort together."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,11 +8,12 @@ from typing import Any
 
 import torch
 
-from ..base.errors import InputError
+from ..base.errors import InputError, describe
 from ..planning.cells import Cell
-from ..training.hardware import usable_cores
+from ..training.hardware import device_memory, is_out_of_memory
 from ..training.ranks import Ranks
-from .devices import read_devices
+from .costs import peak_bytes
+from .devices import Devices, read_devices
 from .execution import run_job
 from .jobs import Job
 from .local import Outcomes, watching
@@ -34,7 +36,7 @@ def join_ranks(device_names: Any, per_cell: int) -> Ranks:
 
 
 def run_together(
-    cells: Sequence[Cell], jobs: Sequence[Job], out: Path, keep_checkpoints: bool, ranks: Ranks
+    cells: Sequence[Cell], jobs: Sequence[Job], out: Path, keep_checkpoints: bool, ranks: Ranks, loaders: int | None
 ) -> Outcomes:
     """Only the leader's folder counts: every rank takes its list of what is left, and it alone hears the outcomes."""
     by_id = {cell.id: cell for cell in cells}
@@ -42,8 +44,25 @@ def run_together(
         raise InputError("torchrun's processes planned different grids. Give every node the same command and data.")
     planned = ranks.from_leader([[cell.id for cell in job.cells] for job in jobs])
     jobs = [Job([by_id[cell_id] for cell_id in ids], out, keep_checkpoints) for ids in planned]
-    cores = max(1, usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"]))
+    return _run_jobs(jobs, ranks, loaders)
+
+
+def _run_jobs(jobs: Sequence[Job], ranks: Ranks, loaders: int | None) -> Outcomes:
+    local = int(os.environ["LOCAL_WORLD_SIZE"])
+    machine = Devices([[ranks.device]] * local, chosen_by_user=True, loaders=loaders)
+    memory = device_memory(ranks.device) // (local if ranks.device.type == "cpu" else 1)
     with watching(jobs) as (tell, outcomes):
         for job in jobs:
-            run_job(job, ranks, 1 if job.cells[0].recipe.is_light else cores, tell)
+            is_tight = peak_bytes(job.cells, ranks.device, ranks.size, recomputed=False) > memory
+            job = dataclasses.replace(job, recompute=any(ranks.from_all(is_tight)))
+            try:
+                run_job(job, ranks, machine.resources(job.cells[0].recipe, ranks.device), tell)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                # The other ranks may be waiting for this one inside a layer, so they cannot agree on what to do.
+                raise OSError(
+                    f"Rank {ranks.rank} ran out of memory ({describe(error)}), which ends a run under torchrun. "
+                    "Start it with more processes, each of which then takes less of a batch. Finished work is kept."
+                ) from error
     return outcomes

@@ -12,6 +12,8 @@ from multiprocessing.connection import Connection
 
 def main() -> None:
     connection = Connection(int(sys.argv[1]))
+    for number in _checkpoint_signals():
+        signal.signal(number, signal.SIG_IGN)  # until there is something to save
     inbox: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
     search_path, device, rank, size, rendezvous, with_progress = pickle.loads(inbox.get())
@@ -21,23 +23,30 @@ def main() -> None:
     import torch
 
     from ..base.console import relay_messages
-    from ..training import runner  # noqa: F401
+    from ..training import preemption, runner  # noqa: F401
     from ..training.contract import Failure
     from ..training.ranks import Ranks
     from .execution import run_job
 
     gc.freeze()
     gc.enable()
+    for number in _checkpoint_signals():
+        signal.signal(number, lambda *_: preemption.request_checkpoint())
     relay_messages(connection.send, with_progress)
     try:
         ranks = Ranks(torch.device(device), rank, size, rendezvous)
         while True:
-            job, threads = pickle.loads(inbox.get())
-            run_job(job, ranks, threads, connection.send)
+            job, resources = pickle.loads(inbox.get())
+            run_job(job, ranks, resources, connection.send)
             connection.send(None)
     except Exception as error:
         connection.send(Failure.of(error))
         inbox.get()  # until the pool, having read that, ends this process
+
+
+def _checkpoint_signals() -> list[signal.Signals]:
+    """Slurm sends the first before a time limit, and the second before it pre-empts a job."""
+    return [signal.SIGUSR2, signal.SIGTERM] if "SLURM_JOB_ID" in os.environ else [signal.SIGUSR2]
 
 
 def _listen(connection: Connection, inbox: queue.Queue[bytes]) -> None:

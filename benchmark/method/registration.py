@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..base.errors import InputError, unknown_name
 from ..base.names import normalise
 from ..base.options import REQUIRED, Option, Positive, options_of, parameters_of
+from ..plugins.fingerprint import REVISIONS
 from ..plugins.registry import plugin_name
 from ..plugins.source import Source
 from .about import About
@@ -31,6 +32,7 @@ def register_method(
     composable: bool = False,
     first_stage: str | None = None,
     revision: int | None = None,
+    version: str | int | None = None,
     loss_weight: float | None = None,
     prepare: Callable[..., Mapping[str, Any]] | None = None,
     trains: bool = True,
@@ -53,7 +55,8 @@ def register_method(
         composable: whether `name+other` may train the head, pooling or mixing with another loss.
         first_stage: a method to train first on the same mask. Its mean prediction for each class arrives as `prior`.
         revision: raise it to run older cells again, after a change that the method's source does not show. For a method
-            in plbench's own methods/, giving one replaces the hash of its source.
+            in plbench's own methods/, giving one replaces its fingerprint.
+        version: replaces the fingerprint of its code and values, so that its cells run again only when this changes.
 
     The rest are private, for the built-in methods:
         loss_weight: the default of a hyperparameter that multiplies the summed loss, also in a combination, where an
@@ -84,7 +87,9 @@ def register_method(
         method = Method(
             name=name,
             target=target,
-            source=Source(*code, declared=(reduction, bias, loss_weight), has_revision=revision is not None),
+            source=Source(
+                *code, declared=(reduction, bias, loss_weight), has_revision=revision is not None, pinned=version
+            ),
             revision=1 if revision is None else revision,
             about=about,
             constructor=constructor,
@@ -106,6 +111,8 @@ def register_method(
         )
         _refuse_contradictions(method)
         METHODS.add(method)
+        if method.source.is_ours and method.revision > 1:
+            REVISIONS.setdefault(method.source.module, {})[name] = method.revision
         return target
 
     return register

@@ -35,7 +35,7 @@ def check_space(owner: str, space: Space) -> None:
 
 
 def recipe_space(lr: float) -> Space:
-    """What `--trials` searches for every method alike."""
+    """What `--tune` and `--trials` search for every method alike."""
     return {"lr": (_rounded(lr / 10), _rounded(lr * 10), "log")}
 
 
@@ -55,7 +55,7 @@ def trials(space: Space, defaults: Mapping[str, Any], count: int, seed: int) -> 
         name: values[0] if isinstance(values, list) and defaults[name] not in values else defaults[name]
         for name, values in space.items()
     }
-    points = _points(seed, count - 1)
+    points = _points(seed, count - 1) if count > 1 else ()
     return [
         first,
         *({name: _pick(space[name], at) for name, at in zip(space, point, strict=False)} for point in points),

@@ -23,7 +23,7 @@ from .weights import TIMM_FILES, fetch_weights, load_weights
 
 UNTRAINED = "none"
 _NOT_FETCHED = "not fetched"
-_DESCRIPTION_VERSION = 2
+_DESCRIPTION_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,9 @@ class Backbone:
     frozen_flops: int
     trained_flops: int
     trained_parameters: int
+    activations: int = 0
+    """How many numbers the trained stages save for the backward pass."""
+    layers: int = 0
 
     def build(self, seed: int) -> CutBackbone:
         """`seed` draws the weights of an untrained backbone."""
@@ -122,8 +125,9 @@ def _measure(name: str, recipe: Recipe, weights: str | None, download: bool) -> 
         encoder = _image_encoder(model, name)
         parts = cut(encoder, recipe.freeze, recipe.image_size)
         trained_parameters = sum(parameter.numel() for parameter in encoder.parameters() if parameter.requires_grad)
-        model.requires_grad_(False)
         features, frozen_flops = run(parts.frozen, torch.zeros(1, 3, recipe.image_size, recipe.image_size))
+        activations = _activations(parts.trained, features) if parts.trained else 0
+        model.requires_grad_(False)
         features, trained_flops = run(parts.trained, features)
     except (RuntimeError, AssertionError) as error:
         raise InputError(
@@ -141,7 +145,22 @@ def _measure(name: str, recipe: Recipe, weights: str | None, download: bool) -> 
         frozen_flops=frozen_flops,
         trained_flops=trained_flops,
         trained_parameters=trained_parameters,
+        activations=activations,
+        layers=sum(not any(module.children()) for module in encoder.modules()),
     )
+
+
+def _activations(stages: torch.nn.Module, inputs: Tensor) -> int:
+    weights = {value.untyped_storage().data_ptr() for value in (*stages.parameters(), *stages.buffers())}
+    saved: dict[int, Tensor] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        saved.setdefault(tensor.untyped_storage().data_ptr(), tensor.detach())
+        return tensor.detach()
+
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        stages(inputs.clone())
+    return sum(tensor.numel() for address, tensor in saved.items() if address not in weights)
 
 
 def _create(name: str, image_size: int, seed: int) -> Any:

@@ -7,6 +7,7 @@ from ..base.errors import InputError, unknown_name
 from ..base.names import normalise
 from ..data.dataset import DATASETS
 from ..data.settings import SETTINGS
+from ..method.interface import Method
 from ..method.registry import METHODS
 from ..plugins.plugin import Plugin
 from ..recipes import RECIPE_OPTIONS
@@ -35,6 +36,15 @@ class Assignments:
                     raise unknown_name("recipe value", option, RECIPE_OPTIONS, hint)
                 self.recipe[option] = value
                 continue
+            if (
+                flag == "--sweep"
+                and owner not in METHODS.all()
+                and (owner in SETTINGS.all() or owner in DATASETS.all())
+            ):
+                raise InputError(
+                    f"{key} cannot be swept: it changes the labels, so validation could not choose among its values. "
+                    f"Run the grid once for each, with --set {key}=VALUE."
+                )
             members = [name for name in METHODS.groups.get(owner, [owner]) if name in owners]
             if not members and any(owner in registry.all() for registry in (METHODS, DATASETS, SETTINGS)):
                 raise InputError(
@@ -47,12 +57,24 @@ class Assignments:
                     raise unknown_name(f"option of {name} in a combination", option, in_parts[name])
                 self._by_owner.setdefault(name, {})[option] = value
 
+    def recipe_of(self, plugin: Plugin) -> dict[str, Any]:
+        """The recipe values that a method has to itself. An option of its own by the same name comes first."""
+        given = self._by_owner.get(plugin.name, {}) if isinstance(plugin, Method) else {}
+        own = {name: value for name, value in given.items() if name in RECIPE_OPTIONS and name not in plugin.options}
+        if shared := own.keys() & {"backbone", "validation", "labelled_only"}:
+            raise InputError(
+                f"{plugin.name} cannot have a {min(shared)} of its own: methods are ranked only on the same images and "
+                f"backbone. Run it apart, with --set {min(shared)}=VALUE."
+            )
+        return own
+
     def of(self, plugin: Plugin) -> dict[str, Any]:
-        """A combination also takes the values of its parts."""
+        """Its options. A combination also takes the values of its parts."""
         of_parts = {
             names[option]: value
             for part, names in getattr(plugin, "parts", {}).items()
             for option, value in self._by_owner.get(part, {}).items()
             if option in names
         }
-        return of_parts | self._by_owner.get(plugin.name, {})
+        own = self._by_owner.get(plugin.name, {})
+        return of_parts | {name: value for name, value in own.items() if name not in self.recipe_of(plugin)}

@@ -1,136 +1,33 @@
 """A cell: one method on one dataset, setting, proportion and seed, under one recipe."""
 
+import dataclasses
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ..base.console import format_setting
-from ..base.errors import InputError
-from ..base.hashing import digest, generator_for
-from ..base.labels import Labels, Rows, count_by_class, has_positive, is_sparse, label_counts, label_hash
-from ..data.dataset import Dataset
+from ..base.hashing import digest
+from ..base.labels import is_sparse
 from ..method.interface import Method
 from ..method.objective import Setup
 from ..models.backbone import Backbone
 from ..recipes import Recipe, changed_values
 from ..results.schema import (
     BackboneInfo,
-    DatasetInfo,
     Description,
-    LabelCounts,
-    MaskInfo,
     MethodInfo,
     Origin,
     RecipeInfo,
-    SettingInfo,
+    Tuning,
 )
 from ..training.contract import TRAINING_REVISION
-from ..training.streams import Need, Part, StreamSpec
-
-
-@dataclass(frozen=True, eq=False)
-class Data:
-    """A dataset that has been read and checked."""
-
-    name: str
-    family: str
-    options: Mapping[str, Any]
-    dataset: Dataset
-    train_images_hash: str
-    test_images_hash: str
-
-    @cached_property
-    def description(self) -> DatasetInfo:
-        dataset = self.dataset
-        labels = [label_hash(split.labels) for split in (dataset.train, dataset.test)]
-        labels += [] if dataset.train.groups is None else [digest(list(map(str, dataset.train.groups)))]
-        return DatasetInfo(
-            name=self.name,
-            hash=digest(dataset.classes, self.train_images_hash, self.test_images_hash, labels),
-            options=dict(self.options),
-            classes=len(dataset.classes),
-            train_images=len(dataset.train),
-            test_images=len(dataset.test),
-            test_labels=LabelCounts(**label_counts(dataset.test.labels)),
-            official=dataset.official,
-            notes=list(dataset.notes),
-        )
-
-    @cached_property
-    def class_groups(self) -> dict[str, list[int]]:
-        """The columns of the dataset's own groups, or else its classes in thirds by their training positives."""
-        if self.dataset.class_groups:
-            columns = {name: column for column, name in enumerate(self.dataset.classes)}
-            return {group: [columns[name] for name in names] for group, names in self.dataset.class_groups.items()}
-        thirds = np.array_split(np.argsort(count_by_class(self.dataset.train.labels, 1), kind="stable"), 3)
-        return {
-            name: sorted(third.tolist()) for name, third in zip(("rare", "common", "frequent"), thirds, strict=True)
-        }
-
-
-def hold_out(dataset: Dataset, share: float, seed: int) -> tuple[Rows, Rows]:
-    """The training and validation rows. No label has a say, so they are the same under every setting."""
-    images = len(dataset.train)
-    order, held = generator_for(seed, "validation").permutation(images), round(share * images)
-    if dataset.train.groups is not None and held:
-        members: dict[str | int, list[int]] = {}
-        for row in order.tolist():
-            members.setdefault(dataset.train.groups[row] or row, []).append(row)
-        groups = list(members.values())
-        groups = [groups[place] for place in generator_for(seed, "validation groups").permutation(len(groups))]
-        ends = np.cumsum([len(group) for group in groups[:-1]], dtype=int)
-        order, held = np.concatenate(groups), int(ends[abs(ends - held).argmin()]) if len(ends) else 0
-    if share and not 0 < held < images:
-        raise InputError(
-            f"A validation share of {share} leaves one side of {images} images empty. Change --set validation."
-        )
-    return np.sort(order[held:]), np.sort(order[:held])
-
-
-def labelled_rows(visible: Labels, rows: Rows) -> Rows:
-    """Those of `rows` that have a known label."""
-    rows = rows[has_positive(abs(visible))[rows]]
-    if len(rows) < 2:
-        raise InputError(
-            f"labelled_only leaves {len(rows)} training images, and training needs 2. Raise --proportions."
-        )
-    return rows
-
-
-@dataclass(frozen=True, eq=False)
-class MaskedLabels:
-    """The training labels that a setting left visible."""
-
-    setting: Mapping[str, Any]
-    """Its name, proportion, options and source."""
-    notes: Sequence[str]
-    visible: Labels
-    training_rows: Rows
-    validation_rows: Rows
-
-    @property
-    def title(self) -> str:
-        return format_setting(self.setting["name"], self.setting["proportion"])
-
-    @cached_property
-    def labels(self) -> Labels:
-        """All that training is given."""
-        return self.visible[self.training_rows] if len(self.training_rows) < self.visible.shape[0] else self.visible
-
-    @cached_property
-    def description(self) -> MaskInfo:
-        return MaskInfo(
-            hash=label_hash(self.visible),
-            validation_images=len(self.validation_rows),
-            notes=list(self.notes),
-            **label_counts(self.visible),
-        )
+from ..training.streams import Need, Part, StreamSpec, batch_edges
+from .inputs import Data, MaskedLabels
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +49,14 @@ class Prepared:
         return digest(*parts) if parts else None
 
 
+class TrialRole(NamedTuple):
+    """What sets a trial of `--tune` apart from other cells, besides never seeing the test split."""
+
+    stop_below: float | None = None
+    """It is pruned if its first evaluation scores less."""
+    keeps_scores: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Cell:
     data: Data
@@ -170,25 +75,44 @@ class Cell:
     requested: bool = True
     """False for a cell that runs only as another's first stage."""
     origin: Origin = field(default_factory=Origin)
+    shared_recipe: Mapping[str, Any] = field(default_factory=dict)
+    """For each recipe value that its method has to itself, the value that the others have."""
+    trial: TrialRole | None = None
+    search: Any = None
+    """The `Search` that has yet to give it its values. Until then it has the defaults, and cannot run."""
+    tuning: Tuning | None = None
+    """Once it has them."""
 
     @cached_property
     def id(self) -> str:
         """A hash of all that defines the result. Hardware is no part of it."""
+        # Each of these is left out while it does not apply, so that the cells of earlier releases keep their ids.
+        further = {
+            "shared recipe": dict(self.shared_recipe),
+            "trial": self.trial,
+            "search": self.search and self.search.id,
+            "tuned once": self.tuning is not None,
+        }
         return digest(
             [self.data.name, self.data.description.hash],
-            [dict(self.mask.setting), self.mask.description.hash, self.seed],
+            [self.mask.identity, self.mask.description.hash, self.seed],
             [self.recipe.name, self.recipe.values(), self.backbone.weights_hash, TRAINING_REVISION],
             [self.method.name, self.method.revision, self.source_hash, dict(self.options), self.prepared.hash],
             sorted(self.tuned),
             self.first_stage.id if self.first_stage else None,
+            *(item for item in further.items() if item[1]),
         )
 
     @property
     def title(self) -> str:
-        return f"{self.method.name} on {self.data.name}, {self.mask.title}, seed {self.seed}"
+        return f"{self.method.name} on {self.data.name}, {self.mask.setting.title}, seed {self.seed}"
 
     def folder(self, out: Path) -> Path:
         return out / "cells" / f"{re.sub(r'[^a-z0-9.]+', '-', self.title.lower()).strip('.-')[:100]}-{self.id}"
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return len(batch_edges(len(self.mask.training_rows), self.recipe.batch_size)) + 1
 
     @property
     def need(self) -> Need:
@@ -198,7 +122,8 @@ class Cell:
     def cohort(self) -> tuple[Any, ...]:
         """Equal for cells that see the same batches."""
         images = digest(self.mask.training_rows) if self.recipe.labelled_only else None
-        return self.data.description.hash, self.recipe.stream, self.backbone.weights_hash, self.seed, images
+        data = self.data.description.hash, self.trial is not None
+        return data, self.recipe.stream, self.backbone.weights_hash, self.seed, images
 
     @property
     def stages(self) -> list["Cell"]:
@@ -207,12 +132,11 @@ class Cell:
 
     def stream_spec(self) -> StreamSpec:
         train, test = self.data.dataset.train, self.data.dataset.test
-        parts = {
-            "train": Part(train.images, self.data.train_images_hash, self.mask.training_rows),
-            "test": Part(test.images, self.data.test_images_hash, np.arange(len(test)), _entries(test.labels)),
-        }
+        parts = {"train": Part(self.data.train_images, self.mask.training_rows)}
+        if self.trial is None:
+            parts["test"] = Part(self.data.test_images, np.arange(len(test)), _entries(test.labels))
         if len(rows := self.mask.validation_rows):
-            parts["validation"] = Part(train.images, self.data.train_images_hash, rows, _entries(train.labels[rows]))
+            parts["validation"] = Part(self.data.train_images, rows, _entries(train.labels[rows]))
         return StreamSpec(parts, self.recipe, self.backbone, self.seed)
 
     def setup(self, prior: list[float] | None = None) -> Setup:
@@ -244,19 +168,23 @@ class Cell:
             id=self.id,
             requested=self.requested,
             dataset=self.data.description,
-            setting=SettingInfo(**self.mask.setting),
+            setting=self.mask.setting,
             mask=self.mask.description,
             seed=self.seed,
             tuned=dict(self.tuned),
             method=self._describe_method(),
             recipe=RecipeInfo(
-                name=recipe.name, values=recipe.values(), changed=changed_values(recipe, self.data.family)
+                name=recipe.name,
+                values=recipe.values(),
+                changed=changed_values(dataclasses.replace(recipe, **self.shared_recipe), self.data.family),
+                shared=dict(self.shared_recipe),
             ),
             backbone=BackboneInfo(
                 name=backbone.name, weights_file=backbone.weights_file, weights_hash=backbone.weights_hash
             ),
             training_revision=TRAINING_REVISION,
             origin=self.origin,
+            tuning=self.tuning,
         )
 
     def _describe_method(self) -> MethodInfo:
@@ -266,12 +194,13 @@ class Cell:
             for stage in earlier
             for name, value in stage._changed_options().items()
         }
+        own_values = {name: getattr(self.recipe, name) for name in self.shared_recipe}
         return MethodInfo(
             name=self.method.name,
             revision=self.method.revision,
             source=self.source_hash,
             options=dict(self.options),
-            changed={**self._changed_options(), **changed_earlier},
+            changed=self._changed_options() | changed_earlier | own_values,
             first_stage=self.first_stage.id if self.first_stage else None,
             first_stage_version=[[stage.method.revision, stage.source_hash] for stage in earlier],
             declares_search=bool(self.method.search),

@@ -1,30 +1,39 @@
 """From a grid to its cells. Whatever can be found wrong is found here, before any training."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..base.console import count, say, warn
 from ..base.errors import InputError
 from ..base.files import PathName, user_path
+from ..base.hashing import digest
+from ..base.labels import Rows
 from ..base.names import normalise
 from ..base.options import resolve
 from ..data.dataset import BUILT_IN_DATASET, DatasetReader
 from ..data.loading import find_readers, load
 from ..data.settings import SETTINGS, Setting
+from ..method import search_space
 from ..method.interface import Method
 from ..method.objective import prepare
 from ..method.registry import METHODS
 from ..models.backbone import UNTRAINED, Backbone, describe_backbone
 from ..recipes import Recipe, fitted_to
-from ..results.metrics import can_rank
-from ..results.schema import Origin
+from ..results.metrics import scorable
+from ..results.schema import Origin, SettingInfo
 from ..suites.description import MOST_GRID_CELLS, Grid
 from ..training.streams import batch_edges
 from .assignments import Assignments
-from .cells import Cell, Data, MaskedLabels, Prepared, hold_out, labelled_rows
-from .trials import Trial, Tuning
+from .cells import Cell, Prepared
+from .inputs import Data, MaskedLabels, hold_out, labelled_rows
+from .trials import Trial, Trials
+from .tuning import Search, tuning_seeds
+from .versions import Versions
+from .winners import with_winner
 
 PROPORTIONS = (0.1, 0.5, 0.9)
 
@@ -33,16 +42,23 @@ PROPORTIONS = (0.1, 0.5, 0.9)
 class Shared:
     """What the parts of one grid read, draw and say only once."""
 
+    versions: Versions
     quiet: bool = False
     """Whether to keep silent about training."""
     data: dict[Any, Data] = field(default_factory=dict)
+    rows: dict[Any, tuple[Rows, Rows]] = field(default_factory=dict)
     masks: dict[Any, MaskedLabels] = field(default_factory=dict)
     backbones: dict[Any, Backbone] = field(default_factory=dict)
     prepared: dict[Any, Prepared] = field(default_factory=dict)
+    searches: dict[str, Search] = field(default_factory=dict)
     announced: set[Any] = field(default_factory=set)
 
+    @staticmethod
+    def of(out: PathName, quiet: bool = False) -> "Shared":
+        return Shared(Versions(user_path(out), quiet), quiet)
 
-def plan_cells(grid: Grid) -> list[Cell]:
+
+def plan_cells(grid: Grid, shared: Shared | None = None) -> list[Cell]:
     if not grid.methods:
         raise InputError(
             "Say what to run: --methods apl,splc, or --suite bdl-table1, or --datasets labels.csv alone to compare a "
@@ -53,7 +69,13 @@ def plan_cells(grid: Grid) -> list[Cell]:
         proportions=grid.proportions or PROPORTIONS,
         seeds=grid.seeds or [0],
     )
-    return distinct_cells(Planner(grid, Shared()).cells())
+    return distinct_cells(Planner(grid, shared or Shared.of(grid.out)).cells())
+
+
+class _Condition(NamedTuple):
+    reader: DatasetReader
+    setting: Setting
+    proportion: float | None
 
 
 class Planner:
@@ -73,47 +95,92 @@ class Planner:
         others = [*{setting for settings in self.settings.values() for setting in settings}, *self.readers]
         self.given = Assignments(grid.values, [*staged.values(), *others], others=other_owners)
         self.swept = Assignments(grid.sweep, self.methods, "--sweep", other_owners)
-        self.sources = {name: method.source.hash() for name, method in staged.items()}
         self.first_stages = {normalise(method.first_stage or "") for method in METHODS.all().values()}
         # The quick checks all come before the first slow one.
         for plugin in others:
             resolve(plugin.name, plugin.options, self.given.of(plugin))
-        tuning = Tuning(grid, self.given, self.swept)
-        self.trials = {
-            (reader, method, seed): tuning.trials(reader, method, seed)
-            for reader in self.readers
-            for method in self.methods
-            for seed in grid.seeds
-        }
-        cells = sum(len(trials) * len(self._conditions(reader)) for (reader, _, _), trials in self.trials.items())
+        for stage in staged.values():
+            if (own := self.given.recipe_of(stage)) and stage not in self.methods and stage.name not in other_owners:
+                raise InputError(f"{stage.name}.{min(own)} would have no effect: a first stage follows its method.")
+        if grid.tune and not set(tuning_seeds(grid.tune_seed or 0, grid.tune)).isdisjoint(grid.seeds):
+            raise InputError("--seeds names a seed that --tune searches on. Keep seeds below a billion.")
+        self.trials = Trials(grid, self.given, self.swept)
+        self._refuse_large_grid()
+        # Each cell asks for these, and a grid may have very many.
+        self.trials_of, self._space = functools.cache(self.trials.of), functools.cache(self.trials.space)
+        self.read, self._origin = functools.cache(self._read), functools.cache(self._origin_of)
+        for reader, method in itertools.product(self.readers, self.methods):
+            self.trials_of(reader, method, self._drawing_seed(grid.seeds[0]))
+
+    def all_trials(self) -> Iterator[tuple[DatasetReader, Method, list[Trial]]]:
+        for reader, method, seed in itertools.product(self.readers, self.methods, self.grid.seeds):
+            yield reader, method, self.trials_of(reader, method, self._drawing_seed(seed))
+
+    def _drawing_seed(self, seed: int) -> int:
+        """Only `--trials` draws other values for each seed."""
+        return seed if self.grid.trials else 0
+
+    def _refuse_large_grid(self) -> None:
+        grid, cells = self.grid, 0
+        for reader, method in itertools.product(self.readers, self.methods):
+            space, _ = self.trials.space(reader, method)
+            each_seed = 1 if grid.tune else grid.trials or len(search_space.sweep(space))
+            cells += len(self._conditions(reader)) * (each_seed * len(grid.seeds) + (grid.tune or 0))
         if cells > MOST_GRID_CELLS:
             raise InputError(f"This grid has {cells:,} cells, and the limit is {MOST_GRID_CELLS:,}. Run it in parts.")
 
-    def _conditions(self, reader: DatasetReader) -> list[tuple[Setting, float | None]]:
+    def _conditions(self, reader: DatasetReader) -> list[_Condition]:
         return [
-            (setting, proportion)
+            _Condition(reader, setting, proportion)
             for setting in self.settings[reader]
             for proportion in (self.grid.proportions if setting.has_proportion else [None])
         ]
 
     def cells(self) -> Iterator[Cell]:
         for reader in self.readers:
-            data, recipe = self.read(reader), self.trials[reader, self.methods[0], self.grid.seeds[0]][0].recipe
-            self._announce(data, self._fitted(reader, recipe))
-            for seed in self.grid.seeds:
-                for setting, proportion in self._conditions(reader):
-                    mask, origin = self._mask(data, setting, proportion, seed, recipe), self._origin(reader, setting)
-                    for method in self.methods:
-                        for trial in self.trials[reader, method, seed]:
-                            fitted = trial._replace(recipe=self._fitted(reader, trial.recipe))
-                            yield self._cell(data, mask, seed, method, fitted, origin)
+            first = self.trials_of(reader, self.methods[0], self._drawing_seed(self.grid.seeds[0]))[0]
+            self._announce(self.read(reader), self._fitted(reader, self.methods[0], first).recipe)
+            for seed, condition, method in itertools.product(self.grid.seeds, self._conditions(reader), self.methods):
+                for trial in self.trials_of(reader, method, self._drawing_seed(seed)):
+                    trial = self._fitted(reader, method, trial)
+                    cell = self._cell(condition, seed, method, trial)
+                    if self.grid.tune:
+                        cell = dataclasses.replace(cell, search=self._search(condition, method, trial))
+                    elif self.grid.winners:
+                        fixed = [*self.given.recipe, *(f"{method.name}.{name}" for name in self.given.of(method))]
+                        cell = with_winner(cell, self.grid.winners, fixed, self.shared.announced)
+                    yield cell
 
-    def _fitted(self, reader: DatasetReader, recipe: Recipe) -> Recipe:
+    def _search(self, condition: _Condition, method: Method, defaults: Trial) -> Search:
+        """The same object for every seed of the grid."""
+        grid, key = self.grid, repr((id(condition.reader), condition.setting.name, condition.proportion, method.name))
+        space, start = self._space(condition.reader, method)
+        key += repr((defaults, space))
+        if key not in self.shared.searches:
+            budget, seed = grid.tune or 1, grid.tune_seed or 0
+            recipe = dataclasses.replace(defaults.recipe, validation=self.trials.validation_share(condition.reader))
+            templates = [
+                self._cell(condition, own, method, defaults._replace(recipe=recipe))
+                for own in tuning_seeds(seed, budget)
+            ]
+            swept = [*self.swept.recipe, *(f"{method.name}.{name}" for name in self.swept.of(method))]
+            sweep = {name: space[name] for name in swept}
+            self.shared.searches[key] = Search(templates, space, start, budget, seed, sweep)
+        return self.shared.searches[key]
+
+    def _fitted(self, reader: DatasetReader, method: Method, trial: Trial) -> Trial:
         """A table may have any size. The trials of a sweep must not differ in more than it varies."""
         if not reader.is_table or "batch_size" in self.swept.recipe:
-            return recipe
-        images = max(1, round(len(self.read(reader).dataset.train) * (1 - recipe.validation)))
-        return fitted_to(recipe, images, {*self.given.recipe, *self.swept.recipe})
+            return trial
+        images = max(1, round(len(self.read(reader).dataset.train) * (1 - trial.recipe.validation)))
+        given, own = {*self.given.recipe, *self.swept.recipe}, self.given.recipe_of(method)
+        shared = fitted_to(dataclasses.replace(trial.recipe, **trial.shared_recipe), images, given)
+        recipe = dataclasses.replace(
+            shared, **{name: getattr(trial.recipe, name) for name in {*own, *trial.shared_recipe}}
+        )
+        differing = [name for name in shared.values() if getattr(shared, name) != getattr(recipe, name)]
+        names = [*differing, *(name for name in own if name in trial.tuned)]
+        return trial._replace(recipe=recipe, shared_recipe={name: getattr(shared, name) for name in names})
 
     def _announce(self, data: Data, recipe: Recipe) -> None:
         backbone = self._backbone(recipe)
@@ -126,18 +193,26 @@ class Planner:
             say(message)
             _warn_of_idle_average(recipe, round(len(data.dataset.train) * (1 - recipe.validation)))
 
-    def _mask(self, data: Data, setting: Setting, proportion: float | None, seed: int, recipe: Recipe) -> MaskedLabels:
-        options = resolve(setting.name, setting.options, self.given.of(setting))
+    def _mask(self, condition: _Condition, seed: int, recipe: Recipe) -> MaskedLabels:
+        (reader, setting, proportion), shared = condition, self.shared
+        data, options = self.read(reader), resolve(setting.name, setting.options, self.given.of(setting))
         key = data, setting, repr(options), proportion, seed, recipe.validation, recipe.labelled_only
-        if key not in self.shared.masks:
-            source = setting.source.hash()
-            description = {"name": setting.name, "proportion": proportion, "options": options, "source": source}
-            training, validation = hold_out(data.dataset, recipe.validation, seed)
-            visible = setting.hide(data.dataset, proportion, seed, options)
-            training = labelled_rows(visible, training) if recipe.labelled_only else training
-            notes = setting.notes(data.dataset, options)
-            self.shared.masks[key] = MaskedLabels(description, notes, visible, training, validation)
-        return self.shared.masks[key]
+        if key not in shared.masks:
+            dataset, split = data.dataset, (data, recipe.validation, seed if recipe.validation else 0)
+            if split not in shared.rows:
+                shared.rows[split] = hold_out(dataset, recipe.validation, seed)
+            training, validation = shared.rows[split]
+            source = shared.versions.of(setting)  # before it runs, which may change what it reads
+            visible, blocks = setting.hide(dataset, proportion, seed, options), setting.blocks(dataset, options)
+            shared.masks[key] = MaskedLabels(
+                SettingInfo(name=setting.name, proportion=proportion, options=options, source=source),
+                dataset,
+                visible,
+                (labelled_rows(visible, training) if recipe.labelled_only else training, validation),
+                notes=setting.notes(dataset, options),
+                blocks=digest([sorted(block) for block in blocks.values()]) if blocks else None,
+            )
+        return shared.masks[key]
 
     def _backbone(self, recipe: Recipe) -> Backbone:
         key = recipe.backbone, recipe.image_size, recipe.freeze
@@ -157,7 +232,7 @@ class Planner:
             self.shared.prepared[key] = Prepared.of(values)
         return self.shared.prepared[key]
 
-    def read(self, reader: DatasetReader) -> Data:
+    def _read(self, reader: DatasetReader) -> Data:
         options = resolve(reader.name, reader.options, self.given.of(reader))
         key = reader, repr(options)
         if key not in self.shared.data:
@@ -165,21 +240,22 @@ class Planner:
         return self.shared.data[key]
 
     def _load(self, reader: DatasetReader, options: Mapping[str, Any]) -> Data:
-        dataset, *hashes = load(reader, self.grid.root, options, skip_bad_images=self.grid.skip_bad_images)
+        dataset, *images = load(reader, self.grid.root, options, skip_bad_images=self.grid.skip_bad_images)
         sizes = (
             f"{len(dataset.train):,} training and {len(dataset.test):,} test images, {len(dataset.classes):,} classes"
         )
         say("; ".join([f"{reader.name}: {sizes}", *dataset.notes]))
-        if not can_rank(dataset.test.labels):
+        if not scorable(dataset.test.labels).any():
             warn(f"The test labels of {reader.name} lack known negatives or positives, so nothing is ranked on them.")
-        return Data(reader.name, reader.family, options, dataset, *hashes)
+        return Data(reader.name, reader.family, options, dataset, *images)
 
-    def _origin(self, reader: DatasetReader, setting: Setting) -> Origin:
+    def _origin_of(self, reader: DatasetReader, setting: Setting) -> Origin:
         def absolute(path: PathName | None) -> str | None:
             return str(user_path(path).absolute()) if path else None
 
         grid = self.grid
         return Origin(
+            out=absolute(grid.out),
             table=absolute(getattr(reader, "path", None)),
             data_root=absolute(grid.data_root),
             weights=None if str(grid.weights).lower() == UNTRAINED else absolute(grid.weights),
@@ -189,27 +265,28 @@ class Planner:
             given={"dataset": sorted(self.given.of(reader)), "setting": sorted(self.given.of(setting))},
         )
 
-    def _cell(self, data: Data, mask: MaskedLabels, seed: int, method: Method, trial: Trial, origin: Origin) -> Cell:
-        first_stage = None
+    def _cell(self, condition: _Condition, seed: int, method: Method, trial: Trial) -> Cell:
+        data, first_stage = self.read(condition.reader), None
         if method.first_stage:
             earlier = METHODS.get(method.first_stage)
             options = earlier.resolve_options(data.family, self.given.of(earlier))
             tuned = {name: span for name, span in trial.tuned.items() if "." not in name}
-            first_stage = self._cell(data, mask, seed, earlier, Trial(trial.recipe, options, tuned), origin)
+            first_stage = self._cell(condition, seed, earlier, trial._replace(options=options, tuned=tuned))
         return Cell(
             data=data,
-            mask=mask,
+            source_hash=self.shared.versions.of(method),
+            mask=self._mask(condition, seed, trial.recipe),
             seed=seed,
             recipe=trial.recipe,
+            shared_recipe=trial.shared_recipe,
             backbone=self._backbone(trial.recipe),
             method=method,
             options=trial.options,
             prepared=self._prepared(data, method, trial),
             tuned=trial.tuned,
-            source_hash=self.sources[method.name],
             gives_prior=method.name in self.first_stages,
             first_stage=first_stage,
-            origin=origin,
+            origin=self._origin(condition.reader, condition.setting),
         )
 
 

@@ -2,10 +2,13 @@
 
 import dataclasses
 import os
+import platform
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..base.console import warn
 from ..base.errors import InputError
 from ..base.files import PathName, user_path
 from ..data.dataset import DATASETS, DatasetReader
@@ -15,11 +18,13 @@ from ..method.registry import METHODS
 from ..models.backbone import UNTRAINED
 from ..plugins.registry import load_plugins
 from ..results.reproduce import fixed_values
-from ..results.schema import Record
+from ..results.schema import Origin, Record
 from ..suites.description import Grid
 from ..table.values import read_label_values
 from .cells import Cell
 from .plan import Planner, Shared
+from .versions import kept_file
+from .winners import tuned_once
 
 _AGAIN = "run the grid again"
 
@@ -38,29 +43,76 @@ def cell_of(
     The keywords are `--datasets`, `--data-root`, `--plugin` and `--weights`, and replace the paths in the record.
     Calls with one `shared` read their dataset once.
     """
-    origin, tuned = record.origin, record.tuned_values
-    root = _data_root(record, data_root)
-    recipe = {name: value for name, value in record.recipe.values.items() if name not in tuned}
+    shared = shared or Shared.of(record.folder.parents[1], quiet=True)
+    moved = _Moved(table, data_root, [os.fspath(plugin) for plugin in plugins], weights)
+    here = _in_this_project(record)
+    try:
+        return _replan(record.model_copy(update={"origin": here}), moved, shared)
+    except InputError:
+        if record.origin.out or here == record.origin:
+            raise
+        return _replan(record, moved, shared)  # those were other files of the same names
+
+
+class _Moved(NamedTuple):
+    table: PathName | None
+    data_root: PathName | None
+    plugins: list[str]
+    weights: PathName | None
+
+
+def _in_this_project(record: Record) -> Origin:
+    """If the results have been copied or moved, the files that came with them are used, and not the originals."""
+    origin, out = record.origin, record.folder.absolute().parents[1]
+
+    def nearby(text: str | None) -> str | None:
+        if not (text and Path(text).is_absolute()):
+            return text
+        if origin.out:
+            candidates = [Path(os.path.normpath(out / os.path.relpath(text, origin.out)))]
+        else:  # a record of version 1 does not say where it was
+            parts = Path(text).parts
+            candidates = [
+                base.joinpath(*parts[start:]) for base in (out, *out.parents) for start in range(1, len(parts))
+            ]
+        return next((str(path) for path in candidates if path.exists()), text)
+
+    paths = {name: nearby(getattr(origin, name)) for name in ("table", "data_root", "weights")}
+    return origin.model_copy(update={**paths, "plugins": list(map(nearby, origin.plugins))})
+
+
+def _replan(record: Record, moved: _Moved, shared: Shared) -> Cell:
+    origin, tuned, root = record.origin, record.tuned_values, _data_root(record, moved.data_root)
+    recipe = {name: value for name, value in record.recipe.shared_values.items() if name not in tuned or record.tuning}
     given = {
         "methods": [record.method.name],
         "settings": [record.setting.name],
         "proportions": [record.setting.proportion or 1.0],
         "seeds": [record.seed],
         "recipe": record.recipe.name,
-        "weights": _weights(record, weights),
+        "weights": _weights(record, moved.weights),
         "data_root": root,
         "label_values": origin.label_values,
         "skip_bad_images": origin.skip_bad_images,
-        "overrides": {**fixed_values(record), **recipe},
-        "sweep": {name: [value] for name, value in tuned.items()},
-        "plugins": _load_plugins(record, [os.fspath(plugin) for plugin in plugins]),
+        "overrides": fixed_values(record) | recipe,
+        "sweep": {} if record.tuning else {name: [value] for name, value in tuned.items()},
+        "plugins": _load_plugins(record, moved.plugins),
     }
-    grid = Grid.read(given)
-    shared = shared or Shared(quiet=True)
-    (cell,) = Planner(grid, shared, [_reader(record, table, root, shared)]).cells()
+    (cell,) = Planner(Grid.read(given), shared, [_reader(record, moved.table, root, shared)]).cells()
+    if record.tuning:
+        cell = tuned_once(cell, tuned, record.tuning)
+    if cell.source_hash != record.method.source and _ran_on_another_python(record):
+        warn(f"{record.method.name} ran on another version of Python, so its code cannot be checked for edits.")
+        cell = dataclasses.replace(cell, source_hash=record.method.source)
     if cell.id != record.id:
         raise InputError(f"The cell {record.id} cannot be rebuilt: {_difference(record, cell)}")
     return dataclasses.replace(cell, tuned=record.tuned)
+
+
+def _ran_on_another_python(record: Record) -> bool:
+    """A fingerprint is of Python's instructions, which change with its minor version."""
+    version = record.environment.get("python", platform.python_version())
+    return version.split(".")[:2] != list(platform.python_version_tuple()[:2])
 
 
 def _data_root(record: Record, given: PathName | None) -> Path | None:
@@ -143,9 +195,10 @@ def _difference(record: Record, cell: Cell) -> str:
         ("setting", record.setting, now.setting.source),
     ):
         if source != then.source:
+            kept = kept_file(record.folder.parents[1], then.name, then.source)
             return (
                 f"the plugin that defines the {kind} {then.name} has been edited since it ran. Give the "
-                f"file as it was with --plugin FILE, or {_AGAIN}."
+                f"file as it was with --plugin {shlex.quote(str(kept)) if kept else 'FILE'}, or {_AGAIN}."
             )
     if now.mask.hash != record.mask.hash:
         return f"the setting {record.setting.name} now hides other labels. Restore its files, or {_AGAIN}."

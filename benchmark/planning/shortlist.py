@@ -58,7 +58,7 @@ def shortlist(labels: Labels) -> Shortlist:
     )
 
 
-def plan_comparison(grid: Grid) -> list[Cell]:
+def plan_comparison(grid: Grid, shared: Shared) -> list[Cell]:
     """`grid` names no method, and its lists are empty where the user gave none."""
     readers = find_readers(grid.datasets, grid.label_values)
     settings = SETTINGS.expand(grid.settings or readers[0].default_settings)
@@ -70,24 +70,24 @@ def plan_comparison(grid: Grid) -> list[Cell]:
         )
     added = [method.name for method in METHODS.expand(grid.add_methods)]
     # The labels are read as for a baseline. That checks the flags first, and the real plan reuses what it read.
-    shared = Shared()
     baseline = grid.replace(
         methods=["an"],
         proportions=proportions,
         seeds=grid.seeds[:1] or [0],
-        trials=grid.trials or 1,
+        trials=None if grid.tune else grid.trials or 1,
     )
     first = next(Planner(baseline, shared, readers, [*CANDIDATES, *added]).cells())
-    if not first.recipe.validation:
+    if not (first.recipe.validation or grid.tune):
         raise InputError("A recommendation needs validation images. Drop --set validation=0, or name the --methods.")
     methods, reason = shortlist(first.mask.visible)
     is_quick = first.recipe.cache_features
     comparison = baseline.replace(
         methods=list(dict.fromkeys([*methods, *added])),
         seeds=grid.seeds or range(SEEDS if is_quick else SLOW_SEEDS),
-        trials=grid.trials or (None if grid.sweep else TRIALS if is_quick else 1),
+        trials=grid.trials or (None if grid.sweep or grid.tune else TRIALS if is_quick else 1),
     )
     say(f"Shortlist: {', '.join(comparison.methods)}. {reason}")
-    tuning = count(comparison.trials, "trial") if comparison.trials else "the sweep"
-    say(f"Each gets {tuning} on each of {count(len(comparison.seeds), 'seed')}; --trials and --seeds change that.")
+    if not grid.tune:
+        tuning = count(comparison.trials, "trial") if comparison.trials else "the sweep"
+        say(f"Each gets {tuning} on each of {count(len(comparison.seeds), 'seed')}; --trials and --seeds change that.")
     return distinct_cells(Planner(comparison, shared, readers).cells())

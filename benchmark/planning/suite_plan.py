@@ -32,7 +32,7 @@ class SuitePlan:
     `flags` is the grid as the user gave it: its lists are empty where the suite is to decide.
     """
 
-    def __init__(self, file: SuiteFile, flags: Grid) -> None:
+    def __init__(self, file: SuiteFile, flags: Grid, shared: Shared) -> None:
         assert file.table is not None
         path, suite, added = file.path, file.table, flags.add_methods
         self.name, self.built_in, self.suite = path.stem, file.built_in, suite
@@ -59,7 +59,7 @@ class SuitePlan:
         Assignments(self.flags.sweep, methods, "--sweep")
         owners = [*suite.datasets, *suite.settings, *(name for row in suite.rows for name in row.method)]
         self.owners = [*map(normalise, owners), *(plugin.name for plugin in plugins)]
-        self.shared = Shared(quiet=not suite.rows)
+        self.shared, shared.quiet = shared, not suite.rows
         self.planners = list(self._planners())
         if not self.planners:
             raise InputError(
@@ -181,7 +181,7 @@ class SuitePlan:
             versions={
                 "training code": str(TRAINING_REVISION),
                 **{f"{cell.backbone.name} weights": cell.backbone.weights_hash for cell in cells},
-                **{f"{own.name} code": source for own in self.settings if (source := own.source.hash())},
+                **{f"{own.name} code": source for own in self.settings if (source := self.shared.versions.of(own))},
             },
             slots=[slot for slot, _ in self.planners],
             written=now(),
@@ -206,7 +206,11 @@ class SuitePlan:
         changes += [
             f"a sweep of {name} over {','.join(map(str, values))}" for name, values in sorted(flags.sweep.items())
         ]
-        return changes + ([f"{flags.trials} trials of tuning"] if flags.trials else [])
+        if flags.trials:
+            changes.append(f"{flags.trials} trials of tuning")
+        if flags.tune or flags.winners:
+            changes.append("tuned once for all seeds")
+        return changes
 
 
 def _exists(name: str) -> bool:

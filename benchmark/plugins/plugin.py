@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..base.options import Option
-from .source import Source, is_built_in
+from .fingerprint import is_built_in
+from .source import Source
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

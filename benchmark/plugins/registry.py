@@ -169,7 +169,7 @@ def _loading(plugin: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == plugin]
         place = f" at line {lines[-1]}" if lines else ""
         raise InputError(f"The plugin {plugin} failed to load{place}: {describe(error)}") from error

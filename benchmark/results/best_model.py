@@ -4,6 +4,7 @@ Test scores have no say here.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 from ..base.console import count
 from ..base.errors import InputError, unknown_name
 from ..base.names import normalise
-from .comparability import dataset_key, grouped, method_key, newest_versions, problem_key, training_key
+from .comparability import grouped, method_key, newest_versions, on_current_data, problem_key, training_key
 from .frame import choose_trial
 from .schema import Evaluation, Record
 from .selection import RULES, WEIGHTS, Rule, find_rule
@@ -96,6 +97,8 @@ def choose(
             f"{_title(unjudged[0])} (--cell {unjudged[0].id})."
         )
     best = winners[0].best
+    if best.record.mask.validation_note:
+        notes.append(f"Among its known validation labels, some classes are {best.record.mask.validation_note}.")
     return Choice(best.record, best.evaluation, best.merit, notes)
 
 
@@ -106,7 +109,9 @@ def standings(
     found = []
     for members in grouped(records, method_key):
         by_seed = {}
-        for trials in grouped(sorted(members, key=lambda record: record.seed), lambda record: record.seed):
+        by_draw = grouped(sorted(members, key=lambda record: record.seed), lambda record: record.seed)
+        # The seeds of a method that was tuned once all share its search's validation scores, so one stands for all.
+        for trials in by_draw[:1] if members[0].tuning and members[0].tuning.trial else by_draw:
             picks = [choose_trial(trials, rule, kind) for kind in weights]
             choices = [Choice(*pick, rule.merit(pick[1])) for pick in picks if pick]
             if judged := [choice for choice in choices if not math.isnan(choice.merit)]:
@@ -120,6 +125,8 @@ def shared_seeds(field: Sequence[Standing]) -> list[int]:
 
     def split(standing: Standing, seed: int) -> Any:
         record = standing.by_seed[seed].record
+        if record.tuning and record.tuning.split:
+            return record.tuning.split
         return record.mask.hash, record.recipe.values["validation"]
 
     seeds = set.intersection(*(set(standing.by_seed) for standing in field))
@@ -138,6 +145,7 @@ def _verdict(field: Sequence[Standing]) -> str:
     scores = [f"{_title(standing.best.record, tuned=False)} {standing.mean(seeds):.1f}" for standing in field[:3]]
     others = f"; {len(field) - 3} more" if len(field) > 3 else ""
     over = f"mean of {len(seeds)} seeds" if len(seeds) > 1 else f"seed {seeds[0]}"
+    over = "the last trial of tuning" if field[0].best.record.tuning else over
     return f"On validation ({over}): {'; '.join(scores)}{others}."
 
 
@@ -163,12 +171,12 @@ def _narrowed(
     if not (done := [record for record in records if record.status == "done"]):
         why = f" ({_title(records[0])} {records[0].status}: {records[0].reason})" if records else ""
         raise InputError(f"There is no finished cell to choose{why}. Run the grid to its end first.")
-    current, notes = [], []
-    for versions in grouped(done, dataset_key):
-        newest = max(versions, key=lambda record: record.written).dataset
-        current += (kept := [record for record in versions if record.dataset.hash == newest.hash])
-        if older := len(versions) - len(kept):
-            notes.append(f"Left out: {count(older, 'cell')} on another version of {newest.name}, which ran earlier.")
+    current = on_current_data(done)
+    older = Counter(record.dataset.name for record in done) - Counter(record.dataset.name for record in current)
+    notes = [
+        f"Left out: {count(cells, 'cell')} on another version of {name} or of its masks, which ran earlier."
+        for name, cells in older.items()
+    ]
     return newest_versions(current), notes
 
 

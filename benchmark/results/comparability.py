@@ -6,6 +6,7 @@ Each key is equal for records that are alike in one way. `grouped` compares keys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from ..base.console import count
 from .schema import Record
 
 
@@ -35,18 +36,16 @@ def problem_key(record: Record) -> Any:
 
 def protocol_key(record: Record) -> str:
     """Trained alike, on any dataset. A recipe's own values may differ by dataset, so only the changes count."""
-    tuned = sorted(name for name in record.tuned if "." not in name)
+    tuned = sorted(name for name in record.tuned if "." not in name), record.tuning is not None
     changes, backbone = sorted(record.fixed_recipe_changes.items()), record.backbone
     return repr((record.recipe.name, changes, tuned, backbone.name, backbone.weights_hash, record.training_revision))
 
 
 def training_key(record: Record) -> str:
-    """The same data, backbone weights and recipe, with the same recipe values tuned."""
-    values = [
-        (name, "tuned" if name in record.tuned else value) for name, value in sorted(record.recipe.values.items())
-    ]
-    data, backbone = record.dataset, record.backbone
-    return repr((data.name, data.hash, record.recipe.name, values, backbone.name, backbone.weights_hash))
+    """The same data, backbone weights and recipe, with the same recipe values tuned in the same way."""
+    values = record.recipe.shared_values | {name: "tuned" for name in record.tuned if "." not in name}
+    recipe = record.recipe.name, sorted(values.items()), record.tuning is not None
+    return repr((record.dataset.name, record.dataset.hash, recipe, record.backbone.name, record.backbone.weights_hash))
 
 
 def method_key(record: Record) -> Any:
@@ -59,21 +58,44 @@ def trials_key(record: Record) -> Any:
     return method_key(record), record.setting, record.seed, record.mask.hash, training_key(record)
 
 
+def contents(record: Record) -> dict[Any, str]:
+    """Hashes of what its setting and dataset were made from. A record of version 1 knows only its mask."""
+    # An imported mask is the same for every seed.
+    draw = record.setting.proportion, None if record.setting.name == "imported" else record.seed
+    found = {draw: record.mask.hash, "blocks": record.mask.blocks, "class groups": record.dataset.groups}
+    return {name: value for name, value in found.items() if value}
+
+
 def comparable_groups(records: Iterable[Record]) -> list[list[Record]]:
-    """The records that may be ranked together: one dataset, setting and recipe, and masks that agree."""
-    found: list[list[Record]] = []
+    """The records that may be ranked together: one dataset, setting and recipe, whose `contents` agree."""
+    found = []
     for members in grouped(records, lambda own: (setting_key(own), training_key(own), own.training_revision)):
-        groups: list[tuple[dict[Any, str], list[Record]]] = []
-        for record in members:
-            draw = record.setting.proportion, record.seed
-            fitting = [group for group in groups if group[0].get(draw, record.mask.hash) == record.mask.hash]
-            if not fitting:
-                groups.append(({}, []))
-            masks, alike = (fitting or groups[-1:])[0]
-            masks[draw] = record.mask.hash
-            alike.append(record)
-        found += [alike for _, alike in groups]
+        found += _agreeing(members)
     return found
+
+
+def _agreeing(records: Iterable[Record]) -> list[list[Record]]:
+    """In the order that they ran, each record joins the latest group that it does not contradict."""
+    groups: list[tuple[dict[Any, str], list[Record]]] = []
+    for record in sorted(records, key=lambda own: own.written):
+        own = contents(record)
+        fitting = [group for group in groups if all(group[0].get(name, own[name]) == own[name] for name in own)]
+        if not fitting:
+            groups.append(({}, []))
+        known, members = (fitting or groups)[-1]
+        known |= own
+        members.append(record)
+    return [sorted(members, key=lambda own: own.id) for _, members in groups]
+
+
+def on_current_data(records: Iterable[Record]) -> list[Record]:
+    """Those on the version of each dataset, and of its blocks or imported mask, that ran last."""
+    kept = []
+    for versions in grouped(records, dataset_key):
+        newest = max(versions, key=lambda record: record.written).dataset.hash
+        for members in grouped((record for record in versions if record.dataset.hash == newest), problem_key):
+            kept += max(_agreeing(members), key=lambda group: max(record.written for record in group))
+    return kept
 
 
 def version_of(record: Record) -> tuple[int, int, str | None, Any]:
@@ -88,20 +110,30 @@ def newest_version(records: Iterable[Record]) -> tuple[Any, ...]:
 
 
 def newest_versions(records: Iterable[Record]) -> list[Record]:
-    """Within one dataset, setting and recipe, keep only the version of each method that ran last."""
+    """Within one dataset, setting and recipe, keep the version of each method that ran last. It notes the others."""
     kept = []
     for members in grouped(records, lambda own: (own.method.name, own.setting.name, training_key(own))):
         newest = newest_version(members)
-        kept += _with_latest_files([record for record in members if version_of(record) == newest])
+        current = [record for record in members if version_of(record) == newest]
+        # An edit of a file that a method reads, such as its word vectors, makes a new version under the same options.
+        current = _latest(current, lambda own: sorted(own.method.options.items()), lambda own: own.method.prepared)
+        # So does another search, or an edit of its winners.
+        current = _latest(current, _search_key, lambda own: own.tuning and own.tuned_values)
+        if older := len(members) - len(current):
+            caution = f"Left out: {count(older, 'cell')} of an older version or search of {current[0].method.name}."
+            for record in current:
+                record.cautions = [*record.cautions, caution]
+        kept += current
     return kept
 
 
-def _with_latest_files(records: Sequence[Record]) -> list[Record]:
-    """An edit of a file that a method reads, such as its word vectors, makes a new version under the same options."""
+def _search_key(record: Record) -> Any:
+    return record.fixed_options, record.setting, record.mask.blocks
 
-    def options(record: Record) -> str:
-        return repr(sorted(record.method.options.items()))
 
-    in_order = sorted(records, key=lambda record: record.written)
-    latest = {options(record): record.method.prepared for record in in_order}
-    return [record for record in records if record.method.prepared == latest[options(record)]]
+def _latest(records: Sequence[Record], key: Callable[[Record], Any], variant: Callable[[Record], Any]) -> list[Record]:
+    """Among the records of each key, those of the variant that ran last."""
+    if not any(map(variant, records)):
+        return list(records)
+    latest = {repr(key(record)): variant(record) for record in sorted(records, key=lambda record: record.written)}
+    return [record for record in records if variant(record) == latest[repr(key(record))]]

@@ -66,7 +66,8 @@ def require_validation(records: Sequence[Record], rule: Rule, threshold: Thresho
     needs = needs or ("A fitted threshold" if isinstance(threshold, str) else None)
     if needs and records and not any(record.has_validation for record in records):
         raise InputError(
-            f"{needs} needs validation images, and these cells held none out. Run with --set validation=0.2."
+            f"{needs} needs validation images, and these cells held none out. "
+            "Run with --tune 16, or --set validation=0.2."
         )
 
 

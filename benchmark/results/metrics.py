@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..base.labels import Labels
+from ..base.errors import some
+from ..base.labels import Labels, count_by_class
 
 METRICS = ("mAP", "CP", "CR", "CF1", "OP", "OR", "OF1", "mean_class_F1")
 DEFAULT_THRESHOLD = 0.5
@@ -40,7 +41,7 @@ def by_class(labels: Labels, *arrays: np.ndarray) -> Iterator[tuple[np.ndarray, 
 
 
 def average_precision(scores: np.ndarray, labels: Labels) -> np.ndarray:
-    """AP of each class as a fraction, or NaN for a class with no positive.
+    """AP of each class as a fraction, or NaN for a class that cannot be scored.
 
     It is not interpolated. Tied scores share the precision at the end of their tie, so row order cannot matter.
     """
@@ -49,7 +50,7 @@ def average_precision(scores: np.ndarray, labels: Labels) -> np.ndarray:
     result = np.full(labels.shape[1], np.nan)
     for column, (class_labels, class_scores) in enumerate(by_class(labels, scores)):
         positives = class_scores[class_labels == 1]
-        if len(positives):
+        if 0 < len(positives) < len(class_scores):
             result[column] = _precision_at(np.sort(positives), np.sort(class_scores))
     return result
 
@@ -61,9 +62,9 @@ def _dense_average_precision(scores: np.ndarray, labels: np.ndarray) -> np.ndarr
     positives, ends = scores[rows, columns][order], np.bincount(columns, minlength=labels.shape[1]).cumsum().tolist()
     ranked = _transposed(scores if labels.all() else np.where(labels != 0, scores, -np.inf))
     ranked.sort()
-    result = np.full(labels.shape[1], np.nan)
+    result, has_negative = np.full(labels.shape[1], np.nan), labels.min(axis=0, initial=0) == -1
     for column, (start, end) in enumerate(itertools.pairwise([0, *ends])):
-        if end > start:
+        if end > start and has_negative[column]:
             positives[start:end].sort()
             result[column] = _precision_at(positives[start:end], ranked[column])
     return result
@@ -81,6 +82,29 @@ def can_rank(labels: Labels) -> bool:
     return bool(values.size and values.min() == -1 and values.max() == 1)
 
 
+def scorable(labels: Labels) -> np.ndarray:
+    """Which classes have a known positive and a known negative. The others are left out of every mean."""
+    return (count_by_class(labels, 1) > 0) & (count_by_class(labels, -1) > 0)
+
+
+def unscored_note(classes: Sequence[str], labels: Labels, split: str) -> str | None:
+    unscored = [name for name, is_scored in zip(classes, scorable(labels), strict=True) if not is_scored]
+    if not 0 < len(unscored) < len(classes):
+        return None
+    return f"unscored, for want of a known {split} positive or negative: {some(unscored, 10)}"
+
+
+def frequency_floor(labels: Labels) -> float | None:
+    """The mAP of scores that are the same for every image: each class's AP is then its share of positives."""
+    scored = scorable(labels)
+    positives, negatives = count_by_class(labels, 1)[scored], count_by_class(labels, -1)[scored]
+    return mean_per_cent(positives / (positives + negatives)) if scored.any() else None
+
+
+def defined(metrics: Mapping[str, float]) -> dict[str, float | None]:
+    return {name: None if math.isnan(value) else value for name, value in metrics.items()}
+
+
 def mean_per_cent(fractions: np.ndarray) -> float:
     """The mean of those that are not NaN."""
     scored = fractions[~np.isnan(fractions)]
@@ -88,17 +112,15 @@ def mean_per_cent(fractions: np.ndarray) -> float:
 
 
 def mean_average_precision(scores: np.ndarray, labels: Labels) -> float:
-    return mean_per_cent(average_precision(scores, labels)) if can_rank(labels) else math.nan
+    return mean_per_cent(average_precision(scores, labels))
 
 
 def decision_metrics(predicted: np.ndarray, labels: Labels) -> dict[str, float]:
     """Precision, recall and F1 of yes-or-no predictions, per class (C) and overall (O).
 
     CF1 is the harmonic mean of CP and CR, as the papers define it; `mean_class_F1` averages each class's own F1.
-    Per-class means leave out classes with no positive. A class that is never predicted has precision 0.
+    Per-class means leave out the classes that cannot be scored. A class that is never predicted has precision 0.
     """
-    if not can_rank(labels):
-        return dict.fromkeys(METRICS[1:], math.nan)
 
     def per_class(marked: np.ndarray) -> np.ndarray:
         if isinstance(labels, np.ndarray):
@@ -108,7 +130,14 @@ def decision_metrics(predicted: np.ndarray, labels: Labels) -> dict[str, float]:
     values = label_values(labels)
     positive = values == 1
     correct, claimed, present = map(per_class, (predicted & positive, predicted & (values != 0), positive))
-    scored = present > 0
+    return metrics_of_counts(correct, claimed, present, count_by_class(labels, -1))
+
+
+def metrics_of_counts(correct: Any, claimed: Any, present: Any, absent: Any) -> dict[str, float]:
+    """From each class's true positives, predicted positives, known positives and known negatives."""
+    scored = (present > 0) & (absent > 0)
+    if not scored.any():
+        return dict.fromkeys(METRICS[1:], math.nan)
     precision, recall = correct[scored] / np.maximum(claimed[scored], 1), correct[scored] / present[scored]
     overall_precision, overall_recall = correct.sum() / max(claimed.sum(), 1), correct.sum() / present.sum()
     fractions = {
@@ -146,7 +175,7 @@ def evaluate(
     """
     if isinstance(cut, np.ndarray) and not isinstance(labels, np.ndarray):
         cut = cut[labels.indices]
-    precisions = average_precision(scores, labels) if can_rank(labels) else np.full(labels.shape[1], np.nan)
+    precisions = average_precision(scores, labels)
     by_group = {f"mAP {name}": mean_per_cent(precisions[list(columns)]) for name, columns in (groups or {}).items()}
     return {"mAP": mean_per_cent(precisions), **decision_metrics(scores >= cut, labels), **by_group}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..base.console import format_bytes
 from ..base.errors import InputError, describe
-from ..base.files import atomic_write
+from ..base.files import output_file
 
 SUFFIX = ".records.xz"
 _DECIMALS = 4
@@ -25,7 +25,7 @@ def write_pack(path: Path, records: Iterable[dict[str, Any]]) -> None:
         (record["method"]["name"], record["setting"]["name"], json.dumps(_compact(record), separators=(",", ":")))
         for record in records
     )
-    with atomic_write(path) as file:
+    with output_file(path) as file:
         file.write(lzma.compress("".join(f"{line}\n" for *_, line in lines).encode()))
 
 
@@ -35,12 +35,12 @@ def _compact(record: dict[str, Any]) -> dict[str, Any]:
     places = {name: placeholder for name, placeholder in _PLACEHOLDERS.items() if origin.get(name)}
     plugins = [Path(plugin).name for plugin in origin.get("plugins", ())]
     return {
-        **{name: value for name, value in record.items() if name not in ("cost", "scores_bytes")},
+        **{name: value for name, value in record.items() if name not in ("cost", "scores_bytes", "label_files")},
         "epochs": [],
         "prior": None,
         "evaluations": _rounded(record["evaluations"]),
         "backbone": {**record["backbone"], "weights_file": None},
-        "origin": {**origin, **places, "plugins": plugins},
+        "origin": {**origin, **places, "plugins": plugins, "out": None},
     }
 
 

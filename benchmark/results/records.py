@@ -2,7 +2,6 @@
 
 import json
 import math
-import zipfile
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,11 +13,13 @@ from pydantic import ValidationError
 from ..base.console import warn
 from ..base.errors import InputError, describe
 from ..base.files import PathName, atomic_write, user_path, write_json
+from .corrections import correct
 from .packs import SUFFIX, read_pack
 from .schema import Record
+from .score_files import SCORES
 
-FORMAT, VERSION = "plbench-record", 1
-RECORD, SCORES, CHECKPOINT, LOG = "record.json", "scores.npz", "checkpoint.pt", "log.txt"
+FORMAT, VERSION = "plbench-record", 2
+RECORD, CHECKPOINT, LOG = "record.json", "checkpoint.pt", "log.txt"
 
 
 def now() -> str:
@@ -35,7 +36,7 @@ def write_record(folder: Path, record: Record, scores: Mapping[str, Any] | None 
 
 
 def stored_form(record: Record) -> dict[str, Any]:
-    return _without_nan({"format": FORMAT, "version": VERSION, **record.model_dump(exclude_unset=True)})
+    return _without_nan({"format": FORMAT, "version": record.version, **record.model_dump(exclude_unset=True)})
 
 
 def _without_nan(value: Any) -> Any:
@@ -64,7 +65,7 @@ def _parse(content: Any, path: Path) -> Record:
 
 
 def read_record(folder: Path, quiet: bool = False) -> Record | None:
-    """The cell's record. None if it has none, or a damaged one, which is named unless `quiet`."""
+    """The cell's record as it is stored. None if it has none, or a damaged one, which is named unless `quiet`."""
     path = folder / RECORD
     try:
         record = _parse(json.loads(path.read_bytes()), path)
@@ -84,7 +85,7 @@ def read_record(folder: Path, quiet: bool = False) -> Record | None:
     return record
 
 
-def read_records(folders: Iterable[PathName]) -> list[Record]:
+def read_records(folders: Iterable[PathName], quiet: bool = False) -> list[Record]:
     """The records of the cells that were asked for, in folders and packs. First stages alone are left out."""
     records: list[Record] = []
     for folder in map(user_path, folders):
@@ -92,10 +93,12 @@ def read_records(folders: Iterable[PathName]) -> list[Record]:
         if not (packs or cells.is_dir()):
             raise InputError(f"{folder} holds no results. Give the folder that a grid's --out named, or a pack.")
         own: list[Record | None] = [record for pack in packs for record in unpack(pack)]
-        own += [read_record(cell) for cell in sorted(cells.glob("*")) if cell.is_dir()]
+        own += [read_record(cell, quiet) for cell in sorted(cells.glob("*")) if cell.is_dir()]
         # A cell that is in a pack and has a folder too counts once, as the folder has it.
         records += {record.id: record for record in own if record}.values()
-    return [record for record in records if record.requested]
+    records = [record for record in records if record.requested]
+    correct(records)
+    return records
 
 
 def unpack(pack: Path) -> list[Record]:
@@ -110,16 +113,3 @@ def unpack(pack: Path) -> list[Record]:
     except ValueError as error:
         raise InputError(f"{pack} is not a pack of records ({describe(error)[:120]}). Remove it.") from error
     return list(records.values())
-
-
-def read_scores(record: Record, *names: str) -> list[np.ndarray]:
-    if record.pack:
-        raise InputError(f"This needs scores, and {record.pack} holds only metrics. Run its grid to get them.")
-    path = record.folder / SCORES
-    try:
-        with np.load(path, allow_pickle=False) as arrays:
-            return [arrays[name] for name in names]
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"The scores in {path} cannot be read ({describe(error)[:120]}). Delete its folder and run the grid again."
-        ) from error

@@ -26,6 +26,15 @@ def command_line(command: str, paths: Iterable[object], flags: Flags) -> str:
 
 def command_for(record: Record) -> str:
     """A comment at its end names what the record cannot supply."""
+    if record.tuning and record.tuning.trials:
+        search = [("tune", record.tuning.trials), ("tune-seed", record.tuning.seed or None)]
+        lists = [("sweep", f"{name}={json.dumps(choices)}") for name, choices in record.tuning.sweep.items()]
+        held_out = {"validation": record.tuning.validation_share}
+        return _run_command(
+            record, record.recipe.name, [*assignments(fixed_values(record) | held_out), *lists, *search]
+        )
+    if record.tuning:
+        return _run_command(record, record.recipe.name, assignments(fixed_values(record) | record.tuned_values))
     # That a value was tuned is part of a cell's identity, so each is a sweep of one.
     sweeps = [("sweep", f"{name}={_choice(value)}") for name, value in record.tuned_values.items()]
     return _run_command(record, record.recipe.name, [*assignments(fixed_values(record)), *sweeps])
@@ -38,6 +47,9 @@ def finetune_command(record: Record, out: Path, devices: str | None) -> str:
     """
     values = {**fixed_values(record), **record.tuned_values}
     values = {name: value for name, value in values.items() if "." in name or name in _KEPT_IN_FINETUNING}
+    values = {name: value for name, value in values.items() if name.rpartition(".")[2] not in record.recipe.shared}
+    if record.tuning:  # with no search of its own, it needs validation images for its thresholds
+        values["validation"] = record.tuning.validation_share or 0.2
     running = [("devices", devices), ("out", out), ("keep-checkpoints", True)]
     return _run_command(record, "finetune", [("backbone", record.backbone.name), *assignments(values), *running])
 
@@ -71,11 +83,11 @@ def fixed_values(record: Record) -> dict[str, Any]:
     origin, recipe = record.origin, record.recipe
     values = dict(recipe.changed)
     if "batch_size" in values or "batch_size" in record.tuned:  # a recipe may scale its rate with the batch
-        values["lr"] = recipe.values["lr"]
+        values["lr"] = recipe.shared_values["lr"]
     if record.tuned or origin.table:  # these hold images out by default
         values["validation"] = recipe.values["validation"]
     if origin.table:  # or else the schedule would be fitted to it
-        values["epochs"] = recipe.values["epochs"]
+        values["epochs"] = recipe.shared_values["epochs"]
     for name, value in record.fixed_options.items():
         values[name if "." in name else f"{record.method.name}.{name}"] = value
     values |= {f"{record.dataset.name}.{name}": value for name, value in record.given_options("dataset").items()}

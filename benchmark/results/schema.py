@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 
 from ..base.console import format_setting
 
-Status = Literal["done", "failed", "declined"]
+Status = Literal["done", "failed", "declined", "pruned"]
+"""Only a trial of `--tune` is pruned: it was stopped as hopeless."""
 Weights = Literal["raw", "ema"]
 Metrics = dict[str, float | None]
 """In per cent. None, or NaN before it is stored, where a metric is not defined."""
@@ -36,6 +37,10 @@ class DatasetInfo(BaseModel):
     test_labels: LabelCounts
     official: bool | None
     notes: list[str]
+    groups: str | None = None
+    """A hash of the groups of classes that get their own mAP."""
+    floor: float | None = None
+    """The test mAP of a model that knows only how frequent each class is."""
 
 
 class SettingInfo(BaseModel):
@@ -54,6 +59,10 @@ class MaskInfo(LabelCounts):
     hash: str
     validation_images: int
     notes: list[str]
+    blocks: str | None = None
+    """A hash of the blocks of classes that it was drawn from."""
+    validation_note: str | None = None
+    """Names the classes that its validation labels cannot score."""
 
 
 class MethodInfo(BaseModel):
@@ -63,7 +72,7 @@ class MethodInfo(BaseModel):
     """The fingerprint of its code, unless its revision stands for that."""
     options: dict[str, Any]
     changed: dict[str, Any]
-    """The options that are not its defaults. Those of a first stage are named `STAGE.OPTION`."""
+    """The options that are not its defaults, and its own recipe values. A first stage's are named `STAGE.OPTION`."""
     first_stage: str | None
     """The id of that cell."""
     first_stage_version: list[list[Any]]
@@ -80,7 +89,13 @@ class RecipeInfo(BaseModel):
     name: str
     values: dict[str, Any]
     changed: dict[str, Any]
-    """Where it departs from the recipe of its name."""
+    """Where the grid departs from the recipe of this name."""
+    shared: dict[str, Any] = {}
+    """For each value that this method has to itself, as with `--set apl.lr=...`, the value that the others have."""
+
+    @property
+    def shared_values(self) -> dict[str, Any]:
+        return self.values | self.shared
 
 
 class BackboneInfo(BaseModel):
@@ -92,6 +107,8 @@ class BackboneInfo(BaseModel):
 class Origin(BaseModel):
     """The paths and flags that a cell was planned with, for planning it again. No part of its identity."""
 
+    out: str | None = None
+    """The folder of results, so that a copy of the project can find its own files."""
     table: str | None = None
     data_root: str | None = None
     weights: str | None = None
@@ -100,6 +117,27 @@ class Origin(BaseModel):
     plugins: list[str] = []
     given: dict[str, list[str]] = {}
     """The names of the options that the user gave, for the "dataset" and the "setting"."""
+
+
+class Tuning(BaseModel):
+    """Where the values of a cell that was tuned once came from."""
+
+    search: str | None = None
+    trials: int | None = None
+    """The budget, in whole trials. None if the values were read from a file of winners."""
+    seed: int | None = None
+    sweep: dict[str, list[Any]] = {}
+    """The choices that `--sweep` gave it in place of ranges."""
+    validation_share: float | None = None
+    tried: int | None = None
+    """How many different values it tried."""
+    steps: int | None = None
+    trial: str | None = None
+    """The folder in `OUT/tuning/cells/` of the winner's last trial, which holds its validation scores."""
+    split: str | None = None
+    """Equal for searches whose last trials had the same validation labels."""
+    validation: dict[Weights, Metrics] = {}
+    """Of that trial, at its last epoch."""
 
 
 class Description(BaseModel):
@@ -119,6 +157,7 @@ class Description(BaseModel):
     backbone: BackboneInfo
     training_revision: int
     origin: Origin = Origin()
+    tuning: Tuning | None = None
 
     @property
     def title(self) -> str:
@@ -126,7 +165,7 @@ class Description(BaseModel):
 
     @property
     def has_validation(self) -> bool:
-        return bool(self.recipe.values["validation"])
+        return bool(self.recipe.values["validation"] or (self.tuning and self.tuning.trial))
 
     @property
     def tuned_values(self) -> dict[str, Any]:
@@ -179,9 +218,22 @@ class Record(Description):
     environment: dict[str, Any] = {}
     cost: Cost | None = None
     scores_bytes: int | None = None
+    label_files: list[str] = []
+    """In `OUT/labels/`. Version 1 of the format kept the labels beside the scores."""
 
     # These say where it was read from, and are not stored.
     folder: Path = Field(default=Path(), exclude=True)
     pack: Path | None = Field(default=None, exclude=True)
     conflict: str | None = Field(default=None, exclude=True)
     """How a copy in another folder disagrees with it."""
+    cautions: list[str] = Field(default=[], exclude=True)
+    """Sentences for a caption, on what reading it corrected or left out."""
+    version: int = Field(default=2, exclude=True)
+    """Of the format, and so of the rules that it was scored by."""
+
+    def take_tuning(self, tuning: Tuning) -> None:
+        """It trained on every image, so the winning trial's validation scores stand for its last epoch."""
+        self.tuning = tuning
+        for evaluation in self.evaluations:
+            if tuning.validation and evaluation.epoch == self.recipe.values["epochs"] - 1:
+                evaluation.validation = tuning.validation.get(evaluation.weights, {})

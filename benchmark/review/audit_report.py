@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from ..base.console import count, format_setting
 from ..base.errors import some
-from ..base.files import atomic_write
+from ..base.files import output_file
 from ..base.hashing import generator_for
 from ..base.labels import dense_rows, known_by_class
 from ..data.dataset import Dataset
@@ -119,5 +119,5 @@ def draw_matrices(path: Path, dataset: Dataset, masks: Sequence[AuditedMask]) ->
         axes.set_ylabel(f"{len(rows):,} of {len(dataset.train):,} training images")
     key = [Patch(color=_COLOURS[name], label=name) for name in ("present", "absent", "unknown")]
     figure.legend(handles=key, loc="outside lower center", ncols=3, frameon=False)
-    with atomic_write(path) as file, warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+    with output_file(path) as file, warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
         figure.savefig(file, format=path.suffix[1:].lower())

@@ -85,7 +85,7 @@ class WorkbookEditor:
     def __init__(self, sheet: Sheet, columns_read: Collection[int]) -> None:
         self._book = _load(sheet, results=False)
         self._page = self._book[sheet.worksheet]
-        filled = [cell for row in self._page.iter_rows() for cell in row if cell.value is not None]
+        filled = [cell for _, cell in sorted(self._page._cells.items()) if cell.value is not None]  # no gap is visited
         self._last_row = filled[-1].row
         # A saved formula has no result until a spreadsheet opens it, and plbench could not read it meanwhile.
         if formulas := [cell for cell in filled if cell.data_type == "f" and cell.column - 1 in columns_read]:

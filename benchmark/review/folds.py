@@ -8,15 +8,16 @@ import numpy as np
 
 from ..base.console import count, say
 from ..base.errors import InputError
-from ..base.hashing import digest, generator_for
+from ..base.hashing import generator_for
 from ..base.labels import Rows, is_sparse
 from ..data.dataset import Dataset
 from ..data.images import Survey
-from ..grid import Launch
-from ..planning.cells import Cell, MaskedLabels, labelled_rows
+from ..launch.launcher import Launch
+from ..planning.cells import Cell
+from ..planning.inputs import MaskedLabels, labelled_rows
 from ..planning.plan import distinct_cells
-from ..results.rescoring import stored_split
 from ..results.schema import Evaluation, Weights
+from ..results.score_files import stored_split
 
 FOLDS = 5
 FOLDER = "folds"
@@ -97,12 +98,11 @@ def on_rows(cell: Cell, training: Rows, scored: Rows, seed: int) -> Cell:
     training = labelled_rows(visible, training) if cell.recipe.labelled_only else training
     if len(training) < 2:
         raise InputError("There are too few training images to hold any out. Add images.")
-    mask = MaskedLabels(
-        {**cell.mask.setting, "rows": digest(training, scored)}, cell.mask.notes, visible, training, scored
-    )
+    notes = cell.mask.description.notes
+    mask = MaskedLabels(cell.mask.setting, cell.data.dataset, visible, (training, scored), notes, is_fold=True)
     moved = None
     for stage in cell.stages:
-        moved = dataclasses.replace(stage, mask=mask, seed=seed, first_stage=moved)
+        moved = dataclasses.replace(stage, mask=mask, seed=seed, first_stage=moved, tuning=None)
     assert moved is not None
     return moved
 

@@ -15,12 +15,13 @@ import torch
 from PIL import Image
 
 from ..base.errors import InputError
-from ..base.files import atomic_write, check_writable
+from ..base.files import check_writable, output_file
 from ..base.hashing import generator_for
 from ..base.labels import Rows
 from ..data.images import open_image
 from ..deploy.trained import trained_network
 from ..planning.cells import Cell
+from ..planning.inputs import MaskedLabels
 from ..results.best_model import Choice
 from .folds import refuse_sparse
 
@@ -58,7 +59,10 @@ def sample_rows(cell: Cell, images: int) -> Rows:
 def training_logits(cell: Cell, choice: Choice, rows: Rows, device: torch.device) -> np.ndarray:
     """The chosen model's logits for some of the images that it trained on."""
     # Validation images take no part in training, so others can be scored in their place.
-    scoring = dataclasses.replace(cell, mask=dataclasses.replace(cell.mask, validation_rows=rows))
+    scoring = dataclasses.replace(
+        cell,
+        mask=MaskedLabels(cell.mask.setting, cell.data.dataset, cell.mask.visible, (cell.mask.training_rows, rows)),
+    )
     return trained_network(scoring, choice, device).logits["validation"]
 
 
@@ -104,7 +108,7 @@ def draw_sheet(out: Path, images: Sequence[Any], columns: Mapping[str, list[list
                 _list(axes, tags)
         figure.supxlabel(caption, size=7, wrap=True)
         out.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(out) as file:
+        with output_file(out) as file:
             figure.savefig(file, format=out.suffix.lower()[1:], dpi=130, metadata={"Creator": _CREATOR})
 
 

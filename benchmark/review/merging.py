@@ -12,7 +12,7 @@ import numpy as np
 
 from ..base.console import count, say, silenced, warn
 from ..base.errors import InputError, some
-from ..base.files import atomic_write, check_writable
+from ..base.files import check_writable, output_file
 from ..base.labels import Labels, known_entries
 from ..base.markup import unguarded
 from ..data.table_reader import TableReader, images_of, label_matrix, open_table
@@ -52,7 +52,7 @@ def merge_review(
     _check_copy(table, options, data, content, owners, labels, list(changes))
     out.parent.mkdir(parents=True, exist_ok=True)
     for path, copy in {**splits, out: data}.items():  # the table last, so that it never lacks its split
-        with atomic_write(path) as file:
+        with output_file(path) as file:
             file.write(copy)
     _report(content, labels, changes, out)
     if root is None and out.parent.resolve() != table.path.parent.resolve():

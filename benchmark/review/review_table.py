@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.errors import InputError
-from ..base.files import atomic_write, check_writable
+from ..base.files import check_writable, output_file
 from ..base.markup import guarded
 from ..table.sheet import Sheet, fold, open_sheet, quoted, tidy
 from ..table.values import ABSENT, BAD, MINUS_ONE, PRESENT, Meanings
@@ -76,7 +76,7 @@ def write_review(path: Path, lines: Sequence[Line]) -> None:
         writer.writerows([COLUMNS, *((guarded(image), guarded(name), *rest) for image, name, *rest in rows)])
         data = text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")  # Excel needs the mark
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
+    with output_file(path) as file:
         file.write(data)
 
 

@@ -150,6 +150,23 @@ Seeds = Annotated[list[int], _by(read_seeds)]
 Trials = Annotated[int | None, _by(_numbers(Annotated[int, Field(ge=1, le=MOST_TRIALS)]))]
 
 
+class Winner(BaseModel):
+    """What a search chose for one method and condition."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    method: str
+    setting: str
+    proportion: float | None = None
+    values: dict[str, Any]
+    """By the name of a hyperparameter of the method, or else of a recipe value."""
+    # Among the winners of one method and condition, a cell takes the one that was tuned most like it.
+    dataset: str | None = None
+    recipe: str | None = None
+    backbone: str | None = None
+    fixed: dict[str, Any] = {}
+
+
 class Grid(BaseModel):
     """A field for each flag of `plbench run`. An empty list leaves the choice to a suite, or to the defaults."""
 
@@ -173,9 +190,14 @@ class Grid(BaseModel):
     overrides: Values = {}
     sweep: Annotated[dict[str, list[Any]], _by(_read_sweep)] = {}
     trials: Trials = None
+    tune: Trials = None
+    tune_seed: Annotated[int | None, _by(_numbers(Annotated[int, Field(ge=0, le=10**6)]))] = None
+    winners: list[Winner] = []
+    """Only a file can hold these."""
 
     devices: Annotated[list[str], _by(lambda values, flag: list(map(str, as_list(values, flag))))] = []
     devices_per_cell: Annotated[int, _by(_numbers(PositiveCount))] = 1
+    workers: Annotated[int | None, _by(_numbers(Annotated[int, Field(ge=0, le=256)]))] = None
     launcher: Annotated[str, _by(_read_text)] = "local"
     slurm: Values = {}
     out: Annotated[str, _by(_read_text)] = "runs"
@@ -204,6 +226,9 @@ class Grid(BaseModel):
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
+    def without(self, *names: str) -> Self:
+        return self.model_construct(**{name: getattr(self, name) for name in self.model_fields_set - set(names)})
+
     def over(self, file: "Grid") -> Self:
         """The file's grid, with what is given here in place of its values. Plugins and assignments add up."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
@@ -212,13 +237,17 @@ class Grid(BaseModel):
         def kept(values: Mapping[str, Any]) -> dict[str, Any]:
             return {name: value for name, value in canonical(values).items() if name not in ours}
 
-        combined = {
+        combined: dict[str, Any] = {
             "plugins": list(dict.fromkeys([*file.plugins, *self.plugins])),
             "overrides": kept(file.values) | self.overrides,
             "backbone": self.backbone,
             "sweep": kept(file.sweep) | self.sweep,
             "slurm": file.slurm | self.slurm,
         }
+        if self.tune or self.trials:  # a new search replaces the file's, and its winners
+            combined |= {"tune": self.tune, "trials": self.trials, "winners": []}
+        elif self.winners:
+            combined |= {"tune": None, "trials": None, "tune_seed": None, "sweep": self.sweep}
         return self.replace(**{name: getattr(file, name) for name in file.model_fields_set} | given | combined)
 
     @property

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -56,6 +56,11 @@ class Manifest(BaseModel):
     select: str | None = None
     baseline: str | None = None
     """With `select`, how its file or its command asked for it to be shown."""
+
+    def with_cells(self, ids: Mapping[str, str]) -> "Manifest":
+        """A tuned cell gets its id only with its search's winner."""
+        slots = [slot.model_copy(update={"cells": [ids.get(cell, cell) for cell in slot.cells]}) for slot in self.slots]
+        return self.model_copy(update={"slots": slots})
 
     @property
     def file_name(self) -> str:

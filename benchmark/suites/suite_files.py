@@ -120,10 +120,10 @@ def _with_paths(grid: Grid, locate: Callable[[str], Path], rewrite: Callable[[Pa
         "data_root": grid.data_root and rewrite(user_path(grid.data_root)),
         "out": rewrite(user_path(grid.out)),
     }
-    return grid.replace(**{name: value for name, value in changes.items() if name in grid.model_fields_set})
+    return grid.replace(**{name: changes[name] for name in changes if name in grid.model_fields_set})
 
 
-def grid_as_toml(grid: Grid, path: Path) -> bytes:
+def grid_as_toml(grid: Grid, path: Path, heading: str = _SAVED) -> bytes:
     """The content of a suite file at `path` that runs this grid."""
 
     def from_file(place: Path) -> str:
@@ -133,7 +133,7 @@ def grid_as_toml(grid: Grid, path: Path) -> bytes:
     content = grid.model_dump(exclude=set(_ONLY_FLAGS), exclude_defaults=True)
     values = {"version": VERSION, **{keys.get(name, name): _storable(value) for name, value in content.items()}}
     try:
-        return (_SAVED + tomli_w.dumps(values)).encode()
+        return (heading + tomli_w.dumps(values)).encode()
     except (TypeError, UnicodeError) as error:
         raise InputError(f"This grid cannot be saved as TOML ({describe(error)}). Drop --save.") from error
 

@@ -246,31 +246,37 @@ def _open_workbook(data: bytes, results: bool) -> Any:
     import openpyxl
 
     with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it does not know
-        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=results)
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # the stated ones may be wrong
-    return book
+        return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=results)
 
 
 def _worksheet_rows(path: Path, data: bytes, book: Any, title: str) -> Iterator[Row]:
-    results: Iterator[tuple[int, Any]] | None = None
+    results: Iterator[tuple[int, list[dict[str, Any]]]] | None = None
     try:
-        for number, cells in enumerate(book[title].iter_rows(), start=1):
+        for number, cells in _stored_rows(book[title]):
             if number > MOST_ROWS:
                 raise _too_many_rows(path)
-            values = [cell.value for cell in cells]
-            if formulas := [column for column, cell in enumerate(cells) if cell.data_type == "f"]:
-                results = results or enumerate(_open_workbook(data, results=True)[title].iter_rows(), start=1)
-                computed = next(row for place, row in results if place == number)
-                for column in formulas:
+            values = {cell["column"]: cell["value"] for cell in cells if cell["value"] is not None}
+            if formulas := {cell["column"] for cell in cells if cell["data_type"] == "f"}:
+                results = results or _stored_rows(_open_workbook(data, results=True)[title])
+                for cell in next(row for place, row in results if place == number):
                     # One that was never computed stays as it is written, and so is not taken for a blank.
-                    if computed[column].value is not None or computed[column].data_type == "str":
-                        values[column] = computed[column].value
-            yield number, [_text(value) for value in values]
+                    if cell["column"] in formulas and (cell["value"] is not None or cell["data_type"] == "str"):
+                        values[cell["column"]] = cell["value"]
+            yield number, [_text(values.get(column)) for column in range(1, max(values, default=0) + 1)]
     except InputError:
         raise
     except Exception as error:
         raise _bad_workbook(path, error) from error
+
+
+def _stored_rows(sheet: Any) -> Iterator[tuple[int, list[dict[str, Any]]]]:
+    """Only the rows and cells that the file holds. openpyxl's own iterator makes an object of every gap between."""
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    book = sheet.parent
+    with sheet._get_source() as source:
+        dates = {"epoch": book.epoch, "date_formats": book._date_formats}
+        yield from WorkSheetParser(source, sheet._shared_strings, data_only=book.data_only, **dates).parse()
 
 
 def _text(value: Any) -> str:

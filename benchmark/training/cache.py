@@ -1,9 +1,11 @@
 """The feature cache: a frozen backbone's output for a set of images, computed once and shared between grids."""
 
 import errno
+import functools
 import math
 import os
 import shutil
+import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,9 +16,9 @@ import torch
 from filelock import FileLock
 
 from ..base.console import format_bytes, progress_bar, say, warn
-from ..base.files import cache_folder
+from ..base.files import atomic_write, cache_folder
 from ..base.hashing import digest, seed_for
-from ..data.dataset import Images
+from ..data.images import CheckedImages
 from ..models.backbone import Backbone
 from .hardware import autocast
 from .pixels import PixelBatches
@@ -46,8 +48,16 @@ class FeatureFile:
     def draft(self) -> Path:
         return self.path.with_suffix(".partial")
 
+    @property
+    def checksum_file(self) -> Path:
+        return self.path.with_suffix(".crc32")
+
+    def is_there(self) -> bool:
+        return self.path.is_file() and self.path.stat().st_size == self.size and self.checksum_file.is_file()
+
     def is_whole(self) -> bool:
-        return self.path.is_file() and self.path.stat().st_size == self.size
+        """Reads all of it, once in each process."""
+        return self.is_there() and self.checksum_file.read_bytes() == _checksum(self.path, _stamp(self.path))
 
     def rows_drafted(self) -> int:
         """The rows in whole batches that an interrupted run left."""
@@ -62,8 +72,7 @@ class FeatureFile:
 class CachedView:
     """One view of a set of images: 0 is the plain image, and each later number a fixed strong view."""
 
-    images: Images
-    images_hash: str
+    images: CheckedImages
     backbone: Backbone
     precision: torch.dtype
     view: int = 0
@@ -71,14 +80,36 @@ class CachedView:
     def file(self, maps: bool) -> FeatureFile:
         backbone = self.backbone
         preprocessing = (backbone.image_size, backbone.mean, backbone.std, str(self.precision), self.view)
-        key = digest(FORMAT_VERSION, self.images_hash, backbone.name, backbone.weights_hash, preprocessing)
+        key = digest(FORMAT_VERSION, self.images.hash, backbone.name, backbone.weights_hash, preprocessing)
         depth, height, width = backbone.map_shape
-        shape = (len(self.images), height, width, depth) if maps else (len(self.images), depth)
+        shape = (len(self.images.images), height, width, depth) if maps else (len(self.images.images), depth)
         return FeatureFile(cache_folder("features") / f"{key}-{'maps' if maps else 'pooled'}.bin", shape)
 
-    def missing(self, maps: bool) -> list[FeatureFile]:
+    def files(self, maps: bool) -> set[FeatureFile]:
         """Pooled features are always kept: beside the maps they cost next to nothing."""
-        return [file for file in {self.file(False), self.file(maps)} if not file.is_whole()]
+        return {self.file(False), self.file(maps)}
+
+    def missing(self, maps: bool) -> list[FeatureFile]:
+        return [file for file in self.files(maps) if not file.is_whole()]
+
+
+def write_checksum(file: FeatureFile, content: Path) -> None:
+    with atomic_write(file.checksum_file) as checksum:
+        checksum.write(_checksum(content, _stamp(content)))
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_ctime_ns
+
+
+@functools.cache
+def _checksum(path: Path, stamp: tuple[int, int]) -> bytes:
+    checksum = 0
+    with path.open("rb") as file:
+        while piece := file.read(2**22):
+            checksum = zlib.crc32(piece, checksum)
+    return b"%08x" % checksum
 
 
 def fill_cache(wanted: Sequence[tuple[CachedView, bool]], device: torch.device, loaders: int) -> None:
@@ -102,9 +133,10 @@ def fill_cache(wanted: Sequence[tuple[CachedView, bool]], device: torch.device, 
 def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, loaders: int) -> None:
     for file in files:
         if file.path.exists():
-            warn(f"The cached features in {file.path} are damaged, and are being rebuilt.")
+            problem = "are damaged" if file.checksum_file.exists() else "have no checksum"
+            warn(f"The cached features in {file.path} {problem}, and are being rebuilt.")
             file.path.unlink()
-    backbone, total = view.backbone.build(seed=0), len(view.images)
+    backbone, total = view.backbone.build(seed=0), len(view.images.images)
     assert backbone.frozen is not None
     network = backbone.frozen.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     normalise = Normaliser(view.backbone.mean, view.backbone.std, device)
@@ -134,4 +166,5 @@ def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, l
                     raise OSError(error.errno, error.strerror, str(file.draft)) from error
             bar.update(len(rows))
     for file in files:
+        write_checksum(file, file.draft)
         file.draft.replace(file.path)

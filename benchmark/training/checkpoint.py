@@ -11,7 +11,7 @@ from ..base.console import warn
 from ..base.errors import InputError, describe
 from ..base.files import atomic_write
 
-FORMAT, VERSION = "plbench-checkpoint", 1
+FORMAT, VERSION = "plbench-checkpoint", 2
 
 
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:

@@ -11,16 +11,17 @@ from torch import Tensor, nn
 from ..base.hashing import seed_for
 from ..base.labels import dense_rows
 from ..results.schema import Weights
+from . import preemption
 from .checkpoint import load_checkpoint, save_checkpoint
-from .contract import Failure, LearnerSpec
+from .contract import Failure, LearnerSpec, contained, not_finite
 from .hardware import OutOfMemory, autocast, environment, to_device
 from .learner import Learner, Step
 from .stack import build_stacks
 from .streams import Batch, Stream
 
-# Checkpoints are written after an epoch whenever that keeps their cost under this share of the training time.
+# Checkpoints are written whenever that keeps their cost under this share of the training time.
 _CHECKPOINT_SHARE = 0.01
-_DIVERGED = Failure("failed", "diverged: the loss, weights or scores are no longer finite; lower lr or set clip_norm")
+_LEAST_SECONDS_WITHIN_EPOCH = 10
 
 
 class Cohort(nn.Module):
@@ -35,13 +36,15 @@ class Cohort(nn.Module):
         self._score_as_built([own for own in self.learners if not (own.spec.method.trains or own.epochs_done)])
         self.first_epoch = min((learner.epochs_done for learner in self.learners), default=0)
         self.epoch, self._active, self._trainers = self.first_epoch, list[Learner](), list[Any]()
+        self._stepping: list[Learner] = []
         self._saved_at, self._saving_seconds = time.monotonic(), 0.005 * len(specs)
         self._finish([learner for learner in self.learners if learner.epochs_done == learner.recipe.epochs])
 
     def _start(self, spec: LearnerSpec) -> Learner | None:
         learner, failure, state = None, None, None
         try:
-            learner = Learner(spec, self.stream)
+            with contained():
+                learner = Learner(spec, self.stream)
             state = load_checkpoint(spec.checkpoint) if self.ranks.leads else None
         except Exception as error:
             failure = Failure.of(error)
@@ -69,33 +72,39 @@ class Cohort(nn.Module):
             learner.seconds = (time.monotonic() - began) / len(learners)
 
     def begin_epoch(self, epoch: int) -> None:
-        """A cell that resumed further on sits out the epochs that it has finished."""
-        self.epoch, self._position, self._began = epoch, 0, time.monotonic()
-        self._number = epoch * self.stream.steps_per_epoch
-        active = [learner for learner in self.learners if learner.epochs_done == epoch]
-        if active != self._active:
-            self._active = active
-            self._trainers = active
-            if self.stream.backbone.trained is None and self.ranks.size == 1:
-                _, height, width = self.stream.spec.backbone.map_shape
-                linear = [learner for learner in active if learner.is_linear]
-                self._trainers = [*build_stacks(linear, height * width), *(own for own in active if own not in linear)]
-        for learner in active:
+        """A cell that resumed further on sits out the epochs and the steps that it has finished."""
+        self.epoch, self._began = epoch, time.monotonic()
+        self._active = [learner for learner in self.learners if learner.epochs_done == epoch]
+        self._step = min((learner.steps_done for learner in self._active), default=0)
+        self._position = self._step * self.stream.spec.recipe.batch_size
+        for learner in self._active:
             learner.before_epoch(epoch)
 
     def batches(self) -> Iterator[Batch]:
         if self._active:
-            for batch in self.stream.training_batches(self.epoch, {learner.need for learner in self._active}):
+            needs = {learner.need for learner in self._active}
+            for batch in self.stream.training_batches(self.epoch, needs, self._step):
                 yield batch
                 if all(learner.failure for learner in self._active):
                     return
 
+    def _trainers_of(self, learners: list[Learner]) -> list[Any]:
+        """Stacks of those that train only a classifier, and the others alone."""
+        if learners != self._stepping:
+            self._stepping = self._trainers = learners
+            if self.stream.backbone.trained is None and self.ranks.size == 1:
+                _, height, width = self.stream.spec.backbone.map_shape
+                linear, others = ([own for own in learners if own.is_linear == kind] for kind in (True, False))
+                self._trainers = [*build_stacks(linear, height * width), *others]
+        return self._trainers
+
     def next_step(self, batch: Batch) -> Step:
         device, seed = self.stream.device, self.stream.spec.seed
+        number = self.epoch * self.stream.steps_per_epoch + self._step
         masks = {id(learner.spec.labels): learner.spec.labels for learner in self._active}
         step = Step(
             epoch=self.epoch,
-            number=self._number,
+            number=number,
             first_position=self._position,
             indices=to_device(torch.from_numpy(batch.positions), device),
             inputs=batch.inputs,
@@ -103,21 +112,25 @@ class Cohort(nn.Module):
                 key: to_device(torch.from_numpy(dense_rows(labels, batch.positions)), device).float()
                 for key, labels in masks.items()
             },
-            network_seed=seed_for(seed, "network", self._number, self.ranks.rank),
-            loss_seed=seed_for(seed, "loss", self._number),
+            network_seed=seed_for(seed, "network", number, self.ranks.rank),
+            loss_seed=seed_for(seed, "loss", number),
         )
-        self._number, self._position = self._number + 1, self._position + len(batch.positions)
+        self._step, self._position = self._step + 1, self._position + len(batch.positions)
         return step
 
     def train_step(self, batch: Batch, optim_wrapper: object = None) -> dict[str, Tensor]:
+        stepping = [learner for learner in self._active if learner.steps_done == self._step]
         step = self.next_step(batch)
-        for trainer in self._trainers:
+        for trainer in self._trainers_of(stepping):
             if not (isinstance(trainer, Learner) and trainer.failure):
                 trainer.train_step(step)
-        for learner in self._active:
+        for learner in stepping:
             if learner.failure and learner.failure.out_of_memory:
                 raise OutOfMemory(learner.failure)
-            self._advance(learner.spec, self._number / (learner.recipe.epochs * learner.steps_per_epoch))
+            learner.steps_done += 1
+            self._advance(learner.spec, (step.number + 1) / (learner.recipe.epochs * learner.steps_per_epoch))
+        if self._step < self.stream.steps_per_epoch:  # or else the epoch's end follows
+            self._save_if_due([own for own in stepping if not own.failure], _LEAST_SECONDS_WITHIN_EPOCH)
         return {}
 
     def end_epoch(self) -> None:
@@ -125,19 +138,19 @@ class Cohort(nn.Module):
         for learner in self._without_failures(self._active):
             for network in learner.networks().values():
                 self.ranks.average_buffers(network)
-            learner.failure = self.ranks.first(None if learner.is_finite() else _DIVERGED)
+            learner.failure = self.ranks.first(learner.divergence())
         for learner in self._without_failures(self._active):
             reports = {kind: mask.cpu().numpy() for kind, mask in learner.reports.items()}
-            learner.spec.observer.trained(self.epoch, learner.loss_sum.item() / learner.steps_per_epoch, order, reports)
-            learner.loss_sum.zero_()
+            learner.spec.observer.trained(self.epoch, learner.losses.mean().item(), order, reports)
             learner.reports.clear()
-            learner.epochs_done += 1
+            learner.epochs_done, learner.steps_done = learner.epochs_done + 1, 0
         self._score([learner for learner in self._without_failures(self._active) if _scoring_is_due(learner)])
         healthy = self._without_failures(self._active)
         for learner in healthy:
             learner.seconds += (time.monotonic() - self._began) / len(healthy)
+        self._began = time.monotonic()
         self._finish([learner for learner in healthy if learner.epochs_done == learner.recipe.epochs])
-        self._save_if_due([learner for learner in healthy if learner in self.learners])
+        self._save_if_due([learner for learner in healthy if learner in self.learners], least_seconds=0)
 
     def _without_failures(self, learners: Sequence[Learner]) -> list[Learner]:
         for learner in learners:
@@ -158,7 +171,7 @@ class Cohort(nn.Module):
         needs = {learner.need.in_scoring for learner, _ in wanted}
         for batch in self.stream.scoring_batches(part, needs) if wanted else ():
             for place, ((learner, _), network) in enumerate(zip(wanted, networks, strict=True)):
-                with torch.no_grad(), autocast(self.stream.device, learner.precision):
+                with torch.no_grad(), contained(), autocast(self.stream.device, learner.precision):
                     logits = network(batch.inputs[learner.need.in_scoring])["logits"]
                 yield batch.positions, place, logits
         for learner, _ in wanted:
@@ -178,9 +191,10 @@ class Cohort(nn.Module):
                 scores[place][name], pieces[place] = np.concatenate([logits for _, logits in ordered]), []
         for (learner, weights), by_part in zip(wanted, scores, strict=True):
             if all(np.isfinite(logits).all() for logits in by_part.values()):
-                learner.spec.observer.scored(learner.epochs_done - 1, weights, by_part)
+                verdict = learner.spec.observer.scored(learner.epochs_done - 1, weights, by_part)
+                learner.failure = learner.failure or self.ranks.from_leader(verdict)
             else:
-                learner.failure = _DIVERGED
+                learner.failure = not_finite(learner.spec.method.name, learner.epochs_done - 1, [])
 
     def _priors(self, learners: Sequence[Learner]) -> dict[Learner, list[float]]:
         """The mean predicted probability of each class over the training images."""
@@ -208,13 +222,19 @@ class Cohort(nn.Module):
             if spec.observer.finished(details) and not spec.keep_checkpoint and self.ranks.leads:
                 spec.checkpoint.unlink(missing_ok=True)
 
-    def _save_if_due(self, learners: Sequence[Learner]) -> None:
+    def _save_if_due(self, learners: Sequence[Learner], least_seconds: float) -> None:
         began = time.monotonic()
-        if self.ranks.leads and (began - self._saved_at) * _CHECKPOINT_SHARE >= self._saving_seconds:
-            for learner in learners:
-                save_checkpoint(learner.spec.checkpoint, learner.state_dict())
-            self._saved_at = time.monotonic()
-            self._saving_seconds = self._saved_at - began
+        is_due = began - self._saved_at >= max(least_seconds, self._saving_seconds / _CHECKPOINT_SHARE)
+        if not self.ranks.from_leader(is_due or preemption.is_requested()):
+            return
+        for learner in learners:
+            learner.seconds += (began - self._began) / len(learners)
+            with self.ranks.averaged_buffers(learner.networks().values()):
+                if self.ranks.leads:
+                    save_checkpoint(learner.spec.checkpoint, learner.state_dict())
+        self._saved_at = self._began = time.monotonic()
+        self._saving_seconds = self._saved_at - began
+        preemption.acknowledge()
 
 
 def _scoring_is_due(learner: Learner) -> bool:

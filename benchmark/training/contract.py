@@ -1,20 +1,24 @@
 """What training is told about a cell, and what it tells back."""
 
+import dataclasses
+import math
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 
-from ..base.errors import Decline, describe
+from ..base.errors import Decline, InputError, describe
 from ..base.labels import Labels
 from ..method.interface import Method
 from ..method.objective import Setup
 from ..recipes import Recipe
 from ..results.schema import Status, Weights
-from .hardware import is_out_of_memory
+from .hardware import breaks_device, is_out_of_memory
 
 TRAINING_REVISION = 1
 """Part of every cell's identity. Raise it after any change to training that moves scores."""
@@ -26,21 +30,63 @@ class Failure:
     reason: str
     log: str = ""
     out_of_memory: bool = False
+    is_methods: bool = False
+    """Whether it comes of the method and its values, and not of the machine, so that another try would meet it too."""
 
     @staticmethod
     def of(error: BaseException) -> "Failure":
         if isinstance(error, Decline):
             return Failure("declined", str(error))
-        exhausted = is_out_of_memory(error)
-        reason = f"out of memory ({describe(error)}); lower batch_size or image_size" if exhausted else describe(error)
-        return Failure("failed", reason, "".join(traceback.format_exception(error)), exhausted)
+        log = "".join(traceback.format_exception(error))
+        if is_out_of_memory(error):
+            fix = "share each batch among more GPUs with --devices-per-cell; a lower batch_size is another protocol"
+            return Failure("failed", f"out of memory ({describe(error)}); {fix}", log, out_of_memory=True)
+        return Failure("failed", describe(error), log)
+
+
+def method_failure(error: Exception) -> Failure:
+    if breaks_device(error):
+        raise error
+    failure = Failure.of(error)
+    return dataclasses.replace(
+        failure, is_methods=not (failure.out_of_memory or isinstance(error, OSError | InputError))
+    )
+
+
+def not_finite(method: str, epoch: int, losses: Sequence[float]) -> Failure:
+    """`losses` are those of the epoch's steps. A loss that had been growing diverged; any other has a fault."""
+    step = next((step for step, loss in enumerate(losses) if not math.isfinite(loss)), None)
+    reason = f"diverged in epoch {epoch}: the weights or scores are no longer finite; lower lr or set clip_norm"
+    if step is not None:
+        where = f"the loss is {losses[step]} at step {epoch * len(losses) + step} (epoch {epoch})"
+        if step and abs(losses[step - 1]) > 1e3 * max(abs(losses[0]), 1):
+            reason = f"diverged: {where}; lower lr or set clip_norm"
+        else:
+            reason = f"{where}; look for 0/0 or log(0) in it or its gradient with `plbench check {method}`"
+            reason += ", unless it diverged" if step or epoch else ""
+    return Failure("failed", reason, is_methods=True)
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    """Around a method's code: what would end the process, or spoil the cells beside it, becomes its own error."""
+    had_gradients = torch.is_grad_enabled()
+    try:
+        yield
+    except SystemExit as error:
+        raise RuntimeError(f"it called sys.exit({error.code!r}); raise an exception or plbench.Decline") from error
+    finally:
+        is_switched = torch.is_grad_enabled() != had_gradients
+        torch.set_grad_enabled(had_gradients)
+    if is_switched:
+        raise RuntimeError("it switches gradients off or on for the whole process; use `with torch.no_grad()`")
 
 
 class Observer(Protocol):
-    """Takes a cell's predictions. Nothing that it learns from them comes back to training."""
+    """Takes a cell's predictions. All that comes back to training is whether a trial is worth finishing."""
 
     def trained(self, epoch: int, loss: float, order: np.ndarray, reports: Mapping[str, np.ndarray]) -> None: ...
-    def scored(self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray]) -> None: ...
+    def scored(self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray]) -> Failure | None: ...
     def finished(self, details: Mapping[str, Any]) -> bool: ...
     def stopped(self, failure: Failure) -> None: ...
     def state_dict(self) -> dict[str, Any]: ...
@@ -58,6 +104,8 @@ class LearnerSpec:
     checkpoint: Path
     keep_checkpoint: bool
     observer: Observer
+    recompute: bool = False
+    """Whether to recompute the backbone's activations, and not store them."""
 
     @property
     def labels(self) -> Labels:

@@ -3,20 +3,53 @@
 import ctypes
 import functools
 import importlib.metadata
+import math
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
 from .. import __version__
 
+_CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def _cgroup_values(controller: str, *names: str) -> Iterator[list[float]]:
+    """The numbers in these files, for this process's control group and each above it. "max" and -1 are no limit."""
+    try:
+        lines = [line.split(":", 2) for line in _OWN_CGROUP.read_text().splitlines()]
+    except OSError:
+        return
+    # Version 2 has one tree, whose line names no controller.
+    paths = [Path(path.lstrip("/")) for _, own, path in lines if controller in own.split(",")]
+    for folder in (folder for path in paths for folder in (path, *path.parents)):
+        with suppress(OSError, ValueError):
+            values = [
+                float(word) for name in names for word in (_CGROUPS / controller / folder / name).read_text().split()
+            ]
+            if min(values) >= 0:
+                yield values
+
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """A container sees all of its machine's cores, and may have the time of only a few."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [*_cgroup_values("", "cpu.max"), *_cgroup_values("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def usable_memory() -> int:
+    limits = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
+    return int(min([psutil.virtual_memory().available, *(limit for (limit,) in limits)]))
+
+
+def device_memory(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else usable_memory()
 
 
 @functools.cache

@@ -19,9 +19,10 @@ from ..method.interface import Outputs
 from ..method.objective import Objective, build_head
 from ..models.network import Network, initial_classifier
 from ..results.schema import Weights
-from .contract import Failure, LearnerSpec
-from .hardware import autocast, breaks_device, reseed, to_device
+from .contract import Failure, LearnerSpec, contained, method_failure, not_finite
+from .hardware import autocast, reseed, to_device
 from .optimizer import apply_schedule, build_optimizer, parameter_groups, schedule_at
+from .recompute import recompute_activations
 from .streams import Need, Stream
 
 _MOST_REPORTED_ENTRIES = 2**26
@@ -48,12 +49,14 @@ class Step:
 class Learner:
     def __init__(self, spec: LearnerSpec, stream: Stream) -> None:
         self.spec, self.recipe, self.ranks, self.device = spec, spec.recipe, stream.ranks, stream.device
-        self.stream, self.need = stream, Need.of(spec.method)
+        self.stream, self.need, self.labels = stream, Need.of(spec.method), spec.labels
         self.steps_per_epoch = stream.steps_per_epoch
         self.precision = torch.float32 if self.recipe.cache_features and not spec.method.head else stream.precision
         self.epochs_done, self.seconds = 0, 0.0
+        self.steps_done = 0
+        """Of the epoch after those that are done."""
         self.failure: Failure | None = None
-        self.loss_sum = torch.zeros((), device=self.device)
+        self.losses = torch.zeros(self.steps_per_epoch, device=self.device)
         self.reports: dict[str, Tensor] = {}
 
         reseed(seed_for(stream.spec.seed, "method"), self.device)
@@ -65,6 +68,8 @@ class Learner:
         self.ema_decay = self.recipe.ema_decay_for(self.recipe.epochs * self.steps_per_epoch)
         self.average = None if self.ema_decay is None else copy.deepcopy(self.network).requires_grad_(False).eval()
         self._forward: Any = self.network
+        if spec.recompute and self.network.stages:
+            recompute_activations(self.network.stages)
 
         groups = parameter_groups(self.recipe, self._rate_scales())
         self.optimizer: Any = build_optimizer(self.recipe.optimizer, groups) if spec.method.trains else None
@@ -91,7 +96,7 @@ class Learner:
     def _build_classifier(self, seed: int) -> nn.Linear:
         # Centring cached features removes the constant direction that stands in for a bias in the real network.
         bias = self.recipe.initial_bias if self.spec.method.bias or self.recipe.cache_features else None
-        classifier = initial_classifier(self._setup.num_features, self.spec.labels.shape[1], bias, seed)
+        classifier = initial_classifier(self._setup.num_features, self.labels.shape[1], bias, seed)
         if self.stream.backbone.trained is None:
             # On frozen features nothing needs a symmetry broken, and a short run never sheds the noise.
             nn.init.zeros_(classifier.weight)
@@ -106,7 +111,7 @@ class Learner:
             if name.startswith("stages."):
                 return self.recipe.backbone_lr_scale
             owners = itertools.accumulate(name.split(".")[:-1], getattr, initial=self.network)
-            is_class_bias = name.endswith(".bias") and value.shape == self.spec.labels.shape[1:]
+            is_class_bias = name.endswith(".bias") and value.shape == self.labels.shape[1:]
             start = self.recipe.bias_lr_scale if is_class_bias else 1.0
             return math.prod((getattr(owner, "lr_scale", 1.0) for owner in owners), start=start)
 
@@ -124,25 +129,32 @@ class Learner:
     def before_epoch(self, epoch: int) -> None:
         if hasattr(self.objective.loss, "before_epoch"):
             reseed(seed_for(self.stream.spec.seed, "before epoch", epoch), self.device)
-            failure = None
+            # Resuming within an epoch, the hook sets the method's plain attributes again, and must change nothing else.
+            failure, state = None, copy.deepcopy(self._method_state()) if self.steps_done else {}
             self.network.eval()
             try:
-                self.objective.before_epoch(epoch, self._scan)
+                with contained():
+                    self.objective.before_epoch(epoch, self._scan)
+                for name, own in state.items():
+                    getattr(self, name).load_state_dict(own)
             except Exception as error:
-                failure = self._failure_of(error)
+                failure = method_failure(error)
             self.network.train()
             self.failure = self.ranks.first(failure)
+
+    def _method_state(self) -> dict[str, Any]:
+        return {"objective": self.objective.state_dict(), "network": self.network.state_dict()}
 
     def _scan(self, only: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor, Outputs]]:
         """Every rank passes over all images, so that a method never waits for another rank."""
         need = self.need.in_scoring
-        positions = np.arange(self.spec.labels.shape[0]) if only is None else only.cpu().numpy()
+        positions = np.arange(self.labels.shape[0]) if only is None else only.cpu().numpy()
         for batch in self.stream.scoring_batches("train", [need], positions):
             with autocast(self.device, self.precision):
                 outputs = self.network(batch.inputs[need])
             indices, labels = (
                 to_device(torch.from_numpy(values), self.device)
-                for values in (batch.positions, dense_rows(self.spec.labels, batch.positions))
+                for values in (batch.positions, dense_rows(self.labels, batch.positions))
             )
             yield indices, labels.float(), outputs
 
@@ -174,15 +186,16 @@ class Learner:
         if self.need.unmixed:
             inputs = self.ranks.gather(inputs.unflatten(0, (views, -1)), len(step.indices))
         try:
-            if self.need.unmixed:
-                inputs, labels = self._mixed(inputs, step)
-            reseed(step.network_seed, self.device)
-            with autocast(self.device, self.precision):
-                outputs = {name: value.unflatten(0, (views, -1)) for name, value in self._forward(inputs).items()}
+            with contained():
+                if self.need.unmixed:
+                    inputs, labels = self._mixed(inputs, step)
+                reseed(step.network_seed, self.device)
+                with autocast(self.device, self.precision):
+                    outputs = {name: value.unflatten(0, (views, -1)) for name, value in self._forward(inputs).items()}
         except Exception as error:
             if self.device.type == "cuda" and self.ranks.size > 1:
                 raise  # other ranks may be waiting for this one inside a synchronised BatchNorm
-            failure = self._failure_of(error)
+            failure = method_failure(error)
         self.failure = self.ranks.first(failure)
         return outputs, labels
 
@@ -215,7 +228,7 @@ class Learner:
     def _mixed(self, whole: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         """From the batch [views, B, ...]: this rank's share of its mixtures, past the frozen stages, and all labels."""
         reseed(seed_for(step.loss_seed, "mixing"), self.device)
-        weights, labels = self.objective.mix(step.labels[id(self.spec.labels)])
+        weights, labels = self.objective.mix(step.labels[id(self.labels)])
         own = to_device(torch.from_numpy(self.ranks.share_of(np.arange(len(weights)))), self.device)
         mixed = (weights[own].to(whole.dtype) @ whole.flatten(2)).view(-1, *whole.shape[2:])
         mixed = mixed.contiguous(memory_format=torch.channels_last) if mixed.ndim == 4 else mixed
@@ -232,35 +245,30 @@ class Learner:
         try:
             logits = outputs["logits"]
             weak, *strong = logits.unbind() if logits.ndim == 3 else (logits,)
-            loss = self.objective(
-                weak,
-                step.labels[id(self.spec.labels)] if labels is None else labels,
-                epoch=step.epoch,
-                indices=step.indices,
-                logits_strong=strong[0] if strong else None,
-                report=functools.partial(self.report, step),
-                outputs={name: value[0] for name, value in outputs.items() if name != "logits"},
-                head=self.network.head,
-            )
+            with contained():
+                loss = self.objective(
+                    weak,
+                    step.labels[id(self.labels)] if labels is None else labels,
+                    epoch=step.epoch,
+                    indices=step.indices,
+                    logits_strong=strong[0] if strong else None,
+                    report=functools.partial(self.report, step),
+                    outputs={name: value[0] for name, value in outputs.items() if name != "logits"},
+                    head=self.network.head,
+                )
             loss = self.rescaled(loss, weak)
             if "head" in self.spec.method.reserved:
                 _backward_around(loss, [*outputs.values(), *self.objective.parameters()], head)
             else:
                 loss.backward()
-            self.loss_sum += loss.detach()
+            self.losses[step.number % self.steps_per_epoch] = loss.detach()
             if self.method_optimizer:
                 apply_schedule(self.method_optimizer.param_groups, *self.schedule(step))
                 self.method_optimizer.step()
                 self.method_optimizer.zero_grad()
         except Exception as error:
-            return self._failure_of(error)
+            return method_failure(error)
         return None
-
-    @staticmethod
-    def _failure_of(error: Exception) -> Failure:
-        if breaks_device(error):
-            raise error
-        return Failure.of(error)
 
     def rescaled(self, loss: Tensor, logits: Tensor) -> Tensor:
         """Under SGD a summed loss would diverge at the rate that the others share."""
@@ -269,7 +277,7 @@ class Learner:
         return loss / (logits.shape[-2] * logits.shape[-1]) if is_too_large else loss
 
     def report(self, step: Step, *, ignored: Tensor | None = None, flipped: Tensor | None = None) -> None:
-        images, classes = self.spec.labels.shape
+        images, classes = self.labels.shape
         for kind, mask in (("ignored", ignored), ("flipped", flipped)):
             if mask is not None and images * classes <= _MOST_REPORTED_ENTRIES:
                 if kind not in self.reports:
@@ -288,10 +296,13 @@ class Learner:
     def networks(self) -> dict[Weights, Network]:
         return {"raw": self.network, "ema": self.average} if self.average else {"raw": self.network}
 
-    def is_finite(self) -> bool:
+    def divergence(self) -> Failure | None:
+        """At the end of an epoch: where the loss or the weights stopped being finite, if they did."""
         # A sum is finite only if every term is, and is much cheaper to test.
-        sums = [value.detach().sum() for value in (self.loss_sum, *_floats(self.network))]
-        return bool(torch.stack(sums).isfinite().all())
+        sums = [value.detach().sum() for value in (self.losses, *_floats(self.network))]
+        if torch.stack(sums).isfinite().all():
+            return None
+        return not_finite(self.spec.method.name, self.epochs_done, self.losses.tolist())
 
     def _stateful_parts(self) -> dict[str, Any]:
         parts = {
@@ -306,15 +317,20 @@ class Learner:
         return {name: part for name, part in parts.items() if part is not None}
 
     def state_dict(self) -> dict[str, Any]:
-        schedule = {"epochs_done": self.epochs_done, "step": self.epochs_done * self.steps_per_epoch}
+        schedule = {"epochs_done": self.epochs_done, "step": self.epochs_done * self.steps_per_epoch + self.steps_done}
         parts = {name: part.state_dict() for name, part in self._stateful_parts().items()}
-        return {"schedule": schedule, "seconds": self.seconds, **parts}
+        within_epoch = {"losses": self.losses, "reports": self.reports} if self.steps_done else {}
+        return {"schedule": schedule, "seconds": self.seconds, **parts, **within_epoch}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, part in self._stateful_parts().items():
             if name != "scaler" or state[name]:  # a checkpoint from other hardware has no loss scale
                 part.load_state_dict(state[name])
-        self.epochs_done, self.seconds = state["schedule"]["epochs_done"], state["seconds"]
+        self.epochs_done, self.steps_done = divmod(state["schedule"]["step"], self.steps_per_epoch)
+        self.seconds = state["seconds"]
+        if self.steps_done:
+            self.losses.copy_(state["losses"])
+            self.reports = {kind: mask.to(self.device) for kind, mask in state["reports"].items()}
 
 
 def _backward_around(loss: Tensor, leaves: Sequence[Tensor], diverted: Sequence[tuple[Tensor, Tensor]]) -> None:

@@ -1,67 +1,124 @@
 """From files to batches of uint8 pixels on the device."""
 
+import io
+import shutil
+import time
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import ExifTags, Image
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ..base.hashing import seed_for
 from ..data.dataset import Images
-from ..data.images import open_image
+from ..data.images import CheckedImages, open_image
+from .hardware import to_device
 from .views import weak_view
+
+_SHARED_MEMORY = Path("/dev/shm")
+_BATCHES_IN_FLIGHT = 3
+"""For each loader: the two that it prepares ahead, and one on its way to the device."""
+_PATIENCE_SECONDS = 1800
 
 
 def load_pixels(images: Images, row: int, size: int) -> Tensor:
     """One image as uint8 [3, size, size], squashed to a square as in the papers."""
     if isinstance(images, np.ndarray):
-        pixels = torch.tensor(images[row]).permute(2, 0, 1)
-    else:
-        # Most of Pillow's cost is its resize, so it only decodes: a large JPEG, at a fraction of its size.
-        pixels = torch.from_numpy(np.array(open_image(Path(images[row]).read_bytes(), 2 * size))).permute(2, 0, 1)
-    if pixels.shape[1:] == (size, size):
-        return pixels
-    return F.interpolate(pixels[None], (size, size), mode="bilinear", antialias=True)[0]
+        return _resized(images[row].copy(), size)
+    # Most of Pillow's cost is its resize, so it only decodes: a large JPEG, at a fraction of its size.
+    return _resized(np.array(open_image(Path(images[row]).read_bytes(), 2 * size)), size)
+
+
+def load_checked(images: CheckedImages, row: int, size: int) -> Tensor:
+    """The pixels of `load_pixels`. The file is known to be whole, so a plain JPEG can take a quicker decoder."""
+    if isinstance(images.images, np.ndarray):
+        return load_pixels(images.images, row, size)
+    import cv2
+
+    cv2.setNumThreads(0)  # its pool of threads does not survive a fork
+    data = images.read(row)
+    header = Image.open(io.BytesIO(data))
+    is_plain = (header.format, header.mode) == ("JPEG", "RGB") and min(header.size) < 4 * size
+    if is_plain and header.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+        if decoded is not None:
+            return _resized(cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB), size)
+    return _resized(np.array(open_image(data, 2 * size)), size)
+
+
+def _resized(pixels: np.ndarray, size: int) -> Tensor:
+    """The channels stay last in memory, which is how decoders write them and convolutions read them."""
+    batch = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
+    if batch.shape[2:] != (size, size):
+        batch = F.interpolate(batch, (size, size), mode="bilinear", antialias=True)
+    return batch[0]
 
 
 @dataclass
 class PixelBatches:
     """A torch Dataset whose items are whole batches: the weak view, and the plain images for a strong one."""
 
-    images: Images
+    images: CheckedImages
     batches: Sequence[np.ndarray]
     size: int
     augmentation: str = "none"
     seed: int = 0
     keep_plain: bool = False
+    through_pipes: bool = False
+    """Whether batches leave a loader as arrays, which is slower than tensors but needs no shared memory."""
+    waited: float = 0.0
+    """Seconds that its reader has waited for batches, after the first."""
 
     def __len__(self) -> int:
         return len(self.batches)
 
-    def __getitem__(self, number: int) -> list[Tensor]:
+    def __getitem__(self, number: int) -> list[Any]:
         rows = self.batches[number].tolist()
-        plain = [load_pixels(self.images, row, self.size) for row in rows]
+        plain = [load_checked(self.images, row, self.size) for row in rows]
         weak = [
             weak_view(image, self.augmentation, seed_for(self.seed, row))
             for image, row in zip(plain, rows, strict=True)
         ]
-        # Stacked with the channels last, which is how decoders write them and convolutions read them.
-        return [
-            torch.stack([image.permute(1, 2, 0) for image in view]) for view in [weak, plain][: 1 + self.keep_plain]
-        ]
+        views = [weak, plain] if self.keep_plain else [weak]
+        stacked = [torch.stack([image.permute(1, 2, 0) for image in view]) for view in views]
+        return [view.numpy() for view in stacked] if self.through_pipes else stacked
 
-    def on(self, device: torch.device, workers: int) -> Iterator[list[Tensor]]:
-        """The batches as uint8 [B, 3, S, S] on `device`. `workers` processes decode ahead of it."""
-        loader: DataLoader[list[Tensor]] = DataLoader(
+    def on(self, device: torch.device, workers: int, neighbours: int = 1) -> Iterator[list[Tensor]]:
+        """The batches as uint8 [B, 3, S, S] on `device`. `workers` processes decode ahead of it.
+
+        `neighbours` is how many such loaders share this machine.
+        """
+        workers, options = min(workers, len(self) // 2), dict[str, Any]()
+        if workers:
+            batch_bytes = max(map(len, self.batches)) * 3 * self.size**2 * (1 + self.keep_plain)
+            self.through_pipes = _BATCHES_IN_FLIGHT * workers * batch_bytes * neighbours > free_shared_memory()
+            # Any other start method imports the user's script again, which would run its grid again.
+            options = {"multiprocessing_context": "fork", "timeout": _PATIENCE_SECONDS}
+        loader: DataLoader[list[Any]] = DataLoader(
             self,  # type: ignore[arg-type]
             batch_size=None,
-            num_workers=min(workers, len(self) // 2),
+            collate_fn=list,
+            num_workers=workers,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),
+            **options,
         )
-        for views in loader:
-            yield [view.to(device, non_blocking=True).permute(0, 3, 1, 2) for view in views]
+        with warnings.catch_warnings(action="ignore"):  # of forking beside threads, which the loaders never use
+            batches = iter(loader)
+        asked = None
+        for views in batches:
+            self.waited += time.monotonic() - (asked or time.monotonic())
+            yield [to_device(torch.as_tensor(view), device).permute(0, 3, 1, 2) for view in views]
+            asked = time.monotonic()
+
+
+def free_shared_memory() -> float:
+    """Docker gives 64 MB unless told otherwise. Other systems than Linux have no such limit."""
+    return shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else float("inf")

@@ -1,6 +1,8 @@
 """The processes that train one cohort together. With one process, every call here does nothing."""
 
 import inspect
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -89,6 +91,17 @@ class Ranks:
         sync_buffers = "forward_sync_buffers" if "forward_sync_buffers" in arguments else "broadcast_buffers"
         device_ids = [self.device.index] if self.device.type == "cuda" else None
         return MMDistributedDataParallel(module=network, device_ids=device_ids, **{sync_buffers: False})
+
+    @contextmanager
+    def averaged_buffers(self, networks: Iterable[nn.Module]) -> Iterator[None]:
+        """For a checkpoint within an epoch. Afterwards each rank has its own again, so saving changes no result."""
+        networks = list(networks) if self.size > 1 else []
+        originals = [(buffer, buffer.clone()) for network in networks for buffer in network.buffers()]
+        for network in networks:
+            self.average_buffers(network)
+        yield
+        for buffer, original in originals:
+            buffer.copy_(original)
 
     def average_buffers(self, network: nn.Module) -> None:
         """BatchNorm statistics differ by rank on CPUs. Once equal, the leader's checkpoint stands for all."""

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..results.schema import Weights
-from .contract import Failure
+from .contract import contained, method_failure
 from .hardware import reseed
 from .learner import Learner, Step
 from .optimizer import apply_schedule, build_optimizer
@@ -127,7 +127,7 @@ class Stack:
             self._values.append(_gather_into_one(parameters))
             self._gradients.append(_gather_into_one([parameter.grad for parameter in parameters]))
 
-        self._loss_sums = _gather_into_one([learner.loss_sum for learner in learners])
+        self._losses = _gather_into_one([learner.losses for learner in learners])
         self._like_losses = [(run, _stacked_loss(learners[run])) for run in _runs(learners, _loss)]
 
         # Neighbours with one update rule form one optimiser group for their weights, and one for their biases.
@@ -184,7 +184,7 @@ class Stack:
             losses.backward(torch.ones_like(losses))
         except Exception:
             return None
-        self._loss_sums[like].add_(losses.detach())
+        self._losses[like, step.number % self._losses.shape[1]] = losses.detach()
         return leaf.grad
 
 
@@ -197,9 +197,10 @@ def _gradient(learner: Learner, outputs: Tensor, step: Step) -> Tensor:
     leaf = _leaf(outputs)
     if not learner.failure:
         try:
-            logits = learner.network.logits(leaf)
+            with contained():
+                logits = learner.network.logits(leaf)
         except Exception as error:
-            learner.failure = Failure.of(error)
+            learner.failure = method_failure(error)
         else:
             views = logits.unflatten(0, (2, -1)) if learner.need.strong_view else logits
             learner.failure = learner.backpropagate_loss({"logits": views}, step)

@@ -1,6 +1,7 @@
 """The batches that a cohort shares, from images or from the feature cache. They hold no labels."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,18 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..base.console import count, warn
 from ..base.hashing import generator_for, seed_for
 from ..base.labels import Rows
-from ..data.dataset import Images
+from ..data.images import CheckedImages
 from ..method.interface import Method
 from ..models.backbone import Backbone
 from ..models.stages import CutBackbone, Layout
 from ..recipes import Recipe
 from .cache import CachedView, fill_cache
-from .hardware import autocast, choose_precision, to_device, using_threads
+from .hardware import autocast, choose_precision, to_device, usable_cores, using_threads
 from .pixels import PixelBatches
 from .ranks import Ranks
 from .views import Normaliser, grid_mask_probability, strong_view
+
+_NOTICED_WAIT_SECONDS = 5
 
 
 class Need(NamedTuple):
@@ -47,8 +51,7 @@ class Need(NamedTuple):
 class Part:
     """Some rows of a set of images."""
 
-    images: Images
-    images_hash: str
+    images: CheckedImages
     rows: Rows
     entries: tuple[np.ndarray, np.ndarray] | None = None
     """A CSR matrix's indptr and indices. With them only those scores are kept, since all would not fit in memory."""
@@ -83,22 +86,32 @@ def batch_edges(images: int, batch_size: int) -> list[int]:
     return list(range(batch_size, images - (batch_size > 1), batch_size))
 
 
+class Resources(NamedTuple):
+    """What one device's process may use of its machine."""
+
+    threads: int
+    """For the network."""
+    workers: int = 0
+    """Processes that decode images ahead of it."""
+    neighbours: int = 1
+    """How many such processes the machine has."""
+
+
 class Stream(ABC):
     backbone: CutBackbone
 
-    def __init__(self, spec: StreamSpec, ranks: Ranks, cores: int) -> None:
+    def __init__(self, spec: StreamSpec, ranks: Ranks, resources: Resources) -> None:
         self.spec, self.ranks, self.device = spec, ranks, ranks.device
         self.precision = choose_precision(spec.recipe.precision, self.device)
-        # On a CPU, decoding ahead would only take cores from the network.
-        self._loaders = 0 if self.device.type == "cpu" else min(cores, 16)
+        self.resources = resources
         self._edges = batch_edges(len(spec.parts["train"].rows), spec.recipe.batch_size)
         self.steps_per_epoch = len(self._edges) + 1
 
     def order(self, epoch: int) -> np.ndarray:
         return generator_for(self.spec.seed, "order", epoch).permutation(len(self.spec.parts["train"].rows))
 
-    def training_batches(self, epoch: int, needs: Collection[Need]) -> Iterator[Batch]:
-        batches = np.split(self.order(epoch), self._edges)
+    def training_batches(self, epoch: int, needs: Collection[Need], first: int = 0) -> Iterator[Batch]:
+        batches = np.split(self.order(epoch), self._edges)[first:]
         shares = [self.spec.parts["train"].rows[self.ranks.share_of(positions)] for positions in batches]
         return map(Batch, batches, self._inputs("train", shares, needs, epoch))
 
@@ -113,7 +126,7 @@ class Stream(ABC):
     def teacher_features(self, teacher: Backbone) -> Tensor:
         """Another backbone's mean features [N, D] of the plain training images, from the cache."""
         view = teacher_view(self.spec, teacher)
-        fill_cache([(view, False)], self.device, self._loaders)
+        fill_cache([(view, False)], self.device, self.resources.workers)
         return torch.from_numpy(view.file(False).read().take(self.spec.parts["train"].rows, axis=0))
 
     def run_frozen(self, inputs: Tensor) -> Tensor:
@@ -133,12 +146,13 @@ class Stream(ABC):
 class ImageStream(Stream):
     """Decodes, augments and runs the frozen stages once for the whole cohort."""
 
-    def __init__(self, spec: StreamSpec, ranks: Ranks, cores: int) -> None:
-        super().__init__(spec, ranks, cores)
+    def __init__(self, spec: StreamSpec, ranks: Ranks, resources: Resources) -> None:
+        super().__init__(spec, ranks, resources)
         self.backbone = spec.backbone.build(spec.seed)
         if self.backbone.frozen:
             self.backbone.frozen.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._normalise = Normaliser(spec.backbone.mean, spec.backbone.std, self.device)
+        self._has_noticed = False
 
     def scoring_batch_size(self) -> int:
         return self.spec.recipe.batch_size
@@ -151,7 +165,9 @@ class ImageStream(Stream):
         if epoch is not None:
             pixels.augmentation, pixels.seed = recipe.augmentation, seed_for(seed, "weak view", epoch)
             pixels.keep_plain = any(need.strong_view for need in needs)
-        for rows, views in zip(batches, pixels.on(self.device, self._loaders), strict=True):
+        loaded, began = pixels.on(self.device, self.resources.workers, self.resources.neighbours), time.monotonic()
+        for rows, views in zip(batches, loaded, strict=True):
+            self._notice_waiting(pixels.waited, time.monotonic() - began)
             images = [self._normalise(views[0])]
             if pixels.keep_plain and epoch is not None:
                 seeds = [seed_for(seed, "strong view", epoch, row) for row in rows.tolist()]
@@ -160,6 +176,16 @@ class ImageStream(Stream):
             features = [self.run_frozen(view) for view in images[:shared]]
             yield {need: _joined((images if need.unmixed else features)[: 1 + need.strong_view]) for need in needs}
 
+    def _notice_waiting(self, waited: float, elapsed: float) -> None:
+        """With no loader on a CPU, decoding is the work itself."""
+        is_idle = self.device.type != "cpu" or self.resources.workers
+        if is_idle and waited > max(_NOTICED_WAIT_SECONDS, elapsed / 3) and not self._has_noticed:
+            self._has_noticed = True
+            warn(
+                f"{self.device} spends {waited / elapsed:.0%} of its time waiting for images from "
+                f"{count(self.resources.workers, 'loader')}. Raise --workers if cores are free, or use a faster disk."
+            )
+
 
 def _joined(views: Sequence[Tensor]) -> Tensor:
     return torch.cat(list(views)) if len(views) > 1 else views[0]
@@ -167,7 +193,7 @@ def _joined(views: Sequence[Tensor]) -> Tensor:
 
 def teacher_view(spec: StreamSpec, teacher: Backbone) -> CachedView:
     """In float32 on any hardware, since rounding would move labels that are drawn by a threshold."""
-    return CachedView(spec.parts["train"].images, spec.parts["train"].images_hash, teacher, torch.float32)
+    return CachedView(spec.parts["train"].images, teacher, torch.float32)
 
 
 def cached_views(
@@ -180,7 +206,7 @@ def cached_views(
         wanted |= {("train", view): any(need.maps for need in strong) for view in views}
     return {
         (part, view): (
-            CachedView(spec.parts[part].images, spec.parts[part].images_hash, spec.backbone, precision, view),
+            CachedView(spec.parts[part].images, spec.backbone, precision, view),
             maps,
         )
         for (part, view), maps in wanted.items()
@@ -192,12 +218,12 @@ class FeatureStream(Stream):
 
     backbone = CutBackbone(None, None, (), Layout())
 
-    def __init__(self, spec: StreamSpec, ranks: Ranks, cores: int, needs: Collection[Need]) -> None:
-        super().__init__(spec, ranks, cores)
+    def __init__(self, spec: StreamSpec, ranks: Ranks, resources: Resources, needs: Collection[Need]) -> None:
+        super().__init__(spec, ranks, resources)
         wanted = cached_views(spec, needs, self.precision)
         distinct = {view.file(maps): (view, maps) for view, maps in wanted.values()}
-        with using_threads(cores):
-            fill_cache(list(distinct.values()), self.device, self._loaders)
+        with using_threads(usable_cores()):  # the other processes wait while one fills the cache
+            fill_cache(list(distinct.values()), self.device, resources.workers * resources.neighbours)
         self._arrays = {
             (*key, kind): view.file(kind).read() for key, (view, maps) in wanted.items() for kind in {False, maps}
         }

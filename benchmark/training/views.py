@@ -29,18 +29,19 @@ def weak_view(image: Tensor, augmentation: str, seed: int) -> Tensor:
 
 @functools.cache
 def _policy(augmentation: str) -> Any:
-    from torchvision.transforms import v2
+    from .policies import AutoAugment, RandAugment  # torchvision is slow to import
 
-    return v2.AutoAugment() if augmentation == "autoaugment" else v2.RandAugment()
+    return AutoAugment() if augmentation == "autoaugment" else RandAugment()
 
 
 def _cutout(image: Tensor) -> Tensor:
     """Fill a rectangle of half of each side, centred anywhere, with one colour."""
     size = image.shape[1]
     top, left = (torch.randint(size, (2,)) - size // 4).tolist()
-    image = image.clone()
-    image[:, max(top, 0) : top + size // 2, max(left, 0) : left + size // 2] = torch.randint(256, (3, 1, 1))
-    return image
+    pixels = image.permute(1, 2, 0).numpy().copy()
+    patch = pixels[max(top, 0) : top + size // 2, max(left, 0) : left + size // 2]
+    patch[:] = np.tile(torch.randint(256, (3,)).numpy().astype(np.uint8), (patch.shape[1], 1))
+    return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
 class Normaliser:

@@ -11,7 +11,8 @@ from tabulate import tabulate
 from plbench.base.hashing import generator_for
 from plbench.data.dataset import Dataset
 from plbench.data.loading import find_readers
-from plbench.grid import Launch, run_grid
+from plbench.grid import run_grid
+from plbench.launch.launcher import Launch
 from plbench.planning.replan import cell_of
 from plbench.results.best_model import choose
 from plbench.results.metrics import mean_average_precision

@@ -59,14 +59,17 @@ def cohort_of(cells: Sequence["Cell"], threads: int) -> Iterator["Cohort"]:
     from plbench.training.hardware import borrowed
     from plbench.training.ranks import Ranks
 
-    ranks = Ranks(read_devices(None, 1).first)
+    devices = read_devices(None, 1)
+    ranks = Ranks(devices.first)
     with TemporaryDirectory() as out, borrowed(ranks.device, threads):
         prior = torch.linspace(0, 1, len(cells[0].data.dataset.classes)).tolist()
         keepers = [Scorekeeper(cell, Path(out), lambda *_: None) for cell in cells]
         specs = [
             build_learner_spec(cell, Path(out), keeper, prior) for cell, keeper in zip(cells, keepers, strict=True)
         ]
-        cohort = Cohort(build_stream(cells, ranks), specs, lambda *_: None)
+        cohort = Cohort(
+            build_stream(cells, ranks, devices.resources(cells[0].recipe, ranks.device)), specs, lambda *_: None
+        )
         for learner in cohort.learners:
             learner.epochs_done = 1
         cohort.begin_epoch(1)

@@ -17,7 +17,7 @@ from plbench.planning.plan import plan_cells
 from plbench.suites.description import Grid
 from plbench.training.hardware import usable_cores, using_threads
 from plbench.training.ranks import Ranks
-from plbench.training.streams import Need
+from plbench.training.streams import Need, Resources
 
 from .common import MIXED_METHODS, PLBENCH, cohort_of, data_parser, in_turns, report, run, seconds, wait_for_device
 from .peer import Items, train_cell
@@ -48,7 +48,7 @@ def main() -> None:
 def time_baseline(cells: Sequence[Cell], scores: list[float]) -> float:
     """Its features are in memory before the clock starts. Loader processes would only slow it."""
     device = read_devices(None, 1).first
-    stream = build_stream(cells[:1], Ranks(device))
+    stream = build_stream(cells[:1], Ranks(device), Resources(threads=1))
     train, test = (
         torch.cat([batch.inputs[_POOLED] for batch in stream.scoring_batches(part, [_POOLED])]).cpu()
         for part in ("train", "test")

@@ -13,16 +13,19 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
+from plbench.data.images import CheckedImages
 from plbench.launch.devices import read_devices
 from plbench.launch.execution import build_stream
 from plbench.launch.jobs import make_jobs
 from plbench.launch.local import run_locally
-from plbench.planning.cells import Cell, hold_out
+from plbench.planning.cells import Cell
+from plbench.planning.inputs import MaskedLabels, hold_out
 from plbench.planning.plan import plan_cells
 from plbench.suites.description import Grid
+from plbench.training.cache import FeatureFile, write_checksum
 from plbench.training.hardware import choose_precision
 from plbench.training.ranks import Ranks
-from plbench.training.streams import cached_views
+from plbench.training.streams import Resources, cached_views
 
 from .common import MIXED_METHODS, data_parser, report, seconds
 
@@ -41,19 +44,21 @@ def main() -> None:
         )
         return plan_cells(grid.replace(overrides={"epochs": 9}))
 
-    def cached(cell: Cell, part: str) -> Path:
+    def cached(cell: Cell, part: str) -> FeatureFile:
         views = cached_views(cell.stream_spec(), [cell.need], choose_precision("auto", device))
-        return views[part, 0][0].file(maps=False).path
+        return views[part, 0][0].file(maps=False)
 
     few, many = cells([0.5]), cells([share / 10 for share in range(1, 11)])
-    build_stream(few, Ranks(device))
+    build_stream(few, Ranks(device), Resources(threads=1))
     sources = {part: cached(few[0], part) for part in ("train", "test")}
     with TemporaryDirectory() as cache:
         os.environ["PLBENCH_CACHE"] = cache
         large = repeated(few, 10)
         for own, times in ((few, 1), (large, 10)):
             for part, source in sources.items():
-                cached(own[0], part).write_bytes(source.read_bytes() * (times if part == "train" else 1))
+                copy = cached(own[0], part)
+                copy.path.write_bytes(source.path.read_bytes() * (times if part == "train" else 1))
+                write_checksum(copy, copy.path)
         measure(few[:1])  # imports and first-use costs
         base = measure(few)
         for title, own in (("images", large), ("cells", many)):
@@ -67,11 +72,10 @@ def repeated(cells: Sequence[Cell], times: int) -> list[Cell]:
     data, mask = cells[0].data, cells[0].mask
     rows = np.tile(np.arange(len(data.dataset.train)), times)
     dataset = dataclasses.replace(data.dataset, train=data.dataset.train._take(rows))
-    data = dataclasses.replace(data, dataset=dataset, train_images_hash=f"{times} × {data.train_images_hash}")
-    training_rows, validation_rows = hold_out(dataset, 0, 0)
-    mask = dataclasses.replace(
-        mask, visible=mask.visible[rows], training_rows=training_rows, validation_rows=validation_rows
+    data = dataclasses.replace(
+        data, dataset=dataset, train_images=CheckedImages(dataset.train.images, f"{times} × {data.train_images.hash}")
     )
+    mask = MaskedLabels(mask.setting, dataset, mask.visible[rows], hold_out(dataset, 0, 0))
 
     def moved(cell: Cell) -> Cell:
         return dataclasses.replace(cell, data=data, mask=mask, first_stage=cell.first_stage and moved(cell.first_stage))

@@ -1,0 +1,104 @@
+"""A cell's logits, in `scores.npz` beside its record, and their labels, which cells share in `OUT/labels/`."""
+
+import json
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..base.errors import InputError, describe
+from ..base.files import atomic_write
+from ..base.hashing import digest
+from ..base.labels import Labels
+from .schema import Evaluation, Record
+
+SCORES, LABELS, TUNING = "scores.npz", "labels", "tuning"
+
+
+def scores_name(split: str, evaluation: Evaluation) -> str:
+    return f"{split}/{evaluation.weights}/{evaluation.epoch}"
+
+
+def pack_labels(name: str, labels: Labels) -> dict[str, np.ndarray]:
+    if isinstance(labels, np.ndarray):
+        return {name: labels}
+    return {name: labels.data, f"{name}/indices": labels.indices, f"{name}/indptr": labels.indptr}
+
+
+def pack_classes(classes: Sequence[str], groups: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
+    return {"classes": np.frombuffer(json.dumps({"names": classes, "groups": groups}).encode(), np.uint8)}
+
+
+def write_labels(out: Path, arrays: Mapping[str, Any]) -> str:
+    """Gives the file's name, which is a hash of its content. A whole file of that name is left as it is."""
+    path = out / LABELS / f"{digest(*(part for item in arrays.items() for part in item))}.npz"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            is_whole = archive.testzip() is None
+    except Exception:  # zipfile and zlib raise many kinds
+        is_whole = False
+    if not is_whole:
+        path.parent.mkdir(exist_ok=True)
+        with atomic_write(path) as file:
+            np.savez_compressed(file, **arrays)
+    return path.name
+
+
+def label_paths(record: Record) -> list[Path]:
+    return [record.folder.parents[1] / LABELS / Path(name).name for name in record.label_files]
+
+
+def read_scores(record: Record, *names: str) -> list[np.ndarray]:
+    if record.pack:
+        raise InputError(f"This needs scores, and {record.pack} holds only metrics. Run its grid to get them.")
+    found: dict[str, np.ndarray] = {}
+    for path in (*label_paths(record), record.folder / SCORES):
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                found = {name: arrays[name] for name in names if name in arrays} | found
+        except Exception as error:
+            fix = "Delete its folder and run" if path.name == SCORES else "Copy it with the cells, or else run"
+            raise InputError(f"{path} cannot be read ({describe(error)[:120]}). {fix} the grid again.") from error
+        if len(found) == len(names):
+            return [found[name] for name in names]
+    raise InputError(
+        f"{record.folder / SCORES} holds no {min(set(names) - set(found))}. A tuned cell keeps the scores of its last "
+        "epoch alone: use --select last, or the threshold 0.5."
+    )
+
+
+def stored_names(record: Record) -> set[str]:
+    """Empty if the scores have been deleted, or are damaged."""
+    try:
+        with np.load(record.folder / SCORES, allow_pickle=False) as arrays:
+            return set(arrays)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        return set()
+
+
+def stored_classes(record: Record) -> tuple[list[str], dict[str, list[int]]]:
+    """The class names, and the columns of each group of classes."""
+    content = json.loads(read_scores(record, "classes")[0].tobytes())
+    return content["names"], content["groups"]
+
+
+def stored_labels(record: Record, name: str) -> Labels:
+    (values,) = read_scores(record, name)
+    if values.ndim == 2:
+        return values
+    from scipy.sparse import csr_array
+
+    indices, indptr = read_scores(record, f"{name}/indices", f"{name}/indptr")
+    return csr_array((values, indices, indptr), shape=(len(indptr) - 1, record.dataset.classes))
+
+
+def stored_split(
+    record: Record, evaluation: Evaluation, split: str, labels: str = "labels"
+) -> tuple[np.ndarray, Labels]:
+    """The logits of one evaluation, and their labels. Sparse validation logits are cut down to those labels."""
+    (scores,), known = read_scores(record, scores_name(split, evaluation)), stored_labels(record, f"{split}/{labels}")
+    if not isinstance(known, np.ndarray) and (split, labels) == ("validation", "labels"):
+        scores = scores[read_scores(record, "validation/visible")[0]]
+    return scores, known

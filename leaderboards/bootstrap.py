@@ -1,0 +1,64 @@
+"""Metrics on bootstrap samples of the test images. The samples depend on their number alone, so methods are paired."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from plbench.base.hashing import generator_for
+from plbench.base.labels import Labels, known_entries
+from plbench.results.metrics import metrics_of_counts
+
+RESAMPLES = 400
+
+
+@functools.lru_cache(maxsize=2)
+def _counts(images: int, resamples: int) -> np.ndarray:
+    """[images, resamples]: how often each image is drawn."""
+    rng, counts = generator_for("bootstrap", images), np.empty((images, resamples), np.float32)
+    for sample in range(resamples):
+        counts[:, sample] = np.bincount(rng.integers(images, size=images), minlength=images)
+    return counts
+
+
+def _totals(groups: np.ndarray, rows: np.ndarray, size: int, counts: np.ndarray) -> np.ndarray:
+    """[size, resamples]: how often the entries of each group are drawn."""
+    from scipy.sparse import csr_array
+
+    return csr_array((np.ones(len(rows), np.float32), (groups, rows)), shape=(size, len(counts))) @ counts
+
+
+def resampled_map(
+    scores: np.ndarray, labels: Labels, resamples: int = RESAMPLES, classes: Sequence[int] | None = None
+) -> np.ndarray:
+    """Over `classes`, or else all. In each sample, those that cannot be scored are left out."""
+    counts, (rows, columns, values) = _counts(labels.shape[0], resamples), known_entries(labels)
+    scores = scores[rows, columns] if scores.ndim == 2 else scores
+    ends = np.bincount(columns, minlength=labels.shape[1]).cumsum()[:-1]
+    by_class = np.split(np.argsort(columns, kind="stable"), ends)
+    total, scored = np.zeros(resamples), np.zeros(resamples)
+    for own in by_class if classes is None else (by_class[column] for column in classes):
+        positive = values[own] == 1
+        if not positive.any():
+            continue
+        # Each image joins the level of the best positive that does not score above it.
+        levels = np.unique(-scores[own][positive])
+        level = levels.searchsorted(-scores[own])
+        hits, drawn = (_totals(level[kept], rows[own][kept], len(levels) + 1, counts) for kept in (positive, ...))
+        found, precisions = hits.sum(axis=0), hits.cumsum(axis=0) / np.maximum(drawn.cumsum(axis=0), 1)
+        is_scored = (found > 0) & (found < drawn.sum(axis=0))
+        total += is_scored * (hits * precisions).sum(axis=0) / np.maximum(found, 1)
+        scored += is_scored
+    return 100 * total / np.where(scored > 0, scored, np.nan)
+
+
+def resampled_decisions(
+    scores: np.ndarray, labels: Labels, cut: float | np.ndarray, metric: str, resamples: int = RESAMPLES
+) -> np.ndarray:
+    """One of the precision, recall and F1 scores, with the threshold held fixed."""
+    counts, (rows, columns, values) = _counts(labels.shape[0], resamples), known_entries(labels)
+    scores = scores[rows, columns] if scores.ndim == 2 else scores
+    predicted, positive = scores >= (cut[columns] if isinstance(cut, np.ndarray) else cut), values == 1
+    kinds = predicted & positive, predicted, positive, ~positive
+    totals = [_totals(columns[kept], rows[kept], labels.shape[1], counts).T for kept in kinds]
+    return np.array([metrics_of_counts(*sample)[metric] for sample in zip(*totals, strict=True)])

@@ -1,0 +1,85 @@
+"""A comparison as a table, and as sentences that can go into a paper."""
+
+from plbench.base.console import count
+from plbench.base.markup import escape
+
+from .captions import caption
+from .compare import Comparison
+from .conditions import Board
+from .intervals import CONFIDENCE, EQUIVALENT, Difference
+from .markdown import render_markdown
+from .model import Entry, ReportOptions, Row, Table
+from .verdicts import describe_coverage, describe_seeds_needed
+
+_MOST_SPELT_OUT = 3
+"""With more rivals than this, a sentence gives their names and leaves the numbers to the table."""
+_OVER = {"seeds": "seeds", "images": "test images", "both": "seeds and test images"}
+
+
+def render_comparison(comparison: Comparison, metric: str, weights: str, view: ReportOptions) -> str:
+    rows = []
+    for label, entry in sorted(comparison.scores.items(), key=lambda item: -item[1].mean):
+        gap = comparison.differences.get(label)
+        texts = [f"{entry.mean - comparison.scores[comparison.against].mean:+z.2f}", "", "", "undecided"]
+        if label == comparison.against:
+            texts = ["", "", "", "baseline" if view.baseline else "best mean"]
+        elif gap:
+            texts[1:] = _interval(gap), _p_value(gap).removeprefix("= "), gap.verdict
+        rows.append(
+            Row(label, weights, [Entry(entry.values, records=entry.records), *(Entry(text=own) for own in texts)])
+        )
+    columns = [metric, f"minus {comparison.against}", f"{CONFIDENCE:.0%} interval", "p", "verdict"]
+    sentences = caption(Board([comparison.condition]), view, with_threshold=not metric.startswith("mAP"))
+    if comparison.differences:
+        sentences += [
+            describe_coverage(view.interval or "seeds"),
+            *describe_seeds_needed(comparison.differences.values()),
+        ]
+    table = render_markdown([Table(comparison.title, columns, rows, sentences)])
+    return f"{table}\n\n> {escape(statement(comparison, metric, view))}"
+
+
+def statement(comparison: Comparison, metric: str, view: ReportOptions) -> str:
+    against, place = comparison.against, comparison.condition.title
+    if not comparison.differences:
+        return f"On {place}, one seed gives no interval over seeds. Run --seeds 0-9, or use --interval images."
+    gaps = {label: gap for label, gap in comparison.differences.items() if label != against}
+    phrases = {
+        "better": "better",
+        "worse": "worse",
+        "equivalent": f"equivalent to it within ±{EQUIVALENT}",
+        "undecided": "neither shown to differ from it nor to be equivalent",
+    }
+    clauses = []
+    for verdict, phrase in phrases.items():
+        if own := sorted((label for label in gaps if gaps[label].verdict == verdict), key=lambda at: -gaps[at].mean):
+            names = [f"{label} ({_numbers(gaps[label])})" if len(gaps) <= _MOST_SPELT_OUT else label for label in own]
+            clauses.append(f"{_listed(names)} {'is' if len(own) == 1 else 'are'} {phrase}")
+    score = f"{comparison.scores[against].mean:.2f}"
+    opening = (
+        f"compared with {against} ({metric} {score}),"
+        if view.baseline
+        else f"{against} has the best mean {metric} ({score});"
+    )
+    procedure = "paired, with Šidák's correction" if view.baseline else "paired multiple comparisons with the best"
+    oracle = "; epochs chosen on the test split" if view.rule.split == "test" else ""
+    return (
+        f"On {place}, {opening} {'; '.join(clauses)} ({count(comparison.seeds, 'seed')}; simultaneous {CONFIDENCE:.0%} "
+        f"intervals over {_OVER[view.interval or 'seeds']} for {count(len(gaps), 'comparison')}, {procedure}{oracle})."
+    )
+
+
+def _listed(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def _interval(gap: Difference) -> str:
+    return f"{gap.low:+.2f} to {'below 0' if -0.005 < gap.high < 0 else format(gap.high, '+.2f')}"
+
+
+def _p_value(gap: Difference) -> str:
+    return "< 0.001" if gap.p_value < 0.001 else f"= {gap.p_value:.3f}"
+
+
+def _numbers(gap: Difference) -> str:
+    return f"{gap.mean:+z.2f}, interval {_interval(gap)}, p {_p_value(gap)}"

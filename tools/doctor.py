@@ -1,0 +1,55 @@
+"""Report on this machine, and try training on each device. Put the output in a bug report."""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data-root", metavar="DIR", help="where to look for datasets (default: here)")
+    parser.add_argument("--out", default="runs", metavar="DIR", help="whose disk to look at (default: runs)")
+    parser.add_argument("--workers", metavar="N", help="image loader processes to measure, as in `plbench run`")
+    parser.add_argument("--json", action="store_true", help="print it as JSON")
+
+
+def run(options: argparse.Namespace) -> int:
+    import json
+
+    from plbench.base.console import show
+    from plbench.base.files import user_path
+    from plbench.doctor import examine
+    from plbench.suites.description import Grid
+
+    grid = Grid.read({"data_root": options.data_root, "out": options.out, "workers": options.workers})
+    report = examine(grid.root, user_path(grid.out), grid.workers)
+    show(json.dumps(report) if options.json else "\n".join(_lines(report)))
+    return int(any(check["problem"] for check in report["checks"]))
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    from plbench.base.console import count, format_bytes
+
+    machine, disk = report["machine"], report["free_disk_bytes"]
+    shared = machine["free_shared_memory_bytes"]
+    yield "Versions: " + ", ".join(f"{name} {version or 'absent'}" for name, version in report["versions"].items())
+    yield f"System: {machine['system']}, {machine['usable_cores']} of {machine['cores']} cores usable"
+    yield f"Memory: {format_bytes(machine['usable_memory_bytes'])} usable" + (
+        "" if shared is None else f", {format_bytes(shared)} free in /dev/shm"
+    )
+    yield f"Disk: {format_bytes(disk['results'])} free for results, {format_bytes(disk['cache'])} for the cache"
+    yield "Devices:"
+    for own in report["devices"]:
+        yield f"  {own['device']}: {own['name']}, {format_bytes(own['memory_bytes'])}, trains in {own['precision']}"
+    yield "Datasets:"
+    yield from (f"  {name}: {state}" for name, state in report["datasets"].items())
+    yield "Weights:"
+    yield from (f"  {name}: {'cached' if found else 'not downloaded'}" for name, found in report["weights"].items())
+    yield "Checks:"
+    for check in report["checks"]:
+        detail = check["problem"]
+        if not detail and "images_per_second" in check:
+            detail = f"{check['images_per_second']:,.0f} a second, with {count(check['workers'], 'loader')}"
+        elif not detail:
+            step = f"{1000 * check['step_seconds']:.0f} ms a step"
+            detail = f"{step}, logits within {check['difference_from_cpu']:.1g} of the CPU's"
+        yield f"  {'FAIL' if check['problem'] else 'ok':4}  {check['name']}: {detail}"
