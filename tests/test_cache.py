@@ -94,7 +94,9 @@ def test_an_interrupted_cache_resumes_and_a_truncated_one_is_named_and_rebuilt(t
 
 
 def test_a_cache_that_would_not_fit_is_refused_before_it_is_written(tmp_path, empty_cache, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=1000))
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda folder: SimpleNamespace(free=1000 if folder.name == "features" else 1e12)
+    )
     results = tiny_grid(tmp_path, "an", **PROBE)
     assert results["status"][0] == "failed" and "PLBENCH_CACHE" in results["reason"][0]
     assert not list(empty_cache.glob("features/*.partial"))

@@ -35,6 +35,11 @@ class _WithScores(nn.Module):
 def require_onnx() -> None:
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]:
         raise InputError(f"--onnx needs {', '.join(missing)}. Install them with: pip install {' '.join(missing)}")
+    if torch.__version__ < "2.9":  # torch compares its version number by number
+        raise InputError(
+            f"--onnx needs torch 2.9 or later, since the exporter of {torch.__version__} does not work with today's "
+            "onnxscript. Upgrade with: pip install --upgrade torch torchvision"
+        )
 
 
 def write_onnx(path: Path, scorer: Scorer, pixels: Tensor) -> float:

@@ -74,6 +74,18 @@ def submit(programs):
             path.unlink()
 
 
+def write_lopsided():
+    """One cell, whose first class has known test positives and no known negative."""
+    rng = np.random.default_rng(0)
+    train, test = (rng.choice(np.array([1, -1], np.int8), (12, 3)) for _ in range(2))
+    test[:, 0] = test[:, 0].clip(0)
+    splits = [plbench.Split(rng.integers(256, size=(12, 8, 8, 3), dtype=np.uint8), labels) for labels in (train, test)]
+    plbench.register_dataset("lopsided")(lambda: plbench.Dataset(["red", "green", "blue"], *splits))
+    shutil.rmtree(HERE / "lopsided", ignore_errors=True)
+    plbench.run_grid("an", "given", datasets="lopsided", recipe="demo", overrides={"epochs": 2}, out=HERE / "lopsided")
+    next(HERE.glob("lopsided/cells/*/.lock")).unlink()
+
+
 def imported_names():
     """By module, what the built-in plugins import from plbench and from one another."""
     names = {}
@@ -129,6 +141,8 @@ with tempfile.TemporaryDirectory() as temporary:
     submit(scratch / "programs")
     script = [sys.executable, "script.py", HERE.parent / "expected/model-v1"]
     printed = subprocess.run(script, check=True, stdout=subprocess.PIPE).stdout
+
+    write_lopsided()
 
     expected = {
         "python": sys.implementation.cache_tag,
