@@ -206,7 +206,7 @@ class TestCellsOfTheRelease:
         assert list(plbench.load_results("runs").query("method == 'weak-negative'")["seed"]) == [0, 1]
 
     def test_they_run_again_with_a_reason_if_its_hash_missed_a_value(self, command):
-        with open("setter.py", "w") as file:
+        with Path("setter.py").open("w") as file:
             file.write(
                 textwrap.dedent("""
                 from plbench.registry import METHODS

@@ -137,7 +137,7 @@ def test_hopeless_trials_are_pruned_and_their_steps_buy_others(tmp_path):
 def test_a_fault_of_the_machine_halts_a_search_and_is_not_taken_for_a_bad_trial(tmp_path, command, monkeypatch):
     arguments = ["run", "--methods", "an", "--settings", "bdl", "--tune", 2, *FLAGS, "--out", tmp_path]
     with monkeypatch.context() as patch:
-        patch.setattr(Cohort, "begin_epoch", lambda *_: open("/no/such/disk"))  # noqa: SIM115
+        patch.setattr(Cohort, "begin_epoch", lambda *_: (tmp_path / "no-such-disk").read_bytes())
         status, output, _ = command(*arguments)
     assert status == 1 and "a trial of its search failed" in output and not (tmp_path / "winners.toml").exists()
     assert command(*arguments)[0] == 0

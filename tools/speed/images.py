@@ -1,0 +1,65 @@
+"""One augmented 448 px image from a JPEG of COCO's size, on one core, against Pillow and torchvision."""
+
+import io
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.transforms import v2
+
+from plbench.base.hashing import seed_for
+from plbench.data.dataset import DATASETS
+from plbench.data.images import CheckedImages
+from plbench.training.hardware import using_threads
+from plbench.training.pixels import PixelBatches, load_pixels
+
+from .common import data_parser, report
+
+_SIZE, _BATCH, _BATCHES = 448, 16, 24
+
+
+def main() -> None:
+    photos = DATASETS.get("coco2014").read(data_parser(__doc__).parse_args().data_root, {}).train.images
+    with TemporaryDirectory() as folder, using_threads(1):
+        files = [_full_size_copy(Path(photos[row]), Path(folder)) for row in range(_BATCH * _BATCHES)]
+        batches = np.split(np.arange(len(files)), _BATCHES)
+        ours, policy = PixelBatches(CheckedImages(files, ""), batches, _SIZE, "autoaugment"), v2.AutoAugment()
+
+        def baseline(number: int) -> None:
+            torch.stack([_augmented(load_pixels(files, row, _SIZE), row, policy) for row in batches[number].tolist()])
+
+        rounds = [[_cpu_seconds(work, number) for work in (baseline, ours.__getitem__)] for number in range(_BATCHES)]
+    theirs, own = 1000 * np.mean(rounds[1:], axis=0) / _BATCH
+    report("One augmented image", ("baseline", theirs), ("plbench", own), "ms")
+
+
+def _full_size_copy(photo: Path, folder: Path) -> str:
+    content = io.BytesIO()
+    Image.open(photo).convert("RGB").resize((640, 480), Image.Resampling.BICUBIC).save(content, "JPEG", quality=95)
+    (folder / photo.name).write_bytes(content.getvalue())
+    return str(folder / photo.name)
+
+
+def _augmented(image: torch.Tensor, row: int, policy: Any) -> torch.Tensor:
+    """With the draws of plbench's own view, so that both sides do the same operations."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed_for(0, row))
+        top, left = (torch.randint(_SIZE, (2,)) - _SIZE // 4).tolist()
+        image = image.clone()
+        image[:, max(top, 0) : top + _SIZE // 2, max(left, 0) : left + _SIZE // 2] = torch.randint(256, (3, 1, 1))
+        return policy(image).permute(1, 2, 0)
+
+
+def _cpu_seconds(work: Callable[[int], Any], number: int) -> float:
+    began = time.process_time()
+    work(number)
+    return time.process_time() - began
+
+
+if __name__ == "__main__":
+    main()
