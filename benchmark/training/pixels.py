@@ -47,9 +47,9 @@ def load_checked(images: CheckedImages, row: int, size: int) -> Tensor:
     header = Image.open(io.BytesIO(data))
     is_plain = (header.format, header.mode) == ("JPEG", "RGB") and min(header.size) < 4 * size
     if is_plain and header.getexif().get(ExifTags.Base.Orientation, 1) == 1:
-        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
         if decoded is not None:
-            return _resized(cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB), size)
+            return _resized(decoded, size)
     return _resized(np.array(open_image(data, 2 * size)), size)
 
 

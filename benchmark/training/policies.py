@@ -9,8 +9,8 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms import v2
 
-_LEVELS = torch.arange(256, dtype=torch.uint8).expand(3, 1, 256)
-_BY_LEVEL = ("Brightness", "Posterize", "Solarize", "Invert", "AutoContrast")
+_LEVELS = torch.arange(256, dtype=torch.uint8).view(1, 1, 256)
+_QUICK_ALREADY, _BY_LEVEL = ("Identity", "Posterize", "Invert"), ("Brightness", "Solarize")
 _LUMA = np.array([0.2989, 0.587, 0.114])
 
 
@@ -21,16 +21,16 @@ class _Fast:
         def original(pixels: Any) -> Any:
             return super(_Fast, self)._apply_image_or_video_transform(pixels, name, magnitude, **options)  # type: ignore[misc]
 
+        if name in _QUICK_ALREADY:
+            return original(image)
         pixels = np.ascontiguousarray(image.permute(1, 2, 0).numpy())
-        if name == "Identity":
-            return image
         if name == "Equalize":
             changed = cv2.LUT(pixels, np.stack(list(map(_equalising, _histograms(pixels))), axis=1)[None])
         elif name in _BY_LEVEL:
-            levels = _LEVELS
-            if name == "AutoContrast":  # it stretches from each channel's lowest level to its highest
-                used = [np.flatnonzero(counts) for counts in _histograms(pixels)]
-                levels = torch.stack([_LEVELS[0].clamp(int(own[0]), int(own[-1])) for own in used])
+            changed = cv2.LUT(pixels, original(_LEVELS).numpy().ravel())
+        elif name == "AutoContrast":  # it stretches from each channel's lowest level to its highest
+            used = [np.flatnonzero(counts) for counts in _histograms(pixels)]
+            levels = torch.stack([_LEVELS[0].clamp(int(own[0]), int(own[-1])) for own in used])
             changed = cv2.LUT(pixels, original(levels).permute(1, 2, 0).contiguous().numpy())
         elif name == "Color":  # the offset turns rounding into torchvision's truncation
             changed = cv2.transform(pixels, np.c_[(1 + magnitude) * np.eye(3) - magnitude * _LUMA, [-0.499] * 3])
