@@ -60,5 +60,5 @@ def resampled_decisions(
     scores = scores[rows, columns] if scores.ndim == 2 else scores
     predicted, positive = scores >= (cut[columns] if isinstance(cut, np.ndarray) else cut), values == 1
     kinds = predicted & positive, predicted, positive, ~positive
-    totals = [_totals(columns[kept], rows[kept], labels.shape[1], counts).T for kept in kinds]
+    totals = [_totals(columns[kept], rows[kept], labels.shape[1], counts).T.astype(int) for kept in kinds]
     return np.array([metrics_of_counts(*sample)[metric] for sample in zip(*totals, strict=True)])

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -86,6 +87,14 @@ def scores(out):
             with np.load(record.folder / "scores.npz") as arrays:
                 result[record.folder.name] = {name: arrays[name] for name in arrays if arrays[name].dtype.kind == "f"}
     return result
+
+
+def stored_arrays(folder):
+    """A cell's scores, with the labels that it shares with others."""
+    folder = Path(folder)
+    shared = json.loads((folder / "record.json").read_text())["label_files"]
+    files = [folder / "scores.npz", *(folder.parents[1] / "labels" / name for name in shared)]
+    return {name: array for file in files for name, array in np.load(file).items()}
 
 
 def assert_same_scores(first, second, atol=0.0):

@@ -76,7 +76,9 @@ def test_a_diverging_or_raising_cell_does_not_disturb_its_neighbours(tmp_path, a
     overrides = {"clip_norm": 1.0}
     results = tiny_grid(tmp_path / "mixed", ["an", "diverges", "raises", "apl"], overrides=overrides, **arguments)
     assert list(results["status"]) == ["done", "done", "failed", "failed"]
-    assert results["reason"][2].startswith("diverged") and results["reason"][3].startswith("ZeroDivisionError")
+    assert results["reason"][2].startswith("the loss is nan at step") and results["reason"][3].startswith(
+        "ZeroDivisionError"
+    )
     assert results["mAP"][2:].isna().all()
     tiny_grid(tmp_path / "clean", ["an", "apl"], overrides=overrides, **arguments)
     assert_same_scores(tmp_path / "clean", tmp_path / "mixed", atol=1e-6)

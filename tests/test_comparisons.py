@@ -20,7 +20,7 @@ from plbench.results.score_files import stored_split
 from plbench.results.selection import RULES, partial_criteria
 from plbench.tools.maintenance import selection_loss
 
-from .helpers import PROBE, TINY, flags, linear_methods, plan, tiny_grid
+from .helpers import PROBE, TINY, flags, linear_methods, plan, stored_arrays, tiny_grid
 
 SOURCE = shapes(train_images=120, test_images=50)
 SHORT = {"epochs": 4, "evaluate_every": 1, "batch_size": 16}
@@ -99,7 +99,7 @@ def test_each_rule_picks_the_best_by_its_own_labels(swept, rule):
     }.get(rule, ("test", "labels"))
     best = {}
     for row in results.itertuples():
-        arrays = np.load(f"{row.folder}/scores.npz")
+        arrays = stored_arrays(row.folder)
         names = [name for name in arrays if name.startswith(f"{split}/raw/")]
         merits = {int(name.rpartition("/")[2]): merit(arrays[name], arrays[f"{split}/{labels}"]) for name in names}
         assert max(merits, key=merits.get) == row.epoch
@@ -128,7 +128,7 @@ def test_trials_in_rows_of_their_own_are_not_called_unequal(swept, command):
 def test_new_thresholds_classes_and_groups_come_from_the_stored_scores(swept, command):
     for threshold in (0.2, "fitted"):
         row = plbench.load_results(swept, threshold=threshold).query("setting == 'partial' and chosen").iloc[0]
-        arrays = np.load(f"{row['folder']}/scores.npz")
+        arrays = stored_arrays(row["folder"])
         cut = (
             np.log(0.2 / 0.8)
             if threshold == 0.2
@@ -141,7 +141,7 @@ def test_new_thresholds_classes_and_groups_come_from_the_stored_scores(swept, co
     assert unfitted["OF1"].isna().all() and unfitted["mAP"].notna().all()
 
     rows = plbench.load_results(swept).query("setting == 'partial' and chosen and method == 'an'")
-    stored = [np.load(f"{folder}/scores.npz") for folder in rows["folder"]]
+    stored = [stored_arrays(folder) for folder in rows["folder"]]
     first_class = np.mean(
         [average_precision_score(own["test/labels"][:, 0] == 1, own["test/raw/3"][:, 0]) for own in stored]
     )
@@ -184,6 +184,7 @@ def test_the_partial_criteria_on_a_worked_example():
     criteria = partial_criteria(scores, np.array([[0, 0], [1, 0], [-1, 1]], np.int8))
     expected = {
         "known_mAP": 100,
+        "soft_recall": 100 / 3,  # two images are not below each positive, which is its class's only one
         "assumed_negative_mAP": 50,
         "percentile_in_class": 100 / 3,
         "reciprocal_rank_in_image": 100,

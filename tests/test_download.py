@@ -106,7 +106,9 @@ def test_a_download_gives_what_the_reader_expects_and_is_not_repeated(tmp_path, 
 def test_every_dataset_has_links_or_directions(tmp_path, server, command):
     assert set(sources.PUBLICATIONS) == set(DATASETS.all()) - {"shapes"}
     status, output, _ = command("download", "nuswide", "--data-root", tmp_path)
-    assert status == 0 and "nus.edu.sg" in output and f"{tmp_path}/nuswide should hold Groundtruth/" in output
+    assert (
+        status == 0 and output.count("https://") == 2 and f"{tmp_path}/nuswide should then hold Groundtruth/" in output
+    )
     assert "built in" in command("download", "shapes")[1] and not server.ranges
     assert "Did you mean voc2007" in command("download", "voc207")[2]
 

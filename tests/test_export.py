@@ -76,8 +76,10 @@ def prefer(folder, weights, epoch):
     """Make validation choose this evaluation."""
     (path,) = folder.glob("runs/cells/*/record.json")
     record = json.loads(path.read_text())
-    for evaluation in record.evaluations:
-        evaluation.validation = {"known_mAP": float((evaluation.weights, evaluation.epoch) == (weights, epoch))}
+    for evaluation in record["evaluations"]:
+        evaluation["validation"] = {
+            "known_mAP": float((evaluation["weights"], evaluation["epoch"]) == (weights, epoch))
+        }
     path.write_text(json.dumps(record))
 
 

@@ -49,7 +49,7 @@ def test_tuned_and_staged_cells_are_rebuilt(tmp_path):
     assert len(records) == 4
     for record in records:
         cell = cell_of(record, shared=shared)
-        assert str(cell.folder(tmp_path)) == record.folder and cell.tuned == record.tuned
+        assert cell.folder(tmp_path) == record.folder and cell.tuned == record.tuned
     assert len(shared.data) == 1
 
 

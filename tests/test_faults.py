@@ -111,7 +111,7 @@ def test_a_full_disk_is_named_and_leaves_no_half_result(tmp_path, command, monke
         patch.setattr(os, "fsync", full)
         status, output, message = command(*arguments)
     assert status == 1 and "failed" in output
-    assert re.search("checkpoint.pt could not be written.*No space left.*scores.npz", message, re.S)
+    assert re.search("checkpoint.pt could not be written.*No space left.*[.]npz", message, re.S)
     assert [path.name for path in tmp_path.glob("cells/*/*")] in ([], [".lock"])
     assert command(*arguments)[0] == 0
 

@@ -21,7 +21,7 @@ from plbench.results.records import read_records
 from plbench.results.reproduce import command_for
 
 from .boards import HOSTILE, cells_of, hostile_results, made_up_score, pretend
-from .helpers import run_process, tiny_grid
+from .helpers import run_process, stored_arrays, tiny_grid
 
 EXPECTED = Path(__file__).parent / "expected"
 
@@ -162,7 +162,7 @@ def test_two_versions_of_a_method_are_reported(tmp_path, command):
             plugins=plugin,
         )
     _, output, message = command("leaderboard", tmp_path / "a", tmp_path / "b")
-    assert "1 cell of older versions of mine" in message
+    assert "1 cell of older versions or searches of mine" in message
     assert [line[:2] for line in cells_of(output)["shapes, bdl"][0][1:]] == [["mine", "25.00"], ["mine (EMA)", "25.50"]]
 
 
@@ -219,9 +219,7 @@ def test_plots_draw_the_results(trained):
     assert curve[:, 0].tolist() == [0, 1] and curve[1, 1] == pytest.approx(means["an", 0])
 
     def precisions(method):
-        stored = [
-            np.load(f"{own}/scores.npz") for own in chosen.query("setting == 'bdl' and method == @method")["folder"]
-        ]
+        stored = [stored_arrays(own) for own in chosen.query("setting == 'bdl' and method == @method")["folder"]]
         truth = stored[0]["test/labels"] == 1
         kept = truth.any(axis=0)
         return np.mean(

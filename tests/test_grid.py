@@ -2,7 +2,6 @@
 
 import json
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -201,7 +200,7 @@ def test_both_weights_are_scored_and_an_idle_average_is_named(tmp_path, command)
 
 def test_results_from_a_newer_release_are_neither_misread_nor_overwritten(tmp_path):
     tiny_grid(tmp_path, "an")
-    path = Path(read_records([tmp_path])[0]["folder"]) / "record.json"
+    path = read_records([tmp_path])[0].folder / "record.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), "version": 99}))
     for use in (plbench.load_results, lambda out: tiny_grid(out, "an")):
         with pytest.raises(plbench.InputError, match="newer plbench"):

@@ -114,7 +114,7 @@ def test_out_of_memory_first_recomputes_and_then_recommends_more_devices(tmp_pat
     step = Cohort.train_step
 
     def step_with_little_memory(self, *arguments, **options):
-        if not self.learners[0].spec.recompute or self.learners[0].spec.method.name == "apl":
+        if any(not own.spec.recompute or own.spec.method.name == "apl" for own in self.learners):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return step(self, *arguments, **options)
 

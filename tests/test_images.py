@@ -22,7 +22,7 @@ from .layouts import load_checked, photo, write_photos
 def check_images(images, title):
     survey = Survey(images, title)
     refuse_bad_images([survey])
-    return survey.hash()
+    return survey.checked(images).hash
 
 
 def encode(image, kind, **options):
@@ -119,9 +119,9 @@ def test_bad_images_are_counted_and_named_and_skipped_on_request(tmp_path):
     listed = Path(re.search(r"listed in (\S+)\. ", message)[1]).read_text().split()
     assert [Path(path).name for path in listed] == [*names[:7], "11.jpg"]
 
-    dataset, train_hash, _ = load_checked("holes", skip_bad_images=True)
+    dataset, checked, _ = load_checked("holes", skip_bad_images=True)
     assert dataset.train.labels.argmax(axis=1).tolist() == [7, 8] and len(dataset.test) == 2
-    assert train_hash == check_images(dataset.train.images, "images") and dataset.official is False
+    assert checked.hash == check_images(dataset.train.images, "images") and dataset.official is False
     assert dataset.notes[-1] == "7 training and 1 test images that are missing or unreadable were skipped"
     for name in ("7.jpg", "8.jpg"):
         (tmp_path / name).unlink()

@@ -24,8 +24,8 @@ def test_ap_is_not_interpolated():
 
 
 def test_cf1_is_the_harmonic_mean_of_cp_and_cr():
-    labels = np.array([[1, 1], [1, -1], [1, -1], [1, -1], [1, -1]])
-    predicted = np.array([[True, True], *[[False, True]] * 4])
+    labels = np.array([[1, 1], [1, -1], [1, -1], [1, -1], [1, -1], [-1, 0]])
+    predicted = np.array([[True, True], *[[False, True]] * 5])
     metrics = decision_metrics(predicted, labels)
     assert (metrics["CF1"], metrics["mean_class_F1"]) == pytest.approx((60, 100 / 3))
 

@@ -55,7 +55,7 @@ def test_an_edited_plugin_runs_again_and_only_its_newest_version_is_shown(tmp_pa
     assert list(tiny_grid(tmp_path, "weak-negative", plugins=plugin)["id"]) == [first["id"][0]]
     assert list(plbench.load_results(tmp_path).query("setting == 'bdl'")["id"]) == list(first["id"])
     _, bdl, full = command("leaderboard", tmp_path)[1].split("###")
-    assert "older version" in full and "older version" not in bdl
+    assert "older version=" in full and "older version=" not in bdl
 
 
 @pytest.mark.parametrize(
@@ -74,9 +74,10 @@ def test_the_hash_of_a_plugin_covers_the_files_that_it_imports(tmp_path, definit
         sys.path.insert(0, str(folder))
         load_plugins([write_plugin(folder, f"{definition}\nplbench.register_method('m')(m)")])
         source = METHODS.get("m").source
+        version = source.version()
         METHODS.forget_module(source.module)
         sys.modules.pop("my_constants", None)
-        return source.version().hash
+        return version.hash
 
     assert source_hash(tmp_path / "a", 1) == source_hash(tmp_path / "b", 1) != source_hash(tmp_path / "c", 2)
 

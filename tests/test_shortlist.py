@@ -142,7 +142,7 @@ def test_the_printed_command_fine_tunes_what_export_would_take(compared, command
     assert command(*finetune[1:], "--set", "epochs=1")[0] == 0
     (tuned,) = [record for record in read_records([runs]) if record.recipe.name == "finetune"]
     assert tuned.method.options == winner.method.options
-    assert all(tuned[part] == winner[part] for part in ("dataset", "mask", "seed"))
+    assert all(getattr(tuned, part) == getattr(winner, part) for part in ("dataset", "mask", "seed"))
     assert tuned.recipe.values["lr"] == RECIPES["finetune"].lr
 
 

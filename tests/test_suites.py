@@ -224,8 +224,8 @@ GOOD = 'version = 1\ndatasets = "shapes"\nsettings = "bdl"\n'
     ("text", "expected"),
     [
         ("rows = [", "cannot be read"),
-        ('rows = ["an"]', "version = 1"),
-        ("version = 2", "newer plbench"),
+        ('rows = ["an"]', "version = 2"),
+        ("version = 3", "newer plbench"),
         (GOOD, "no rows"),
         (GOOD + 'row = ["an"]', "Did you mean rows"),
         (GOOD + 'rows = [{ methods = "an" }]', "Did you mean method"),

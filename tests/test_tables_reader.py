@@ -228,6 +228,7 @@ def test_notes_tell_of_everything_that_bears_on_a_score(tmp_path, table):
         "the split column puts 1 group on both sides",
         "the test rows include 1 image also found among the training rows",
         "the test rows are partly labelled, and only their known labels (3 of 4) are scored",
+        "unscored, for want of a known test positive or negative: dog",
     ]
     assert held_out(read(table(WIDE.replace("test", "Validation")))) == {"c.jpg"}
 

@@ -18,8 +18,9 @@ def find_encoding(data: bytes, among: Sequence[str] = (*UNICODE, *_CODE_PAGES, *
     if b"\0" not in data and data.decode(errors="replace").encode() == data:
         return "utf_8"
     matches = from_bytes(data, steps=1, chunk_size=128, cp_isolation=list(among))
-    best = min(matches, key=lambda own: (own.encoding in _RARE_CODE_PAGES, own.encoding != "cp1252", own), default=None)
-    return best.encoding if best else None
+    # They come best first, and each stands for all the encodings that give its text.
+    names = [min(match.could_be_from_charset, key=among.index) for match in matches]
+    return min(names, key=lambda name: (name in _RARE_CODE_PAGES, name != "cp1252"), default=None)
 
 
 def encoding_of(path: Path, data: bytes, given: str | None = None, fix: str = "save it as UTF-8") -> str:

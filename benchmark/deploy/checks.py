@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..base.errors import InputError
 from ..results.best_model import Choice
-from ..results.score_files import SCORES, stored_split
+from ..results.score_files import SCORES, read_scores, scores_name
 from ..training.pixels import load_checked
 from .model import BATCH_SIZE, probabilities
 from .scorer import Scorer
@@ -30,8 +30,8 @@ def against_record(choice: Choice, logits: Mapping[str, np.ndarray]) -> float | 
     """Over every test and validation score. None if the record's scores have been deleted."""
     if not (choice.record.folder / SCORES).exists():
         return None
-    stored = {split: stored_split(choice.record, choice.evaluation, split)[0] for split in logits}
-    return max(largest_difference(logits[split], stored[split]) for split in logits)
+    stored = read_scores(choice.record, *(scores_name(split, choice.evaluation) for split in logits))
+    return max(map(largest_difference, logits.values(), stored))
 
 
 def sample_pixels(trained: Trained) -> Tensor:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ..base.options import REQUIRED, resolve
 from ..plugins.plugin import Plugin
 from .about import About
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 STEP_NAMES = frozenset({"epoch", "indices", "logits_strong", "report", "outputs", "head", "mixing_weights"})
 SETUP_NAMES = frozenset(
@@ -19,9 +20,9 @@ PLANNING_NAMES = frozenset({"class_names", "backbone", "download"})
 
 Report = Callable[..., None]
 """Called with `ignored=` or `flipped=`: a [B, C] mask of the unknown labels left out, or taken as positive."""
-Outputs = Mapping[str, Tensor]
+Outputs = Mapping[str, "Tensor"]
 """A network's tensors for a batch, a row an image: "logits", and whatever else its head gives."""
-Scan = Callable[..., Iterable[tuple[Tensor, Tensor, Outputs]]]
+Scan = Callable[..., Iterable[tuple["Tensor", "Tensor", Outputs]]]
 """A pass over the plain training images in eval mode: each batch's indices, labels and outputs.
 
 Given a tensor of indices, it passes over only those.

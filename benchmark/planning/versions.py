@@ -10,7 +10,7 @@ from pathlib import Path
 from ..base.console import warn
 from ..base.errors import some
 from ..base.files import atomic_write, write_json
-from ..plugins.fingerprint import file_of
+from ..plugins.fingerprint import file_of, local_imports
 from ..plugins.plugin import Plugin
 from ..plugins.source import Version
 from ..results.records import CHECKPOINT, RECORD
@@ -116,7 +116,8 @@ def _known(out: Path, name: str) -> dict[str, str]:
 
 def _files(version: Version) -> dict[Path, Path]:
     """Each file by its place in the copy, which keeps packages as they were so that it can be imported."""
-    packages = {name.rsplit(".", depth)[0] for name in version.modules for depth in range(name.count(".") + 1)}
+    modules = local_imports(version.modules)
+    packages = {name.rsplit(".", depth)[0] for name in modules for depth in range(name.count(".") + 1)}
     files = {}
     for name in sorted(packages & sys.modules.keys()):
         if (file := file_of(name)) and not name.startswith("plbench.") and name != "plbench":

@@ -253,6 +253,22 @@ class Fingerprint:
         return None
 
 
+def local_imports(modules: Iterable[str]) -> set[str]:
+    """These modules, and all the user's others that importing them needs."""
+    found, waiting = set(), set(modules)
+    while waiting:
+        found.add(name := waiting.pop())
+        with suppress(OSError, SyntaxError, ValueError, ImportError):  # edited since, or compiled
+            if (file := file_of(name)) and name in sys.modules:
+                codes, package = _with_nested(compile(file.read_bytes(), file, "exec")), sys.modules[name].__package__
+                names = {
+                    importlib.util.resolve_name(own, package) for code in codes for own in _import_statements(code)
+                }
+                files = {own: file_of(own) for own in names & sys.modules.keys() - found if not is_built_in(own)}
+                waiting |= {own for own, path in files.items() if path and not is_installed(path)}
+    return found
+
+
 def _is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 

@@ -17,7 +17,7 @@ from ..planning.cells import Cell
 from ..planning.inputs import MaskedLabels, labelled_rows
 from ..planning.plan import distinct_cells
 from ..results.schema import Evaluation, Weights
-from ..results.score_files import stored_split
+from ..results.score_files import read_scores, scores_name
 
 FOLDS = 5
 FOLDER = "folds"
@@ -116,5 +116,5 @@ def final_scores(cells: Sequence[Cell], weights: Sequence[Weights], launch: Laun
         if record.status != "done":
             raise FoldFailed(f"{cell.title} {record.status}: {record.reason}")
         last = Evaluation(epoch=cell.recipe.epochs - 1, weights=kind, test={})
-        found.append(Scores(*(stored_split(record, last, split)[0] for split in ("validation", "test"))))
+        found.append(Scores(*read_scores(record, scores_name("validation", last), scores_name("test", last))))
     return found

@@ -99,6 +99,10 @@ def canonical(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _parts(methods: Iterable[str]) -> set[str]:
+    return {normalise(part) for method in methods for part in (method, *method.split("+"))}
+
+
 def _number(value: Any, flag: str, annotation: Any) -> Any:
     if isinstance(value, bool | np.bool_):
         raise InputError(f"Bad value '{value}' for {flag}: it should be a number.")
@@ -234,8 +238,12 @@ class Grid(BaseModel):
         given = {name: getattr(self, name) for name in self.model_fields_set}
         ours = canonical(self.values) | canonical(self.sweep)
 
+        dropped = _parts(file.methods) - _parts(self.methods or file.methods)
+
         def kept(values: Mapping[str, Any]) -> dict[str, Any]:
-            return {name: value for name, value in canonical(values).items() if name not in ours}
+            """A method that is left out takes its values with it."""
+            named = canonical(values).items()
+            return {name: value for name, value in named if name not in ours and name.rpartition(".")[0] not in dropped}
 
         combined: dict[str, Any] = {
             "plugins": list(dict.fromkeys([*file.plugins, *self.plugins])),
