@@ -74,6 +74,20 @@ def test_a_cancelled_job_is_finished_by_the_next_call_and_a_preempted_one_by_its
     assert_same_scores(tmp_path / "local", out)
 
 
+@pytest.mark.slow
+def test_a_tuned_grid_ends_on_a_cluster_as_it_does_here(tmp_path, cluster):
+    command = [*PLBENCH, "run", "--methods", "an", "--settings", "bdl", "--seeds", "0,1", "--tune", 2, *flags(TINY)]
+    command += ["--launcher", "slurm", "--slurm", "gpus=0", "--slurm", "mem=2G", "--out", tmp_path / "cluster"]
+    first = cluster(*command)
+    assert first.returncode == 0 and "Submitted" in first.stderr, first.stderr
+    wait_until(lambda: not cluster("squeue", "--noheader").stdout, 400)
+    last = cluster(*command)
+    assert "2 done" in last.stderr and "Submitted" not in last.stderr, last.stderr
+    tiny_grid(tmp_path / "local", "an", seeds=[0, 1], tune=2)
+    assert_same_scores(tmp_path / "local", tmp_path / "cluster")
+    assert "[[winners]]" in (tmp_path / "cluster/winners.toml").read_text()
+
+
 @pytest.mark.parametrize(
     ("limit", "minutes"), [("90", 90), ("1:30", 2), ("2:00:00", 120), ("1-2", 1560), ("1-0:30:00", 1470)]
 )
