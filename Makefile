@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-slow results lint tree install
+.PHONY: demo test test-slow test-lowest results lint tree install
 
 demo: $(READY)
 	$(BIN)/plbench run --methods ai,an,apl --settings bdl,partial --proportions 0.1 --out runs
@@ -13,6 +13,9 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -q -n 2 -m slow
+
+test-lowest: $(READY)
+	PATH="$(abspath $(BIN)):$$PATH" .ci/lowest
 
 results: $(READY)
 	$(BIN)/python -m plbench.tools.maintenance.results leaderboards/results

@@ -89,7 +89,7 @@ def expected_positive_regularisation(
 
 
 # A mixture of images has more positives than the expected number, so no mixing may join it.
-expected_positive_regularisation.counts_positives = True
+expected_positive_regularisation.counts_positives = True  # type: ignore[attr-defined]
 
 
 @register_method(

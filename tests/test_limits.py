@@ -149,4 +149,4 @@ def test_a_record_with_a_missing_field_is_named_and_left_out(command):
 
 def test_the_lower_bounds_leave_out_versions_that_are_known_to_fail():
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
-    assert "filelock>=3.15" in project["dependencies"] and "torch>=2.9" in project["optional-dependencies"]["onnx"]
+    assert "filelock>=3.15.4" in project["dependencies"] and "torch>=2.9" in project["optional-dependencies"]["onnx"]

@@ -1,8 +1,11 @@
 """The method interface: a method declares what it needs, and the runner provides it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .interface import Outputs, Report, Scan, stackable
+
+if TYPE_CHECKING:
+    from .registration import register_method
 
 __all__ = ["Outputs", "Report", "Scan", "register_method", "stackable"]
 
