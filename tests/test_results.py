@@ -150,7 +150,7 @@ def test_the_published_tables_match_their_records():
 def test_the_readme_quotes_the_published_records():
     lines = (PROJECT / "README.md").read_text(encoding="utf-8").partition("## ")[0].splitlines()
     header, _, *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|"))
-    frame = plbench.load_results(RESULTS / "probe-coco-resnet18").query("chosen and not proportion > 0.1")
+    frame = plbench.load_results(RESULTS / "tuned-coco-resnet18")
     scores = frame.groupby(["setting", "method"])["mAP"]
     assert rows
     for title, *entries in rows:

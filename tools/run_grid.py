@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from plbench.base.console import show
+    from plbench.base.console import say, show
     from plbench.base.files import user_path
     from plbench.grid import execute
     from plbench.leaderboards.markdown import render_markdown
@@ -79,6 +79,8 @@ def run(options: argparse.Namespace) -> int:
         show(render_markdown(build_report(outcome.records, view, outcome.manifests)))
         if outcome.is_comparison:
             show(f"\n{recommend(outcome.records, user_path(grid.out), options.devices)}")
+        elif grid.trials:
+            say("--trials searches anew for each seed, which widens intervals. --tune tells methods apart better.")
     outcome.send_to_wandb()
     return int(any(record.status == "failed" for record in outcome.records))
 

@@ -89,5 +89,5 @@ def plan_comparison(grid: Grid, shared: Shared) -> list[Cell]:
     say(f"Shortlist: {', '.join(comparison.methods)}. {reason}")
     if not grid.tune:
         tuning = count(comparison.trials, "trial") if comparison.trials else "the sweep"
-        say(f"Each gets {tuning} on each of {count(len(comparison.seeds), 'seed')}; --trials and --seeds change that.")
+        say(f"Each gets {tuning} on each of {count(len(comparison.seeds), 'seed')}; --tune 16 searches harder.")
     return distinct_cells(Planner(comparison, shared, readers).cells())

@@ -16,6 +16,8 @@ short=(--set epochs=10 --set lr=1e-3)
 grid() { plbench run --data-root "$data" --out "$runs/$study" --devices cpu,cpu "$@" >/dev/null; }
 probe() { grid --seeds 0,1,2 --trials 4 --set evaluate_every=30 "$@"; }
 
+tuned-coco-resnet18() { grid "${coco[@]}" --methods $pooled "${few_labels[@]}" --tune 16 --seeds 0-9; }
+
 probe-coco-resnet18() { probe "${coco[@]}" --methods $pooled "${every_setting[@]}"; }
 
 probe-coco-dinov2() { probe "${coco[@]}" --backbone dinov2-small --methods $pooled "${every_setting[@]}"; }
@@ -63,7 +65,7 @@ confirm-voc() { confirm "${voc[@]}"; }
 
 studies=("$@")
 if [ $# = 0 ]; then
-    studies=(probe-{coco-resnet18,coco-resnet18-short,coco-dinov2,voc-resnet18} finetune-coco-resnet18)
+    studies=(tuned-coco-resnet18 probe-{coco-resnet18,coco-resnet18-short,coco-dinov2,voc-resnet18} finetune-coco-resnet18)
     studies+=({heads,search,confirm}-coco confirm-voc)
 fi
 for study in "${studies[@]}"; do
