@@ -188,7 +188,8 @@ def test_openimages_photos_may_be_sharded_or_partly_absent(tmp_path):
 def test_openimages_loads_at_full_size_in_little_memory(tmp_path):
     positives, negatives = layouts.write_openimages(tmp_path, 3_400_000, 125_436, 5000, photos=False)
     script = (
-        "import pathlib, re, sys; from plbench.loading import *; from plbench.labels import label_counts\n"
+        "import pathlib, re, sys; from plbench.data.loading import *\n"
+        "from plbench.base.labels import label_counts\n"
         "dataset = with_test_note(find_readers(['openimages'])[0].read(pathlib.Path(sys.argv[1]), {}))\n"
         "peak = re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]\n"
         "print(*dataset.train.labels.shape, *list(label_counts(dataset.train.labels).values())[:2], peak)"
