@@ -25,6 +25,7 @@ from plbench.method.registry import METHODS
 from plbench.models import clip
 from plbench.plugins.registry import ENTRY_POINT_GROUP
 from plbench.recipes import RECIPE_OPTIONS
+from plbench.suites.suite_files import with_suite
 from plbench.tools import cli
 from plbench.tools.maintenance import suggestion_precision
 
@@ -120,7 +121,8 @@ def shrunk(given):
     """A grid with one epoch, few images, and a tiny network in place of one that would be downloaded."""
     small, backbone, network = {"epochs": 1, "image_size": 32}, given.backbone, "small-cnn"
     is_papers_suite = given.suite and not Path(given.suite).is_file()
-    if given.datasets == ["shapes"] or not (given.datasets or is_papers_suite):
+    datasets = with_suite(given)[0].datasets
+    if datasets == ["shapes"] or not (datasets or is_papers_suite):
         small |= {"shapes.train_images": 43, "shapes.test_images": 21}
     if "vlpl" in given.methods:
         small["vlpl.clip_model"] = "clip-vit-tiny"

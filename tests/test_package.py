@@ -71,3 +71,8 @@ def test_a_new_file_in_methods_or_datasets_is_found(tmp_path, copy_of_project):
     (package / "datasets/new.py").write_text("import plbench\nplbench.register_dataset('new-data')(lambda: None)")
     output = run_process(sys.executable, "-m", "plbench.tools.cli", "list", cwd=copy_of_project).stdout
     assert "new-loss" in output and "new-data" in output
+
+
+def test_a_command_runs_as_a_script():
+    result = run_process(sys.executable, PROJECT / "tools/run_grid.py", "--help")
+    assert result.returncode == 0 and "--methods" in result.stdout

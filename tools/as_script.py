@@ -18,6 +18,6 @@ def run_command(name: str) -> NoReturn:
             file=sys.stderr,
         )
         sys.exit(2)
-    from .cli import run_and_exit
+    from plbench.tools.cli import run_and_exit
 
     run_and_exit([name, *sys.argv[1:]])
