@@ -73,6 +73,8 @@ def test_a_new_file_in_methods_or_datasets_is_found(tmp_path, copy_of_project):
     assert "new-loss" in output and "new-data" in output
 
 
-def test_a_command_runs_as_a_script():
-    result = run_process(sys.executable, PROJECT / "tools/run_grid.py", "--help")
-    assert result.returncode == 0 and "--methods" in result.stdout
+def test_commands_run_as_scripts():
+    scripts = [path for path in PROJECT.glob("tools/*.py") if '"as_script"' in path.read_text()]
+    assert scripts
+    for script in scripts:
+        assert "usage: plbench" in run_process(sys.executable, script, "--help").stdout, script

@@ -3,8 +3,7 @@
 import argparse
 
 from plbench.base.files import user_path
-
-from .suggest import add_moved_arguments, moved
+from plbench.tools.suggest import add_moved_arguments, moved
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

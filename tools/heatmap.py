@@ -3,8 +3,7 @@
 import argparse
 
 from plbench.base.files import user_path
-
-from .predict import add_model_arguments
+from plbench.tools.predict import add_model_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

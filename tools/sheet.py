@@ -4,8 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from plbench.base.files import user_path
-
-from .suggest import add_moved_arguments, moved
+from plbench.tools.suggest import add_moved_arguments, moved
 
 if TYPE_CHECKING:
     from plbench.results.best_model import Choice
