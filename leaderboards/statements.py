@@ -43,7 +43,7 @@ def statement(comparison: Comparison, metric: str, view: ReportOptions) -> str:
     against, place = comparison.against, comparison.condition.title
     if not comparison.differences:
         return (
-            f"On {place}, one seed gives no interval over seeds. Run --tune 16 --seeds 0-9, or use --interval images."
+            f"On {place}, one seed gives no interval. Run --tune 16 --seeds 0-9, or use --interval images."
         )
     gaps = {label: gap for label, gap in comparison.differences.items() if label != against}
     phrases = {

@@ -129,7 +129,7 @@ def test_the_page_sorts_filters_and_leads_to_records(tmp_path, command, browser)
     assert page.locator("dialog pre.command").all_inner_texts() == [command_for(own) for own in records]
     page.locator("dialog summary").first.click()
     shown = page.locator("dialog details pre:not(:empty)").inner_text()
-    assert json.loads(shown) == records[0]
+    assert json.loads(shown).items() >= json.loads((records[0].folder / "record.json").read_text()).items()
     assert events == ["request"]  # the page itself, and no script that a name smuggled in
 
 

@@ -33,9 +33,8 @@ def test_outside_the_environment_a_script_says_how_to_enter_it():
 def copy_of_project(tmp_path):
     for name in (*FOLDERS, "pyproject.toml", "README.md", "LICENSE"):
         if (PROJECT / name).is_dir():
-            shutil.copytree(
-                PROJECT / name, tmp_path / "project" / name, ignore=shutil.ignore_patterns("__pycache__", "results")
-            )
+            left_out = ["__pycache__", "results"] if name == "leaderboards" else ["__pycache__"]
+            shutil.copytree(PROJECT / name, tmp_path / "project" / name, ignore=shutil.ignore_patterns(*left_out))
         else:
             shutil.copy(PROJECT / name, tmp_path / "project")
     return tmp_path / "project"

@@ -70,7 +70,7 @@ def test_a_grid_logs_a_run_a_cell_offline_once_and_sync_sends_them(tmp_path, run
     )
     assert [line["train/loss"] for line in logged["history"]] == [epoch["loss"] for epoch in done.epochs]
     for weights, key in (("raw", "test/mAP"), ("ema", "test_ema/mAP")):
-        curve = {own["epoch"]: own["test"]["mAP"] for own in done.evaluations if own["weights"] == weights}
+        curve = {own.epoch: own.test["mAP"] for own in done.evaluations if own.weights == weights}
         assert {line["epoch"]: line[key] for line in logged["history"] if key in line} == curve
         assert logged["summary"][key] == curve[2]
     assert runs[failed.id]["exitcode"] == 1 and "ZeroDivisionError" in runs[failed.id]["summary"]["reason"]
