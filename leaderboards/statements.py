@@ -42,9 +42,7 @@ def render_comparison(comparison: Comparison, metric: str, weights: str, view: R
 def statement(comparison: Comparison, metric: str, view: ReportOptions) -> str:
     against, place = comparison.against, comparison.condition.title
     if not comparison.differences:
-        return (
-            f"On {place}, one seed gives no interval. Run --tune 16 --seeds 0-9, or use --interval images."
-        )
+        return f"On {place}, one seed gives no interval. Run --tune 16 --seeds 0-9, or use --interval images."
     gaps = {label: gap for label, gap in comparison.differences.items() if label != against}
     phrases = {
         "better": "better",

@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,15 +77,15 @@ def describe_backbone(recipe: Recipe, weights: str | os.PathLike[str] | None, do
         weights = str(file.absolute())
     versions = (_DESCRIPTION_VERSION, importlib.metadata.version("open_clip_torch" if clip.is_clip(name) else "timm"))
     memo = cache_folder("backbones") / f"{digest(versions, name, weights, recipe.image_size, recipe.freeze)}.json"
-    try:
-        content = json.loads(memo.read_bytes())
-        if content["stamp"] == _stamp(content["backbone"]["weights_file"]):
-            return Backbone(**content["backbone"])
-    except (OSError, ValueError, KeyError, TypeError):
-        pass
+    unfetched = memo.with_suffix(".unfetched.json")  # good enough for a dry run
+    for path in (memo,) if download else (memo, unfetched):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            content = json.loads(path.read_bytes())
+            if content["stamp"] == _stamp(content["backbone"]["weights_file"]):
+                return Backbone(**content["backbone"])
     backbone = _measure(name, recipe, weights, download)
-    if backbone.weights_file or weights == UNTRAINED:
-        write_json(memo, {"stamp": _stamp(backbone.weights_file), "backbone": dataclasses.asdict(backbone)})
+    content = {"stamp": _stamp(backbone.weights_file), "backbone": dataclasses.asdict(backbone)}
+    write_json(unfetched if backbone.weights_hash == _NOT_FETCHED else memo, content)
     return backbone
 
 

@@ -95,12 +95,9 @@ class PixelBatches:
 
         `neighbours` is how many such loaders share this machine.
         """
-        workers, options = min(workers, len(self) // 2), dict[str, Any]()
-        if workers:
+        if workers := min(workers, len(self) // 2):
             batch_bytes = max(map(len, self.batches)) * 3 * self.size**2 * (1 + self.keep_plain)
             self.through_pipes = _BATCHES_IN_FLIGHT * workers * batch_bytes * neighbours > free_shared_memory()
-            # Any other start method imports the user's script again, which would run its grid again.
-            options = {"multiprocessing_context": "fork", "timeout": _PATIENCE_SECONDS}
         loader: DataLoader[list[Any]] = DataLoader(
             self,  # type: ignore[arg-type]
             batch_size=None,
@@ -108,8 +105,10 @@ class PixelBatches:
             num_workers=workers,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),
-            **options,
+            # Any other start method imports the user's script again, which would run its grid again.
+            multiprocessing_context="fork" if workers else None,
         )
+        loader.timeout = _PATIENCE_SECONDS if loader.num_workers else 0
         with warnings.catch_warnings(action="ignore"):  # of forking beside threads, which the loaders never use
             batches = iter(loader)
         asked = None
