@@ -305,7 +305,8 @@ def test_values_in_sentences_exist():
                 assert option in RECIPE_OPTIONS, f"{page}: {key}"
             elif "labels" not in owner:  # a table's, which are named after its file
                 registry = next((own for own in (DATASETS, SETTINGS) if owner in own.all()), METHODS)
-                assert all(option in plugin.options for plugin in registry.expand([owner])), f"{page}: {key}"
+                shared = RECIPE_OPTIONS if registry is METHODS else ()  # a method may have its own rate
+                assert all(option in (*own.options, *shared) for own in registry.expand([owner])), f"{page}: {key}"
 
 
 def test_links_lead_somewhere():

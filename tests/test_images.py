@@ -122,7 +122,7 @@ def test_bad_images_are_counted_and_named_and_skipped_on_request(tmp_path):
     dataset, checked, _ = load_checked("holes", skip_bad_images=True)
     assert dataset.train.labels.argmax(axis=1).tolist() == [7, 8] and len(dataset.test) == 2
     assert checked.hash == check_images(dataset.train.images, "images") and dataset.official is False
-    assert dataset.notes[-1] == "7 training and 1 test images that are missing or unreadable were skipped"
+    assert dataset.notes[-2] == "7 training and 1 test images that are missing or unreadable were skipped"
     for name in ("7.jpg", "8.jpg"):
         (tmp_path / name).unlink()
     with pytest.raises(InputError, match="leaves a split empty"):

@@ -71,7 +71,7 @@ def run_and_exit(arguments: Sequence[str] | None = None) -> NoReturn:
     # Collecting garbage among torch's objects, as they are imported and again at exit, takes over a second.
     gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII terminal has no ± or †
+        sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII terminal has no ± or ≈
     status = main(arguments)
     gc.freeze()
     sys.exit(status)

@@ -3,7 +3,8 @@
 import argparse
 
 from plbench.base.files import user_path
-from plbench.tools.suggest import add_moved_arguments, moved
+
+from .suggest import add_moved_arguments, moved
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

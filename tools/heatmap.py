@@ -3,7 +3,8 @@
 import argparse
 
 from plbench.base.files import user_path
-from plbench.tools.predict import add_model_arguments
+
+from .predict import add_model_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,8 @@ import argparse
 from typing import TYPE_CHECKING
 
 from plbench.base.files import user_path
-from plbench.tools.suggest import add_moved_arguments, moved
+
+from .suggest import add_moved_arguments, moved
 
 if TYPE_CHECKING:
     from plbench.results.best_model import Choice
