@@ -4,7 +4,6 @@ import importlib.metadata
 import io
 import os
 import platform
-import shutil
 import tempfile
 import time
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from PIL import Image
 from . import __version__
 from .base.console import silenced
 from .base.errors import InputError, describe
-from .base.files import cache_folder
+from .base.files import cache_folder, free_disk
 from .data.dataset import BUILT_IN_DATASET, DATASETS
 from .data.images import CheckedImages
 from .grid import execute
@@ -60,7 +59,7 @@ def examine(data_root: Path | None, out: Path, loaders: int | None) -> dict[str,
             "usable_memory_bytes": usable_memory(),
             "free_shared_memory_bytes": None if (free := free_shared_memory()) == float("inf") else free,
         },
-        "free_disk_bytes": {"results": _free_disk(out), "cache": _free_disk(cache_folder("features"))},
+        "free_disk_bytes": {"results": free_disk(out), "cache": free_disk(cache_folder("features"))},
         "datasets": datasets,
         "weights": _weights(),
         "checks": checks,
@@ -86,10 +85,6 @@ def _describe(device: torch.device) -> dict[str, Any]:
         "memory_bytes": device_memory(device),
         "precision": precision,
     }
-
-
-def _free_disk(folder: Path) -> int:
-    return shutil.disk_usage(next(own for own in (folder.absolute(), *folder.absolute().parents) if own.exists())).free
 
 
 def _datasets(root: Path | None) -> dict[str, str]:

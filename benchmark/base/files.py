@@ -74,6 +74,12 @@ def check_replaceable(path: Path, kind: str, is_ours: Callable[[bytes], bool], f
         raise InputError(f"{path} holds something other than {kind}, and is kept. Name another place in {flag}.")
 
 
+def free_disk(folder: Path) -> int:
+    """In bytes. The folder need not exist yet."""
+    folder = folder.absolute()
+    return shutil.disk_usage(next(own for own in (folder, *folder.parents) if own.exists())).free
+
+
 def is_plot(data: bytes) -> bool:
     """By the name that the library writes into each of its files."""
     return b"Matplotlib v" in data

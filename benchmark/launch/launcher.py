@@ -1,12 +1,11 @@
 """Where and how a grid's cells run: here, under torchrun or on Slurm, or not at all in a dry run."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..base.console import count, format_bytes, say, show, warn
 from ..base.errors import InputError, unknown_name
-from ..base.files import check_writable, user_path, writable_folder
+from ..base.files import check_writable, free_disk, user_path, writable_folder
 from ..planning.cells import Cell
 from ..results.records import read_record
 from ..results.schema import Record
@@ -97,7 +96,7 @@ class Launch:
         # Trials that have run hold their space already.
         used = sum(file.stat().st_size for file in self.out.glob(f"{TUNING}/cells/*/*.npz")) if trials else 0
         needed = sum(disk_bytes([*todo, *trials], self.grid.keep_checkpoints, self._devices(cells))) - used
-        free = shutil.disk_usage(next(folder for folder in (self.out, *self.out.parents) if folder.exists())).free
+        free = free_disk(self.out)
         if todo and self.leads and needed > free:
             raise InputError(
                 f"This grid needs about {format_bytes(needed)} in {self.out}, and {format_bytes(free)} is free. Make "
