@@ -115,8 +115,6 @@ def _cross_validated(grid: Grid, shared: Shared, readers: Sequence[DatasetReader
     budget = grid.trials or TRIALS_ON_FOLDS
     for cell in cells[: len(planner.methods)]:  # those of the first seed
         space, defaults = planner.trials.space(readers[0], cell.method)
-        if not cell.method.trains:
-            space = {name: span if "." in name else [defaults[name]] for name, span in space.items()}
         searches[cell.method.name] = CrossValidation(cell, folds, space, defaults, budget, cell.method.name == FLOOR)
     say(f"Each gets {count(budget, 'trial')} on {len(folds)} folds, and then trains on all training images.")
     return distinct_cells(dataclasses.replace(cell, search=searches[cell.method.name]) for cell in cells)

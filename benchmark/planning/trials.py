@@ -58,7 +58,9 @@ class Trials:
             for name, values in self.swept.of(method).items()
         }
         if self.grid.trials or self.grid.tune:
-            of_recipe = {**({} if "lr" in self.given.recipe else search_space.recipe_space(base.lr)), **of_recipe}
+            # A method that takes no gradient step spends its trials on its own hyperparameters.
+            rates = search_space.recipe_space(base.lr) if method.trains else {"lr": [base.lr]}
+            of_recipe = {**({} if "lr" in self.given.recipe else rates), **of_recipe}
             of_method = {**{name: span for name, span in method.search.items() if name not in fixed}, **of_method}
         # A method's own value is a choice of one, so that it is ranked with the methods that search it.
         of_recipe |= {name: [getattr(base, name)] for name in of_recipe if name in own}
