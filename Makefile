@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-slow test-lowest results lint tree install
+.PHONY: demo test test-slow test-lowest docs results lint tree install
 
 demo: $(READY)
 	$(BIN)/plbench run --methods ai,an,apl --settings bdl,partial --proportions 0.1 --out runs
@@ -16,6 +16,10 @@ test-slow: $(READY)
 
 test-lowest: $(READY)
 	PATH="$(abspath $(BIN)):$$PATH" .ci/lowest
+
+docs: $(READY)
+	$(BIN)/python -m plbench.tools.maintenance.reference docs
+	$(BIN)/python -m plbench.tools.maintenance.method_sheets docs/methods.md
 
 results: $(READY)
 	$(BIN)/python -m plbench.tools.maintenance.results leaderboards/results

@@ -61,14 +61,15 @@ def run_grid(
     tune_seed: int | None = None,
     workers: int | None = None,
 ) -> "pd.DataFrame":
-    """Run every method under every setting, proportion and seed, skipping the cells that `out` already holds.
+    """Train every method under every setting, proportion and seed, skipping the cells that `out` already holds.
 
-    The arguments are those of `plbench run`; `overrides` is `--set`, as in {"epochs": 30, "apl.tau_top": 0.8}.
-    The datasets, proportions and seeds default to the suite's, or else to "shapes", (0.1, 0.5, 0.9) and 0.
-    `tune=16` searches once for each method and condition, and then trains every seed with the winner.
-    With one dataset and no methods, a shortlist that suits its labels is tuned over several seeds.
-    Returns this grid's rows of `load_results`. Bad input raises `InputError` before any training, whereas a cell
-    that fails is a row with that status.
+    The arguments are the flags of `plbench run`, which docs/commands.md describes. `overrides` is `--set`, as in
+    `{"epochs": 30, "apl.tau_top": 0.8}`. The datasets, proportions and seeds default to the suite's, or else to
+    "shapes", (0.1, 0.5, 0.9) and 0. `tune=16` searches once for each method and condition, and then trains every seed
+    with the best hyperparameters. With one dataset and no methods, it compares a shortlist that suits the labels.
+
+    Returns this grid's rows of `load_results`. Bad input raises `InputError` before any training, whereas a cell that
+    fails is a row with the status "failed".
     """
     arguments = dict(locals())
     # An argument that is left at its default must not override a suite file.

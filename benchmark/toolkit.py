@@ -1,7 +1,4 @@
-"""The less common public names: what the built-in methods and datasets use beyond `plbench` itself.
-
-Their docstrings say what each does.
-"""
+"""The less common public names: helpers that the built-in methods and datasets use, and that a plugin may use too."""
 
 from typing import TYPE_CHECKING
 

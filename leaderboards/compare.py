@@ -26,10 +26,20 @@ from .verdicts import sample_of
 if TYPE_CHECKING:
     import pandas as pd
 
-_COLUMNS = (
-    *("dataset", "setting", "proportion", "method", "against", "difference", "low", "high", "p_value", "distinct"),
-    *("verdict", "score", "seeds", "seeds_needed", "table"),
-)
+COLUMNS = {
+    **dict.fromkeys(("dataset", "setting", "proportion"), "The condition."),
+    "method": "The method's name, with any values that tell it from another row of the same method.",
+    "against": "The baseline, or else the method with the best mean.",
+    "difference": "The method's mean score minus that of `against`.",
+    **dict.fromkeys(("low", "high"), "The ends of the 95 % interval, or NaN if there are too few seeds for one."),
+    "p_value": "The p-value, adjusted for the number of methods compared.",
+    "distinct": "Whether the interval excludes 0.",
+    "verdict": '"better", "worse", "equivalent" (the interval holds 0 and lies within ±0.5) or "undecided".',
+    "score": "The method's mean score.",
+    "seeds": "The number of seeds that all the methods share.",
+    "seeds_needed": "About how many seeds would narrow the interval to ±0.5. NaN unless it covers seeds alone.",
+    "table": "The title of the comparison that the row belongs to.",
+}
 
 
 class Comparison(NamedTuple):
@@ -61,11 +71,19 @@ def compare(
     select: str = "last",
     weights: str = "raw",
 ) -> "pd.DataFrame":
-    """A row for each method and condition: its test `metric` minus the baseline's, or else the best method's.
+    """Compare each method with a baseline, or with the best method, as a DataFrame with intervals and verdicts.
 
-    `low` and `high` are 95 % intervals that hold together within a condition, over `methods` or else all in the folder.
-    They cover other "seeds", other test "images", or "both". `distinct` says that one leaves out 0, and `verdict` is
-    better, worse, equivalent (within ±0.5) or undecided. The row of the baseline, or of the best, has zeros.
+    There is a row for each method and condition. The row of the baseline, or of the best method, has zeros. The 95 %
+    intervals hold simultaneously for the methods of one condition. docs/records.md lists the columns.
+
+    Args:
+        folder: one or more results folders or packs.
+        baseline: the method to compare with. The default is the best method of each condition.
+        methods: the methods to compare. The default is all in the folder.
+        metric: the test metric to compare.
+        interval: whether the intervals cover other "seeds", other test "images", or "both".
+        select: the rule that picks the epoch, as in `load_results`.
+        weights: "raw" or "ema".
     """
     import pandas as pd
 
@@ -74,7 +92,7 @@ def compare(
         [folder] if isinstance(folder, str | os.PathLike) else list(folder), methods, metric, weights, view
     )
     rows = [row for comparison in found for row in _rows(comparison)]
-    return pd.DataFrame(rows, columns=_COLUMNS).astype({"proportion": float, "seeds_needed": float})
+    return pd.DataFrame(rows, columns=list(COLUMNS)).astype({"proportion": float, "seeds_needed": float})
 
 
 def comparisons(

@@ -1,12 +1,20 @@
-"""Run the conformance suite on a method. It needs no download."""
+"""Check that a method is stable, restores its state and learns. Nothing is downloaded."""
 
 import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("method", metavar="METHOD")
-    parser.add_argument("--plugin", action="append", default=[], metavar="FILE_OR_MODULE", help="your own plugins")
-    parser.add_argument("--set", action="append", default=[], metavar="METHOD.NAME=VALUE", help="a hyperparameter")
+    parser.add_argument("method", metavar="METHOD", help="the method to check, or several separated by commas")
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE_OR_MODULE",
+        help="a Python file or module that registers your own plugins; may be repeated",
+    )
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="METHOD.NAME=VALUE", help="set a hyperparameter; may be repeated"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

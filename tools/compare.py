@@ -4,16 +4,44 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="*", default=["runs"], metavar="FOLDER", help="a grid's --out (default: runs)")
-    parser.add_argument("--baseline", metavar="METHOD", help="compare with this method (default: with the best)")
-    parser.add_argument("--methods", help="the family that the intervals hold over (default: all in the folder)")
-    parser.add_argument("--metric", default="mAP", help="default: mAP; F1 scores are at the threshold 0.5")
-    parser.add_argument("--plugin", dest="plugins", action="append", metavar="FILE", help="your own metrics")
-    parser.add_argument("--interval", default="seeds", metavar="seeds|images|both", help="what the intervals cover")
     parser.add_argument(
-        "--select", default="last", metavar="RULE", help="which epoch stands for a cell (default: last)"
+        "folders",
+        nargs="*",
+        default=["runs"],
+        metavar="FOLDER",
+        help="results folders, as named by a run's --out, or packs (default: runs)",
     )
-    parser.add_argument("--weights", default="raw", metavar="raw|ema", help="default: raw")
+    parser.add_argument("--baseline", metavar="METHOD", help="compare with this method (default: with the best)")
+    parser.add_argument(
+        "--methods",
+        help="compare only these methods, and correct the intervals for them alone (default: all in the folder)",
+    )
+    parser.add_argument(
+        "--metric", default="mAP", help="the metric to compare (default: mAP); F1 scores use the threshold 0.5"
+    )
+    parser.add_argument(
+        "--plugin",
+        dest="plugins",
+        action="append",
+        metavar="FILE",
+        help="a Python file or module that registers your own metrics; may be repeated",
+    )
+    parser.add_argument(
+        "--interval",
+        default="seeds",
+        metavar="seeds|images|both",
+        help="whether intervals cover other seeds (default), other test images or both",
+    )
+    parser.add_argument(
+        "--select",
+        default="last",
+        metavar="RULE",
+        help="the rule that picks each cell's reported epoch: last (default), partial-validation, clean-validation or "
+        "oracle",
+    )
+    parser.add_argument(
+        "--weights", default="raw", metavar="raw|ema", help="compare the raw weights (default) or their EMA"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

@@ -6,10 +6,17 @@ from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data-root", metavar="DIR", help="where to look for datasets (default: here)")
-    parser.add_argument("--out", default="runs", metavar="DIR", help="whose disk to look at (default: runs)")
-    parser.add_argument("--workers", metavar="N", help="image loader processes to measure, as in `plbench run`")
-    parser.add_argument("--json", action="store_true", help="print it as JSON")
+    parser.add_argument("--data-root", metavar="DIR", help="where to look for datasets (default: the current folder)")
+    parser.add_argument(
+        "--out",
+        default="runs",
+        metavar="DIR",
+        help="the results folder whose free disk space is reported (default: runs)",
+    )
+    parser.add_argument(
+        "--workers", metavar="N", help="how many image loader processes to measure, as in `plbench run`"
+    )
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -7,8 +7,12 @@ from plbench.base.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="DATASET", help="such as voc2007; `plbench list datasets` shows the names")
-    parser.add_argument("--data-root", default=".", metavar="DIR", help="where its folder goes (default: here)")
+    parser.add_argument(
+        "dataset", metavar="DATASET", help="a name such as voc2007; `plbench list datasets` shows them all"
+    )
+    parser.add_argument(
+        "--data-root", default=".", metavar="DIR", help="the folder to download into (default: the current one)"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

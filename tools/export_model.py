@@ -1,4 +1,4 @@
-"""Write the model that validation chose to a folder that stands alone."""
+"""Export the model that did best on validation, as a self-contained folder."""
 
 import argparse
 
@@ -8,23 +8,41 @@ from .suggest import add_moved_arguments, moved
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="*", default=["runs"], metavar="FOLDER", help="a grid's --out (default: runs)")
-    parser.add_argument("--out", required=True, metavar="DIR", help="a new folder, or an earlier export to replace")
+    parser.add_argument(
+        "folders",
+        nargs="*",
+        default=["runs"],
+        metavar="FOLDER",
+        help="results folders, as named by a run's --out (default: runs)",
+    )
+    parser.add_argument(
+        "--out", required=True, metavar="DIR", help="the folder to write: a new one, or an earlier export to replace"
+    )
     parser.add_argument("--onnx", action="store_true", help="also write model.onnx, checked in onnxruntime")
-    parser.add_argument("--devices", help="where to retrain: a GPU's number or cpu (default: the first GPU, if any)")
+    parser.add_argument(
+        "--devices", help="the device to retrain on: a GPU's number or cpu (default: the first GPU, if any)"
+    )
 
     which = parser.add_argument_group("which model (default: the best on validation)")
-    which.add_argument("--method", help="only this method's cells")
-    which.add_argument("--recipe", help="only this recipe's cells")
-    which.add_argument("--cell", metavar="ID", help="one cell: its id, or its folder in cells/")
-    which.add_argument("--select", metavar="RULE", help="partial-validation (default), clean-validation or last")
-    which.add_argument("--ema", action=argparse.BooleanOptionalAction, help="the weights' moving average, or the raw")
+    which.add_argument("--method", help="choose among this method's cells")
+    which.add_argument("--recipe", help="choose among this recipe's cells")
+    which.add_argument("--cell", metavar="ID", help="export this cell, given by its id or its folder in cells/")
+    which.add_argument(
+        "--select",
+        metavar="RULE",
+        help="the rule that picks the epoch: partial-validation (default), clean-validation or last",
+    )
+    which.add_argument(
+        "--ema", action=argparse.BooleanOptionalAction, help="export the EMA of the weights, or the raw weights"
+    )
 
     thresholds = parser.add_argument_group("thresholds (default: each class's best F1 on validation)")
     thresholds.add_argument(
-        "--target-precision", metavar="SHARE", help="the most recall at this precision, such as 0.9"
+        "--target-precision",
+        metavar="SHARE",
+        help="choose the thresholds with the highest recall at this precision, such as 0.9",
     )
-    thresholds.add_argument("--threshold", metavar="SCORE", help="one fixed value for all classes")
+    thresholds.add_argument("--threshold", metavar="SCORE", help="use one fixed probability for all classes")
 
     add_moved_arguments(parser)
 

@@ -9,11 +9,20 @@ from .predict import add_model_arguments
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument("--out", required=True, metavar="FILE", help="a .png or .pdf file")
-    parser.add_argument("--compare", metavar="DIR", help="a second model, drawn below the first")
+    parser.add_argument("--out", required=True, metavar="FILE", help="the .png or .pdf file to write")
+    parser.add_argument("--compare", metavar="DIR", help="a second exported model, drawn below the first")
     shown = parser.add_mutually_exclusive_group()
-    shown.add_argument("--classes", help="cat,dog or a JSON list (default: each image's highest scores)")
-    shown.add_argument("--top", type=int, default=3, metavar="N", help="how many of those (default: 3)")
+    shown.add_argument(
+        "--classes",
+        help="the classes to draw, as cat,dog or a JSON list (default: each image's highest-scoring classes)",
+    )
+    shown.add_argument(
+        "--top",
+        type=int,
+        default=3,
+        metavar="N",
+        help="without --classes, how many classes to draw for each image (default: 3)",
+    )
 
 
 def run(options: argparse.Namespace) -> int:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Audit a dataset's labels and images, under any settings."""
+"""Report on a dataset's labels and images, and on the labels that each setting leaves known."""
 
 import argparse
 from typing import TYPE_CHECKING, Any
@@ -13,22 +13,57 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help="a name such as coco2014, or the path of your table")
     data = parser.add_argument_group("the data and its masks, as in `plbench run`")
-    data.add_argument("--data-root", metavar="DIR", help="the folder that holds coco2014/, VOCdevkit/ and the like")
-    data.add_argument("--settings", default="given", help="how labels are hidden (default: given, which hides none)")
-    data.add_argument("--proportions", default="0.1,0.5,0.9", help="shares of labels kept (default: 0.1,0.5,0.9)")
-    data.add_argument("--seeds", default="0", metavar="SEED", help="one seed (default: 0)")
-    data.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="such as bdl.per_image=2")
-    data.add_argument("--label-values", metavar="POSITIVE,NEGATIVE,UNKNOWN", help="what a table's cells mean")
-    data.add_argument("--plugin", action="append", default=[], metavar="FILE_OR_MODULE", help="your own plugins")
+    data.add_argument(
+        "--data-root", metavar="DIR", help="the folder that holds the datasets: coco2014/, VOCdevkit/ and the like"
+    )
+    data.add_argument(
+        "--settings", default="given", help="how training labels are hidden (default: given, which hides none)"
+    )
+    data.add_argument(
+        "--proportions",
+        default="0.1,0.5,0.9",
+        help="the shares of labels kept, in settings that take one (default: 0.1,0.5,0.9)",
+    )
+    data.add_argument("--seeds", default="0", metavar="SEED", help="the one seed that draws the masks (default: 0)")
+    data.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an option of the dataset or a setting, such as bdl.per_image=2; may be repeated",
+    )
+    data.add_argument(
+        "--label-values",
+        metavar="POSITIVE,NEGATIVE,UNKNOWN",
+        help="the values that mean present, absent and unknown in your table, such as 1,0,-1",
+    )
+    data.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE_OR_MODULE",
+        help="a Python file or module that registers your own plugins; may be repeated",
+    )
     images = data.add_mutually_exclusive_group()
-    images.add_argument("--skip-bad-images", action="store_true", help="leave out missing and unreadable images")
-    images.add_argument("--no-images", action="store_true", help="read the labels only")
+    images.add_argument(
+        "--skip-bad-images", action="store_true", help="leave out missing and unreadable images instead of stopping"
+    )
+    images.add_argument(
+        "--no-images", action="store_true", help="read only the labels, and check no image; not with --skip-bad-images"
+    )
 
     report = parser.add_argument_group("the report")
-    report.add_argument("--json", action="store_true", help="print it as JSON")
-    report.add_argument("--costs", metavar="FILE", help="a table of class, learning and annotation costs (default: 1)")
-    report.add_argument("--picture", metavar="FILE", help="draw the label matrix, as .png, .pdf or .svg")
-    report.add_argument("--export-masks", metavar="DIR", help="write each mask, for the setting `imported`")
+    report.add_argument("--json", action="store_true", help="print the report as JSON")
+    report.add_argument(
+        "--costs",
+        metavar="FILE",
+        help="a table with the columns class, learning and annotation, for the annotators' workload (default: all "
+        "costs are 1)",
+    )
+    report.add_argument("--picture", metavar="FILE", help="draw the label matrix in this .png, .pdf or .svg file")
+    report.add_argument(
+        "--export-masks", metavar="DIR", help="write each mask to this folder, for use with the setting `imported`"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

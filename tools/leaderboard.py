@@ -23,33 +23,71 @@ _LEADERBOARD = re.compile(
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="*", default=["runs"], metavar="FOLDER", help="a grid's --out (default: runs)")
+    parser.add_argument(
+        "folders",
+        nargs="*",
+        default=["runs"],
+        metavar="FOLDER",
+        help="results folders, as named by a run's --out, or packs (default: runs)",
+    )
     chosen = parser.add_argument_group("what to show (lists are separated by commas)")
-    chosen.add_argument("--methods", help="only these, which are then the family that the intervals hold over")
-    chosen.add_argument("--seeds", help="numbers and ranges, such as 0-2 (default: those that the methods share)")
-    chosen.add_argument("--metrics", help="such as mAP,CF1,OF1-top3; the first one sorts the rows")
-    chosen.add_argument("--plugin", dest="plugins", action="append", metavar="FILE", help="your own metrics")
-    chosen.add_argument("--weights", metavar="raw|ema|both", help="default: a suite's own, both in CSV, or else raw")
+    chosen.add_argument(
+        "--methods", help="show only these methods; intervals are then corrected for these comparisons alone"
+    )
+    chosen.add_argument("--seeds", help="use only these seeds, such as 0-2 (default: those that the methods share)")
+    chosen.add_argument("--metrics", help="the metrics to show, such as mAP,CF1,OF1-top3; the first one sorts the rows")
+    chosen.add_argument(
+        "--plugin",
+        dest="plugins",
+        action="append",
+        metavar="FILE",
+        help="a Python file or module that registers your own metrics; may be repeated",
+    )
+    chosen.add_argument(
+        "--weights",
+        metavar="raw|ema|both",
+        help="show the raw weights, their EMA or both (default: a suite's own choice, both in CSV, or else raw)",
+    )
     chosen.add_argument("--digits", default="2", metavar="N", help="decimal places (default: 2)")
-    chosen.add_argument("--suite", metavar="NAME", help="only the table and the cells of this suite")
+    chosen.add_argument("--suite", metavar="NAME", help="show only the table and the cells of this suite")
     chosen.add_argument(
-        "--select", metavar="RULE", help="last (default), partial-validation, clean-validation or oracle"
+        "--select",
+        metavar="RULE",
+        help="the rule that picks each cell's reported epoch: last (default), partial-validation, clean-validation or "
+        "oracle",
     )
     chosen.add_argument(
-        "--threshold", default=0.5, help="for F1: a probability (default: 0.5), fitted or fitted-per-class"
+        "--threshold",
+        default=0.5,
+        help="the threshold for precision, recall and F1: a probability (default: 0.5), fitted or fitted-per-class",
     )
-    chosen.add_argument("--baseline", metavar="METHOD", help="add each method's difference from it, with an interval")
-    chosen.add_argument("--interval", metavar="seeds|images|both", help="what the intervals cover (default: seeds)")
     chosen.add_argument(
-        "--show", default="", help="more tables: metrics, groups, classes, values, diagnostics, ranks, trials"
+        "--baseline", metavar="METHOD", help="add each method's difference from this method, with a confidence interval"
+    )
+    chosen.add_argument(
+        "--interval",
+        metavar="seeds|images|both",
+        help="whether intervals cover other seeds (default), other test images or both",
+    )
+    chosen.add_argument(
+        "--show", default="", help="add tables: any of metrics, groups, classes, values, diagnostics, ranks and trials"
     )
     output = parser.add_argument_group("output")
-    output.add_argument("--format", type=str.lower, choices=_FORMATS, help="default: by --out's ending, or markdown")
-    output.add_argument("--out", metavar="PATH", help="write to this file and not to standard output")
-    output.add_argument("--fragment", action="store_true", help="LaTeX for a paper to \\input, not a whole document")
-    output.add_argument("--cite", action="store_true", help="in a fragment, \\cite each method's paper")
-    output.add_argument("--bibtex", metavar="FILE.bib", help="also write the entries of the built-in methods shown")
-    output.add_argument("--plots", metavar="DIR", help="also draw plots there, as PNG and PDF")
+    output.add_argument(
+        "--format",
+        type=str.lower,
+        choices=_FORMATS,
+        help="the output format (default: from the extension of --out, or else markdown)",
+    )
+    output.add_argument("--out", metavar="PATH", help="write to this file instead of standard output")
+    output.add_argument(
+        "--fragment", action="store_true", help="write LaTeX for a paper to \\input, instead of a whole document"
+    )
+    output.add_argument("--cite", action="store_true", help="with --fragment, \\cite each method's paper")
+    output.add_argument(
+        "--bibtex", metavar="FILE.bib", help="also write the BibTeX entries of the built-in methods shown"
+    )
+    output.add_argument("--plots", metavar="DIR", help="also draw plots in this folder, as PNG and PDF")
     output.add_argument("--wandb", metavar="[ENTITY/]PROJECT", help="also publish tables, plots and records to W&B")
 
 

@@ -1,4 +1,4 @@
-"""List the methods, datasets, settings, recipes and suites."""
+"""List the methods, datasets, settings, recipes, augmentations, metrics and suites."""
 
 import argparse
 from typing import Any
@@ -7,9 +7,19 @@ KINDS = ("methods", "datasets", "settings", "recipes", "augmentations", "metrics
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", nargs="?", type=str.lower, choices=KINDS, help="default: all of them, in brief")
-    parser.add_argument("names", nargs="?", metavar="NAMES", help="for methods: only these, such as apl,sr+apl")
-    parser.add_argument("--plugin", action="append", default=[], metavar="FILE_OR_MODULE", help="your own plugins")
+    parser.add_argument(
+        "kind", nargs="?", type=str.lower, choices=KINDS, help="what to list (default: everything, in brief)"
+    )
+    parser.add_argument(
+        "names", nargs="?", metavar="NAMES", help="after methods: describe only these, such as apl,sr+apl"
+    )
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE_OR_MODULE",
+        help="a Python file or module that registers your own plugins; may be repeated",
+    )
 
 
 def run(options: argparse.Namespace) -> int:

@@ -7,15 +7,27 @@ from plbench.base.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", metavar="LABELS", help="your table, which is not changed")
+    parser.add_argument("table", metavar="LABELS", help="your table of labels, which is not changed")
     parser.add_argument("review", metavar="REVIEW", help="what `plbench suggest` wrote, with yes or no under `accept`")
-    parser.add_argument("--out", required=True, metavar="FILE", help="the new table")
-    parser.add_argument("--accept-all", action="store_true", help="take the rows with no answer as accepted")
-    parser.add_argument("--rejected-as-absent", action="store_true", help="mark a blank as absent where you wrote no")
+    parser.add_argument("--out", required=True, metavar="FILE", help="the new table to write")
+    parser.add_argument("--accept-all", action="store_true", help="treat suggestions with no answer as accepted")
+    parser.add_argument(
+        "--rejected-as-absent", action="store_true", help="mark an unknown label as absent where you answered no"
+    )
     table = parser.add_argument_group("how the table is read, as in `plbench run`")
-    table.add_argument("--data-root", metavar="DIR", help="the folder that its images are named from")
-    table.add_argument("--label-values", metavar="POSITIVE,NEGATIVE,UNKNOWN", help="what its cells mean")
-    table.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="such as labels.ignore=Age")
+    table.add_argument("--data-root", metavar="DIR", help="the folder that the table's image paths are relative to")
+    table.add_argument(
+        "--label-values",
+        metavar="POSITIVE,NEGATIVE,UNKNOWN",
+        help="the values that mean present, absent and unknown in your table, such as 1,0,-1",
+    )
+    table.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an option for reading the table, such as labels.ignore=Age; may be repeated",
+    )
 
 
 def run(options: argparse.Namespace) -> int:

@@ -4,8 +4,14 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="*", default=["runs"], metavar="FOLDER", help="a grid's --out (default: runs)")
-    parser.add_argument("--out", required=True, metavar="FILE", help="such as runs.records.xz")
+    parser.add_argument(
+        "folders",
+        nargs="*",
+        default=["runs"],
+        metavar="FOLDER",
+        help="results folders, as named by a run's --out, or packs (default: runs)",
+    )
+    parser.add_argument("--out", required=True, metavar="FILE", help="the pack to write, such as runs.records.xz")
 
 
 def run(options: argparse.Namespace) -> int:

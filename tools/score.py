@@ -6,12 +6,31 @@ from plbench.base.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--scores", required=True, metavar="FILE", help="an image column, and a column for each class")
-    parser.add_argument("--labels", required=True, metavar="FILE", help="a table of labels; blank is unknown")
-    parser.add_argument("--label-values", metavar="POSITIVE,NEGATIVE,UNKNOWN", help="what the labels' cells mean")
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="such as labels.tags=COLUMN")
     parser.add_argument(
-        "--threshold", type=float, help="for F1, as a score (default: 0.5 for probabilities, 0 for logits)"
+        "--scores",
+        required=True,
+        metavar="FILE",
+        help="a table of predictions, with an image column and a column for each class",
+    )
+    parser.add_argument(
+        "--labels", required=True, metavar="FILE", help="a table of labels, in which a blank is unknown"
+    )
+    parser.add_argument(
+        "--label-values",
+        metavar="POSITIVE,NEGATIVE,UNKNOWN",
+        help="the values that mean present, absent and unknown in your table, such as 1,0,-1",
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an option for reading the labels, such as labels.tags=COLUMN; may be repeated",
+    )
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        help="the score at which a class counts as predicted (default: 0.5 for probabilities, 0 for logits)",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with each class's AP")
 

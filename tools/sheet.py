@@ -15,17 +15,30 @@ _USUAL_METHODS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="RUNS", help="a grid's --out")
-    parser.add_argument("--out", required=True, metavar="FILE", help="a .png or .pdf file")
-    parser.add_argument("--methods", help=f"a column for each (default: the first {_USUAL_METHODS} by name)")
-    parser.add_argument("--images", default=6, metavar="N", help="how many, drawn at random (default: 6)")
-    parser.add_argument("--threshold", default=0.5, metavar="SCORE", help="that recovers a label (default: 0.5)")
-    parser.add_argument("--devices", help="where to retrain: a GPU's number or cpu (default: the first GPU, if any)")
+    parser.add_argument("folder", metavar="RUNS", help="a results folder, as named by a run's --out")
+    parser.add_argument("--out", required=True, metavar="FILE", help="the .png or .pdf file to write")
+    parser.add_argument(
+        "--methods", help=f"the methods to show, a column for each (default: the first {_USUAL_METHODS} by name)"
+    )
+    parser.add_argument(
+        "--images", default=6, metavar="N", help="how many images to show, chosen at random (default: 6)"
+    )
+    parser.add_argument(
+        "--threshold",
+        default=0.5,
+        metavar="SCORE",
+        help="the probability at which an unknown label counts as recovered (default: 0.5)",
+    )
+    parser.add_argument(
+        "--devices", help="the device to retrain on: a GPU's number or cpu (default: the first GPU, if any)"
+    )
     which = parser.add_argument_group("which cells, if the folder holds several kinds (one value each)")
-    which.add_argument("--settings", metavar="SETTING")
-    which.add_argument("--proportions", metavar="SHARE")
-    which.add_argument("--recipe")
-    which.add_argument("--seeds", metavar="SEED", help="default: the lowest that all the methods ran")
+    which.add_argument("--settings", metavar="SETTING", help="use the cells of this setting")
+    which.add_argument("--proportions", metavar="SHARE", help="use the cells of this proportion")
+    which.add_argument("--recipe", help="use the cells of this recipe")
+    which.add_argument(
+        "--seeds", metavar="SEED", help="use the cells of this seed (default: the lowest that all the methods ran)"
+    )
     add_moved_arguments(parser)
 
 

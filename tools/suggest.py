@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""List the blanks most likely to be present, and the known labels that look wrong, for review."""
+"""List, for review, the unknown labels that are probably present and the known labels that look wrong."""
 
 import argparse
 from typing import TYPE_CHECKING, Any
@@ -13,25 +13,48 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="RUNS", help="a grid's --out")
-    parser.add_argument("--out", required=True, metavar="FILE", help="the table to review: .csv, .tsv or .xlsx")
-    parser.add_argument("--top", default=500, metavar="N", help="the most suggestions of each kind (default: 500)")
-    parser.add_argument("--test-rows", action="store_true", help="list them too; merged, they flatter test scores")
+    parser.add_argument("folder", metavar="RUNS", help="a results folder, as named by a run's --out")
+    parser.add_argument(
+        "--out", required=True, metavar="FILE", help="the table of suggestions to write: .csv, .tsv or .xlsx"
+    )
+    parser.add_argument(
+        "--top", default=500, metavar="N", help="the largest number of suggestions of each kind (default: 500)"
+    )
+    parser.add_argument(
+        "--test-rows",
+        action="store_true",
+        help="also suggest labels for test images; merging those inflates test scores",
+    )
     model = parser.add_argument_group("the model (default: the one that validation chose, as in `plbench export`)")
     model.add_argument("--method", help="choose among this method's cells")
     model.add_argument("--recipe", help="choose among this recipe's cells; probe is by far the quickest")
-    model.add_argument("--cell", metavar="ID", help="take this cell")
-    model.add_argument("--folds", default=5, metavar="N", help="how many times it is trained (default: 5)")
-    model.add_argument("--devices", help="such as 0,1 or cpu,cpu (default: every visible GPU)")
+    model.add_argument("--cell", metavar="ID", help="use the cell with this id")
+    model.add_argument(
+        "--folds",
+        default=5,
+        metavar="N",
+        help="the number of cross-validation folds, each of which trains the model once (default: 5)",
+    )
+    model.add_argument(
+        "--devices",
+        help="the devices to train on, such as 0,1 or cpu,cpu (default: every visible GPU, or else the CPU)",
+    )
     add_moved_arguments(parser)
 
 
 def add_moved_arguments(parser: argparse.ArgumentParser) -> None:
     moved = parser.add_argument_group("if files have moved since the run")
-    moved.add_argument("--datasets", dest="table", metavar="FILE", help="your table")
-    moved.add_argument("--data-root", metavar="DIR", help="the images")
-    moved.add_argument("--plugin", dest="plugins", action="append", default=[], metavar="FILE_OR_MODULE")
-    moved.add_argument("--weights", metavar="FILE", help="the backbone's weights")
+    moved.add_argument("--datasets", dest="table", metavar="FILE", help="the present path of your table")
+    moved.add_argument("--data-root", metavar="DIR", help="the present folder of the images")
+    moved.add_argument(
+        "--plugin",
+        dest="plugins",
+        action="append",
+        default=[],
+        metavar="FILE_OR_MODULE",
+        help="the present path of a plugin; may be repeated",
+    )
+    moved.add_argument("--weights", metavar="FILE", help="the present path of the backbone's weights")
 
 
 def moved(options: argparse.Namespace) -> dict[str, Any]:

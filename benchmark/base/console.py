@@ -141,4 +141,5 @@ def format_setting(name: str, proportion: float | None) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, for a message: "1 image" or "2,000 images"."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

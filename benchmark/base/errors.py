@@ -48,11 +48,11 @@ def unknown_name(kind: str, name: str, choices: Iterable[str], hint: str = "") -
 
 
 def some(items: Sequence[object], most: int = 5) -> str:
-    """The first few items for a message, and how many more there are."""
+    """The first `most` items as text for a message, followed by how many more there are."""
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
 def describe(error: BaseException) -> str:
-    """An exception on one line."""
+    """An exception's type and message on one line, shortened if it is long."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}".removesuffix(": ")

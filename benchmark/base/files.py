@@ -107,7 +107,7 @@ def writable_folder(path: Path, fix: str) -> Path:
 
 
 def user_path(text: PathName) -> Path:
-    """With `~` expanded. A name that only looks like a home folder, such as Excel's `~$labels.xlsx`, stays as it is."""
+    """A path with `~` expanded. A name that only looks like a home folder, such as `~$labels.xlsx`, stays as it is."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own would raise)
 
 

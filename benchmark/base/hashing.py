@@ -26,4 +26,5 @@ def seed_for(*parts: int | str) -> int:
 
 
 def generator_for(*parts: int | str) -> np.random.Generator:
+    """A NumPy random generator that depends only on `parts`, such as a seed and the name of what it is for."""
     return np.random.default_rng(seed_for(*parts))

@@ -14,18 +14,22 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 Labels: TypeAlias = Union[npt.NDArray[np.int8], "csr_array"]
+"""A label matrix [N, C] of 1 (present), -1 (absent) and 0 (unknown): a dense int8 array, or a SciPy CSR array."""
 Rows = npt.NDArray[np.int64]
 
 MOST_DENSE_ENTRIES = 200_000_000
-"""The largest matrix that is built densely when there is a choice."""
+"""The largest label matrix, in images × classes, that is built as a dense array when there is a choice."""
 
 
 class Entries(NamedTuple):
-    """The known entries of a matrix, row by row."""
+    """The known entries of a label matrix, as three arrays of one length."""
 
     rows: np.ndarray
+    """Each entry's image."""
     columns: np.ndarray
+    """Each entry's class."""
     values: np.ndarray
+    """Each entry's label: 1 or -1."""
 
 
 def is_sparse(labels: Any) -> bool:
@@ -33,7 +37,7 @@ def is_sparse(labels: Any) -> bool:
 
 
 def as_sparse(labels: Any) -> "csr_array":
-    """Any matrix in canonical sparse form. One that is so already is not copied."""
+    """Any matrix as a CSR array with no duplicate or zero entries. One that is already so is not copied."""
     from scipy.sparse import csr_array
 
     matrix = csr_array(labels)
@@ -45,6 +49,7 @@ def as_sparse(labels: Any) -> "csr_array":
 
 
 def dense_rows(labels: Labels, rows: np.ndarray | slice) -> np.ndarray:
+    """The given rows of a dense or sparse label matrix, as a dense array."""
     chosen: Any = labels[rows]
     return chosen.toarray() if is_sparse(chosen) else chosen
 
@@ -58,7 +63,7 @@ def known_entries(labels: Labels) -> Entries:
 
 
 def from_entries(entries: Entries, shape: tuple[int, ...], *, sparse: bool) -> Labels:
-    """The matrix with these entries, which may come in any order but name no place twice."""
+    """The label matrix with these entries, which may come in any order but must not repeat a position."""
     if sparse:
         from scipy.sparse import coo_array
 
@@ -81,6 +86,7 @@ def keep_entries(labels: Labels, keep: np.ndarray) -> Labels:
 
 
 def count_by_class(labels: Labels, value: int) -> np.ndarray:
+    """How many labels of each class equal `value`, which is 1 or -1."""
     if isinstance(labels, np.ndarray):
         return (labels == value).sum(axis=0)
     return np.bincount(labels.indices[labels.data == value], minlength=labels.shape[1])

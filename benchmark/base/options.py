@@ -13,10 +13,15 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from .errors import InputError, unknown_name
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+"""Annotates a hyperparameter as a number from 0 to 1. Other values are refused before training."""
 NonNegative = Annotated[float, Field(ge=0)]
+"""Annotates a hyperparameter as a number that is 0 or more."""
 Positive = Annotated[float, Field(gt=0)]
+"""Annotates a hyperparameter as a number above 0."""
 Count = Annotated[int, Field(ge=0)]
+"""Annotates a hyperparameter as an integer that is 0 or more."""
 PositiveCount = Annotated[int, Field(ge=1)]
+"""Annotates a hyperparameter as an integer that is 1 or more."""
 
 REQUIRED = inspect.Parameter.empty
 

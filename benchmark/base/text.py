@@ -9,11 +9,13 @@ from .console import warn
 from .errors import InputError
 
 UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
+"""The names of the Unicode encodings that `find_encoding` recognises."""
 _CODE_PAGES = ("cp1252", "cp1251", "cp932", "gb18030", "cp949", "cp950", "cp1253", "cp1255", "cp1256")
 _RARE_CODE_PAGES = ("cp1250", "mac_roman")
 
 
 def find_encoding(data: bytes, among: Sequence[str] = (*UNICODE, *_CODE_PAGES, *_RARE_CODE_PAGES)) -> str | None:
+    """The likeliest text encoding of `data` among those given, or None if none fits."""
     # A few names are too little for statistics, which would take one short UTF-8 file in ten for something else.
     if b"\0" not in data and data.decode(errors="replace").encode() == data:
         return "utf_8"

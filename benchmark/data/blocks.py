@@ -15,6 +15,7 @@ from ..table.sheet import ClassFinder, open_sheet, read_bytes, tidy, typed_name
 from .dataset import Dataset
 
 Blocks = Mapping[str, Sequence[str]]
+"""For each block's name, the names of its classes."""
 
 
 def blocks_of(dataset: Dataset, file: str | None) -> Blocks:
@@ -44,7 +45,10 @@ def block_notes(dataset: Dataset, file: str | None) -> list[str]:
 
 
 def read_blocks(path: Path, classes: Sequence[str]) -> Blocks:
-    """Sorted, so that the order of the file's lines does not change the masks."""
+    """The blocks in a JSON file, or in a table with the columns `class` and `block`.
+
+    They are sorted, so that the order of the file's lines does not change the masks.
+    """
     finder, blocks = ClassFinder(classes), dict[str, set[int]]()
     for place, block, name in _json_members(path) if path.suffix.lower() == ".json" else _table_members(path):
         blocks.setdefault(typed_name(block), set()).add(finder.column(name, place))

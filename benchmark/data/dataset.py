@@ -21,6 +21,7 @@ from .paths import NumberedPaths
 
 Images = Sequence[str] | np.ndarray
 BUILT_IN_DATASET = "shapes"
+"""The name of the generated dataset, which needs no download."""
 FREQUENCY_GROUPS = ("G1", "G2", "G3", "G4", "G5")
 
 
@@ -41,19 +42,20 @@ def as_features(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Images, as paths or one uint8 array [N, H, W, 3], and their labels [N, C]: 1 present, -1 absent, 0 unknown.
-
-    Feature vectors, as one array [N, D], may stand in for the images.
-    The labels may be a SciPy sparse array, and then stay sparse. Images with the same name in `groups`, such as a
-    patient's, stay together when validation images are held out; an empty name stands alone.
-    """
+    """The images and labels of a training or test split."""
 
     images: Images
+    """Image paths, one uint8 array [N, H, W, 3], or feature vectors as one array [N, D]."""
     labels: Labels
+    """[N, C] of 1 (present), -1 (absent) and 0 (unknown). A SciPy sparse array stays sparse."""
     groups: Sequence[str] | None = None
+    """Each image's group, such as its patient. A group is held out for validation as a whole.
+
+    An image with an empty name is in no group.
+    """
     _: dataclasses.KW_ONLY
     listed_at: Rows | None = None
-    """Each image's place in the publisher's list, if that is not its row. Published masks are drawn in that order."""
+    """Each image's position in the publisher's list, if that is not its row. Published masks follow that order."""
 
     def __post_init__(self) -> None:
         images = self.images
@@ -83,7 +85,7 @@ class Split:
 
     @property
     def num_features(self) -> int | None:
-        """The length of its feature vectors. None if it has images."""
+        """The length of the feature vectors, or None if the split holds images."""
         return self.images.shape[1] if isinstance(self.images, np.ndarray) and self.images.ndim == 2 else None
 
     def _take(self, rows: Rows) -> "Split":
@@ -97,21 +99,25 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Class names and two splits. `blocks` maps a block's name to its classes, for the `bdl` setting."""
+    """Class names and two splits: what a function under `register_dataset` returns."""
 
     classes: Sequence[str]
+    """The class names, in the order of the labels' columns."""
     train: Split
+    """The training split. Settings hide its labels, and validation images are held out from it."""
     test: Split
+    """The test split."""
     blocks: Mapping[str, Sequence[str]] | None = None
+    """For each block's name, the names of its classes. The setting `bdl` needs them."""
     notes: Sequence[str] = ()
-    """What a reader of a result should know about this data. Records and captions carry them."""
+    """What a reader of the results should know about the data. Records and captions carry these notes."""
     _: dataclasses.KW_ONLY
     blocks_status: str | None = None
     """Where the blocks come from: "recovered", "reconstructed" or, by default, "the user's"."""
     class_groups: Mapping[str, Sequence[str]] | None = None
     """Named groups of classes, each of which gets its own mAP."""
     official: bool | None = None
-    """Whether the splits have the publisher's counts. None for data that has no such counts."""
+    """Whether the splits have the publisher's sizes. None for data that has no official sizes."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", [str(name) for name in self.classes])
@@ -153,7 +159,7 @@ def keep_images(dataset: Dataset, train: np.ndarray, test: np.ndarray, fate: str
 
 
 def drop_images_without_positive(dataset: Dataset) -> Dataset:
-    """What the papers do to the standard datasets, for every setting alike."""
+    """The dataset without the images that have no positive label, as the papers use the standard datasets."""
     kept = has_positive(dataset.train.labels), has_positive(dataset.test.labels)
     return keep_images(dataset, *kept, "with no positive were dropped")
 
@@ -161,7 +167,10 @@ def drop_images_without_positive(dataset: Dataset) -> Dataset:
 def compare_with_official(
     dataset: Dataset, official: tuple[int, int], unit: str = "images", found: tuple[int, int] | None = None
 ) -> Dataset:
-    """Mark whether the training and test counts, by default those of the images, are the `official` ones."""
+    """The dataset with `official` set, and with a note if its training and test sizes are not the official ones.
+
+    The sizes are the numbers of images, unless `found` gives counts of another `unit`.
+    """
     found = found or (len(dataset.train), len(dataset.test))
     note = (
         f"not the official split: {found[0]:,} training and {found[1]:,} test {unit}, "
@@ -172,7 +181,7 @@ def compare_with_official(
 
 
 def with_frequency_groups(dataset: Dataset) -> Dataset:
-    """Five equal groups of classes, from the fewest known training labels (G1) to the most (G5)."""
+    """The dataset with five equal groups of classes, from the fewest known training labels (G1) to the most (G5)."""
     parts = np.array_split(np.argsort(known_by_class(dataset.train.labels), kind="stable"), len(FREQUENCY_GROUPS))
     groups = [[dataset.classes[column] for column in sorted(part)] for part in parts]
     return dataclasses.replace(dataset, class_groups=dict(zip(FREQUENCY_GROUPS, groups, strict=True)))
@@ -216,10 +225,13 @@ def register_dataset(
 ) -> Callable[[Reader], Reader]:
     """Register a function that returns a `Dataset`.
 
-    It is given `root`, the `--data-root` folder, if it asks for it. Its other arguments are its options.
-    `title` is its name in tables.
-    Methods and recipes choose their per-dataset defaults by `family`, which defaults to the name.
-    `default_settings` apply when a run names none: give ["given"] if labels are missing already.
+    If the function has an argument `root`, it is given the `--data-root` folder. Its other arguments are the dataset's
+    options.
+
+    Args:
+        title: the dataset's name in tables.
+        family: the key by which methods and recipes choose their defaults for it. By default it is the name.
+        default_settings: the settings of a run that names none. Give ["given"] if labels are missing already.
     """
     name = plugin_name(name, "register_dataset")
 
@@ -244,7 +256,10 @@ def register_dataset(
 
 
 def find_folder(root: Path, candidates: Sequence[str], marker: str, layout: str) -> Path:
-    """The first of `root`'s `candidates` that holds `marker`. "." stands for `root` itself."""
+    """The first of the `candidates` under `root` that holds the file or folder `marker`. "." stands for `root`.
+
+    If there is none, an `InputError` tells the user to point `--data-root` at the folder that holds `layout`.
+    """
     for candidate in candidates:
         if (root / candidate / marker).exists():
             return (root / candidate).absolute()

@@ -87,7 +87,7 @@ def read_npz(
 
 
 def read_cole_folder(path: Path, label_values: LabelValues | None = None) -> Dataset:
-    """Features and labels as the program of Cole et al. reads them. What it calls `val` is the test split."""
+    """Read features and labels in the layout of Cole et al. (2021). What they call `val` is the test split."""
     splits = []
     for split in ("train", "val"):
         files = [path / name.format(split) for name in (COLE_FEATURES, COLE_LABELS)]

@@ -28,11 +28,16 @@ _ARCHIVES = (".zip", ".tar", ".tar.gz")
 
 
 class Remote(NamedTuple):
+    """A file that `plbench download` fetches."""
+
     url: str
+    """The file's address."""
     md5: str | None = None
+    """The MD5 checksum that the download must have, if it is known."""
 
     @property
     def name(self) -> str:
+        """The file's name: the last part of its address."""
         return self.url.rpartition("/")[2]
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 
 class NumberedPaths(Sequence[str]):
-    """The paths `folder/ID.jpg`, for 64-bit ids written as 16 hexadecimal digits.
+    """A compact sequence of the paths `folder/ID.jpg`, for 64-bit ids written as 16 hexadecimal digits.
 
-    If `sharded`, an image lies in `folder_D/`, where D is the first digit of its id.
+    Make one with `NumberedPaths(folder, ids, sharded=False)`. If `sharded`, an image is in `folder_D/`, where D is the
+    first digit of its id.
     """
 
     def __init__(self, folder: str, ids: np.ndarray, sharded: bool = False) -> None:

@@ -103,9 +103,10 @@ SETTINGS = PluginRegistry[Setting]("setting", __name__)
 def register_setting(name: str, *, sparse: bool = False) -> Callable[[Hider], Hider]:
     """Register a function that takes the training labels [N, C] and returns them with the hidden ones set to 0.
 
-    It is given `rng` (a seeded numpy Generator), `proportion`, `blocks` (an array of columns for each block),
-    `class_names`, `image_names` and the whole `dataset` if it asks for them. Its other keywords are its options.
-    With `sparse`, it gets a SciPy CSR array where the dataset has one, as the built-in settings do.
+    The function is given whichever of these arguments it names: `rng` (a seeded NumPy generator), `proportion`,
+    `blocks` (an array of columns for each block), `class_names`, `image_names` and the whole `dataset`. Its other
+    keywords are the setting's options. With `sparse=True`, it gets a SciPy CSR array if the dataset has one, as the
+    built-in settings do.
     """
     name = plugin_name(name, "register_setting")
 

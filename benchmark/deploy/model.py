@@ -40,11 +40,13 @@ def load_model(
     precision: str = "auto",
     plugins: PathName | Iterable[PathName] | None = None,
 ) -> "Model":
-    """The model that `plbench export` wrote to `folder`. It needs no network, and runs no code from the folder.
+    """Load the `Model` that `plbench export` wrote to `folder`. It needs no network, and runs no code from the folder.
 
-    `device` is "cpu" or a GPU's number, by default the first GPU if there is one. The `precision` "auto" is that of
-    the model's evaluation where the device has it, and float32 elsewhere. `plugins` are for a method of your own that
-    has a head or a pooling rule.
+    Args:
+        device: "cpu" or a GPU's number. The default is the first GPU, if there is one.
+        precision: "float32", "bfloat16" or "float16". "auto" is the precision that the model was evaluated in if the
+            device supports it, and otherwise float32.
+        plugins: the files or modules of your own method, if that has a head or a pooling rule.
     """
     folder, precision = user_path(folder), precision.lower()
     if precision not in ("auto", *get_args(Precision)):
@@ -62,9 +64,10 @@ def one_device(name: str | int | torch.device | None) -> torch.device:
 
 
 class Model:
-    """Images are a file, a folder, a PIL image, uint8 pixels [H, W, 3], or a list of any of these.
+    """An exported model, as `load_model` returns it.
 
-    A model that trained on feature vectors takes those instead: an array [N, D] or [D], or .npy and .npz files.
+    Its methods take images as a file, a folder, a PIL image, uint8 pixels [H, W, 3], or a list of any of these. A model
+    that was trained on feature vectors takes those instead: an array [N, D] or [D], or .npy and .npz files.
     """
 
     def __init__(self, manifest: Manifest, scorer: Scorer, device: torch.device) -> None:
@@ -75,11 +78,12 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
+        """The class names, in the order of the scores."""
         return list(self._manifest.classes)
 
     @property
     def thresholds(self) -> dict[str, float]:
-        """An image gets a tag where its score is at least the class's threshold."""
+        """Each class's threshold. An image gets a tag if its score is at least that."""
         return {name: self._manifest.thresholds[name] for name in self.classes}
 
     def predict(
@@ -87,8 +91,8 @@ class Model:
     ) -> "pd.DataFrame":
         """A row for each image: its path (or its place in the list), a score from 0 to 1 for each class, and its tags.
 
-        `threshold` replaces those of all classes. An unreadable image is reported and has no row; the frame's
-        `attrs["unreadable"]` says why for each.
+        `threshold` replaces the thresholds of all classes. An unreadable image is reported and has no row; the frame's
+        `attrs["unreadable"]` gives the reason for each.
         """
         import pandas as pd
 
@@ -110,9 +114,10 @@ class Model:
         threshold: float | None = None,
         batch_size: int = BATCH_SIZE,
     ) -> dict[str, str]:
-        """As `predict`, to a file (None is standard output), holding one batch at a time. Gives the unreadable images.
+        """Write the rows of `predict` to the file `out`, or to standard output if it is None, one batch at a time.
 
-        `format` is "csv" or "jsonl", by default the ending of `out`.
+        `format` is "csv" or "jsonl", and by default follows the extension of `out`. Returns the reason for each image
+        that could not be read.
         """
         sources, unreadable = self._find(images), dict[str, str]()
         predictions = self._predictions(sources, threshold, batch_size, unreadable)

@@ -15,18 +15,21 @@ WHOLE_RUNS = frozenset(
 
 @dataclass(frozen=True, kw_only=True)
 class About:
+    """A method's paper, and how far the implementation is verified. Pass it to `register_method` as `about`."""
+
     citation: str = ""
+    """The paper's authors, title and venue."""
     url: str = ""
-    """Of its paper. The HTML page links the method's name to it."""
+    """The address of the paper. The HTML leaderboard links the method's name to it."""
     cite: str = ""
-    """Its key in BibTeX, for `plbench leaderboard --cite`."""
+    """The paper's BibTeX key, for `plbench leaderboard --cite`."""
     defaults: str = ""
-    """Where the defaults come from."""
+    """Where the default hyperparameters come from."""
     verified: Verification | None = None
-    """For someone else's method. Tables mark one that is "unverified"."""
+    """What the tests compare it with: "authors' code", "equations" or "unverified". Tables mark the last."""
     departures: tuple[str, ...] = ()
-    """From the authors' method, a sentence each."""
+    """How it differs from the authors' method, a sentence for each difference."""
     outside_pretraining: bool = False
-    """Whether it draws on a model that was trained on more than ImageNet, such as CLIP."""
+    """Whether it uses a model that was trained on more than ImageNet, such as CLIP."""
     check_with: Mapping[str, Any] = field(default_factory=dict)
-    """Hyperparameters, and recipe values, with which a short run on tiny data reaches all of its branches."""
+    """Hyperparameters and recipe values with which a short run on tiny data reaches all of its branches."""

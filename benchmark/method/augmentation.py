@@ -20,32 +20,34 @@ class Augmented(NamedTuple):
     """What an augmentation returns if it crops or flips, so that a method can tell where the view lies."""
 
     image: "Tensor"
+    """The augmented image, uint8 [3, H, W]."""
     box: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
-    """Left, top, right and bottom, as shares of the whole image."""
+    """The crop's left, top, right and bottom, as shares of the whole image."""
     flipped: bool = False
-    """From left to right, after the crop."""
+    """Whether the image was flipped from left to right, after the crop."""
 
 
 class View(NamedTuple):
-    """One view of a batch, as a loss gets it."""
+    """The network's outputs for one augmented view of a batch, as a loss gets them in `views`."""
 
     logits: "Tensor"
-    """[B, C]"""
+    """The logits, [B, C]."""
     maps: "Tensor | None"
-    """Class maps [B, C, H, W]. A head has them only if it returns "maps"."""
+    """The class maps, [B, C, H, W]. A method's own head has them only if it returns "maps"."""
     boxes: "Tensor"
-    """[B, 4], as in `Augmented`."""
+    """Each image's crop, [B, 4], as in `Augmented`."""
     flipped: "Tensor"
-    """[B] booleans."""
+    """Whether each image was flipped, [B]."""
 
 
 AUGMENTATIONS = PluginRegistry[Plugin]("augmentation", "plbench.training.augmentations")
 
 
 def register_augmentation(name: str) -> Callable[[Augment], Augment]:
-    """Register a function of one image, uint8 [3, S, S], that returns an image of any size or an `Augmented`.
+    """Register a function that takes one uint8 image [3, S, S] and returns an image of any size, or an `Augmented`.
 
-    torch's random numbers are seeded for each image and epoch. A function that asks for `seed` gets that instead.
+    torch's random numbers are seeded for each image and epoch. A function with an argument `seed` is given the seed
+    instead.
     """
     name = plugin_name(name, "register_augmentation")
 

@@ -33,13 +33,17 @@ HOOKS = ("before_epoch", "after_epoch", "after_step")
 MASK_REPORTS = ("ignored", "flipped")
 
 Report = Callable[..., None]
-"""Takes named numbers. `ignored=` and `flipped=` are masks [B, C] of the unknown labels left out, or made positive."""
-Outputs = Mapping[str, "Tensor"]
-"""A network's tensors for a batch, a row an image: "logits", and whatever else its head gives."""
-Scan = Callable[..., Iterable[tuple["Tensor", "Tensor", Outputs]]]
-"""A pass over the plain training images in eval mode: each batch's indices, labels and outputs.
+"""The type of a loss's argument `report`, which logs the numbers that it is given as keywords.
 
-Given a tensor of indices, it passes over only those. With `weights="ema"` it uses the EMA network.
+`ignored=` and `flipped=` take masks [B, C] of the unknown labels that the loss left out, or took as positive.
+"""
+Outputs = Mapping[str, "Tensor"]
+"""A network's tensors for a batch, with a row for each image: "logits", and whatever else its head returns."""
+Scan = Callable[..., Iterable[tuple["Tensor", "Tensor", Outputs]]]
+"""The type of a hook's argument `scan`, which passes over the unaugmented training images in eval mode.
+
+It yields each batch's indices, labels and outputs. Given a tensor of indices, it passes over only those images. With
+`weights="ema"` it uses the EMA network.
 """
 
 

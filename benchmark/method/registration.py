@@ -45,37 +45,45 @@ def register_method(
     mixable: bool | None = None,
     **unknown: Any,
 ) -> Callable[[Target], Target]:
-    """Register a loss `f(logits, labels, ...)`, or an `nn.Module` with that `forward` or a `training_step`.
+    """Register a loss `f(logits, labels, ...)`, or an `nn.Module` with that `forward` or with a `training_step`.
 
-    Both tensors are [B, C] floats; labels are 1 present, -1 absent, 0 unknown. The other arguments are the method's
-    hyperparameters, except for the names that the runner fills in, such as `epoch` and `indices`: docs/plugins.md lists
-    them. So are the keywords of `head`, `pooling`, `mixing` and `prepare`.
+    Both tensors are [B, C] floats, and a label is 1 (present), -1 (absent) or 0 (unknown). The loss's other arguments
+    are the method's hyperparameters, except for the names that the runner fills in, such as `epoch` and `indices`,
+    which docs/plugins.md lists. The keywords of `head`, `pooling`, `mixing` and `prepare` are hyperparameters too.
 
     Args:
-        title: its name in tables and plots, such as "LL-Ct".
-        reduction: "sum" if the loss grows with B·C, "mean" if it is already an average.
-        search: the values to tune: a (low, high) or (low, high, "log") range, or a list, for each hyperparameter.
-        dataset_defaults: other defaults for a dataset family, such as {"coco": {"tau": 0.25}}.
-        head: a module in the classifier's place, from feature maps [B, D, H, W] to logits or a dict that has them.
-        pooling: turns class maps [B, C, H, W] into logits, in place of their mean.
+        title: the method's name in tables and plots, such as "LL-Ct".
+        reduction: "sum" if the loss grows with B·C, or "mean" if it is already an average. Under SGD, a summed loss is
+            divided by B·C.
+        search: what `--tune` and `--trials` search: for each hyperparameter, a list of values or a range, which is
+            `(low, high)` or `(low, high, "log")`.
+        dataset_defaults: other default hyperparameters for a dataset family, such as `{"coco": {"tau": 0.25}}`.
+        head: a module class that replaces the linear classifier. It maps feature maps [B, D, H, W] to logits, or to a
+            dict that holds "logits".
+        pooling: a function that turns class maps [B, C, H, W] into logits, in place of their mean.
         bias: whether the classifier has a bias.
-        mixing: turns a batch's labels into weights [B, B] that mix its images, and the labels of the mixtures.
-        composable: whether `name+other` may train the head, pooling or mixing with another loss.
+        mixing: a function that turns a batch's labels into weights [B, B] that mix its images, and into the labels of
+            the mixtures.
+        composable: whether `name+other` may train this method's head, pooling or mixing with another loss.
         first_stage: a method to train first on the same mask. Its mean prediction for each class arrives as `prior`.
-        revision: raise it to run older cells again, after a change that the method's source does not show. For a method
-            in plbench's own methods/, giving one replaces its fingerprint.
-        version: replaces the fingerprint of its code and values, so that its cells run again only when this changes.
-        loss_weight: the default of a hyperparameter that multiplies the summed loss, also in a combination, where an
-            averaged loss is first multiplied by B·C. The runner then never rescales the loss.
-        prepare: runs when the grid is planned, and gives `prepared`: arrays and JSON values that are part of a cell's
-            identity. Its "note" is shown in captions. Its "teacher", a frozen backbone's description, is kept apart:
-            it arrives as `teacher`, and `teacher_features()` gives its cached mean features of the training images.
-        trains: false for a method whose network is scored once, as it is built or as its head's `solve` leaves it.
-        about: the citation, and how far the method is verified.
-        views: the method's own views of each image, by name: a registered augmentation, or such a function.
+        revision: raise it to train finished cells again, after a change that the method's code does not show. For a
+            method in plbench's own methods/, a revision replaces the fingerprint.
+        version: replaces the fingerprint of the method's code, so that its cells train again only when this changes.
+        loss_weight: the default of a hyperparameter that multiplies the summed loss. In a combination, an averaged loss
+            is first multiplied by B·C. The runner then never rescales the loss.
+        prepare: a function that runs when the grid is planned. Its dict of arrays and JSON values arrives as
+            `prepared`, and is part of the cell's id. Its "note" is shown in captions. Its "teacher", the description of
+            a frozen backbone, arrives as `teacher`, and `teacher_features()` gives that backbone's cached mean features
+            of the training images.
+        trains: False for a method that takes no gradient step. Its network is evaluated once, as it is built or as its
+            head's `solve` leaves it.
+        about: the method's paper, and how far the implementation is verified.
+        views: the method's own augmented views of each image. Each name maps to a registered augmentation, or to such a
+            function.
         pooled: whether the head takes the mean feature [B, D], which is far cheaper on cached features.
-        raw_features: whether the head takes cached features as the backbone gave them, not centred and scaled.
-        mixable: false for a loss that makes no sense on mixtures of images.
+        raw_features: whether the head takes cached features as the backbone gave them, neither centred nor scaled.
+        mixable: False for a loss that makes no sense on mixtures of images.
+        unknown: any other keyword is an error, whose message lists the valid ones.
     """
     name = plugin_name(name, "register_method")
     for argument in unknown:
@@ -143,7 +151,7 @@ def register_method(
 
 
 def register_group(name: str, methods: Iterable[str]) -> None:
-    """Register a name that `--methods` takes for several methods."""
+    """Register one name that `--methods` accepts in place of several methods."""
     members = [normalise(own) for own in (methods.split(",") if isinstance(methods, str) else methods)]
     METHODS.add_group(plugin_name(name, "register_group"), members, Source().module)
 

@@ -23,6 +23,7 @@ from .stages import CutBackbone, Layout, cut
 from .weights import TIMM_FILES, fetch_weights, load_weights
 
 UNTRAINED = "none"
+"""The value of `--weights` that asks for an untrained backbone."""
 GIVEN_FEATURES = "features"
 """Stands for the backbone, and for its weights, where a dataset holds feature vectors."""
 _NOT_FETCHED = "not fetched"
@@ -31,36 +32,48 @@ _DESCRIPTION_VERSION = 3
 
 @dataclass(frozen=True)
 class Backbone:
-    """A backbone at one image size, frozen up to one place. Costs are for one image's forward pass."""
+    """The description of a backbone at one image size, frozen up to one stage. It holds no weights itself."""
 
     name: str
+    """The backbone's name."""
     image_size: int
+    """The side of its square input, in pixels."""
     freeze: str
+    """The last frozen stage, as in the recipe."""
     weights_file: str | None
+    """The file of its pretrained weights, if it has one."""
     weights_hash: str
+    """A hash of those weights."""
     mean: list[float]
+    """The mean of each colour channel, by which its input is normalised."""
     std: list[float]
+    """The standard deviation of each colour channel, likewise."""
     map_shape: list[int]
-    """[D, H, W] of the last feature map."""
+    """The shape [D, H, W] of the last feature map."""
     frozen_flops: int
+    """The operations of the frozen stages, in one image's forward pass."""
     trained_flops: int
+    """The operations of the trained stages, likewise."""
     trained_parameters: int
+    """The number of parameters in the trained stages."""
     activations: int = 0
-    """How many numbers the trained stages save for the backward pass."""
+    """How many numbers the trained stages save for one image's backward pass."""
     layers: int = 0
+    """The number of layers."""
 
     @staticmethod
     def of_features(length: int) -> "Backbone":
+        """The description that stands in for a backbone when a dataset holds feature vectors of this length."""
         return Backbone(GIVEN_FEATURES, 0, "all", None, GIVEN_FEATURES, [0] * 3, [1] * 3, [length, 1, 1], 0, 0, 0)
 
     def build(self, seed: int) -> CutBackbone:
-        """`seed` draws the weights of an untrained backbone."""
+        """Build the image encoder, split into frozen and trained stages. `seed` draws untrained weights."""
         if self.name == GIVEN_FEATURES:
             return CutBackbone(torch.nn.Identity(), None, (), Layout())
         return cut(_image_encoder(self.model(seed), self.name), self.freeze, self.image_size)
 
     def model(self, seed: int) -> Any:
-        """The whole model with its weights. A CLIP's includes its text encoder."""
+        """Build the whole model with its weights. A CLIP model includes its text encoder."""
         model = _create(self.name, self.image_size, seed)
         if self.weights_file and load_weights(model, Path(self.weights_file), self.name) != self.weights_hash:
             raise InputError(f"{self.weights_file} has changed since the grid was planned. Run the command again.")

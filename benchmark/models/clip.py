@@ -1,4 +1,8 @@
-"""What a plan and a method know of CLIP without importing open_clip, which is an extra and slow to import."""
+"""Facts about CLIP backbones that need no import of open_clip, which is optional and slow to import.
+
+`is_clip(name)` and `is_resnet(name)` say whether a backbone is a CLIP model, and one with a ResNet. `is_installed()`
+says whether open_clip is installed, and `INSTALL` is the message that tells a user how to install it.
+"""
 
 import importlib.util
 

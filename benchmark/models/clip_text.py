@@ -15,7 +15,7 @@ _PROMPTS_AT_ONCE, _ENCODERS_KEPT = 256, 2
 
 
 def tokenise(prompts: Sequence[str]) -> Tensor:
-    """[P, L], cut after the longest prompt. Attention is causal, so the padding that is left out changes nothing."""
+    """CLIP's tokens [P, L] for the prompts, cut after the longest. Attention is causal, so that changes nothing."""
     import open_clip
 
     with torch.device("cpu"):
@@ -30,7 +30,10 @@ def tokenise(prompts: Sequence[str]) -> Tensor:
 
 
 class TextEncoder:
-    """Frozen, and not a module: all heads of a process share it, and it stays out of their checkpoints and EMA."""
+    """CLIP's frozen text encoder. Get one from `text_encoder`.
+
+    It is not an `nn.Module`, so that all heads in a process share it and it stays out of their checkpoints and EMA.
+    """
 
     def __init__(self, model: Any) -> None:
         model.eval().requires_grad_(False)
@@ -45,23 +48,23 @@ class TextEncoder:
         return self
 
     def words(self, prompts: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """Each prompt's word vectors [P, L, W], from its start mark on, and the place [P] of its end mark."""
+        """Each prompt's token embeddings [P, L, W], and the position [P] of its end token."""
         tokens = tokenise(prompts)
         return self._vocabulary(tokens), tokens.argmax(dim=1)
 
     def encode(self, words: Tensor, ends: Tensor) -> Tensor:
-        """Embeddings [P, E], with a gradient to `words`."""
+        """The text embeddings [P, E] of what `words` gives. Gradients flow back to the token embeddings."""
         return self.layers_for(words)(words, ends)
 
     def layers_for(self, words: Tensor) -> nn.Module:
-        """A copy on their device and of their type, made once."""
+        """The encoder's layers on the device and in the dtype of `words`. Each such copy is made once."""
         place = words.device, words.dtype
         if place not in self._moved:
             self._moved[place] = copy.deepcopy(self._layers).to(*place)
         return self._moved[place]
 
     def embed(self, prompts: Sequence[str]) -> Tensor:
-        """Embeddings [P, E] of fixed text."""
+        """The text embeddings [P, E] of fixed prompts. They are cached."""
         if (key := tuple(prompts)) not in self._embedded:
             pieces = [key[start : start + _PROMPTS_AT_ONCE] for start in range(0, len(key), _PROMPTS_AT_ONCE)]
             self._embedded[key] = torch.cat([self.encode(*self.words(piece)) for piece in pieces])
@@ -97,6 +100,7 @@ _encoders: dict[tuple[str, int, str], TextEncoder] = {}
 
 
 def text_encoder(backbone: Backbone) -> TextEncoder:
+    """The text encoder of a CLIP backbone, which is loaded once and then shared."""
     key = backbone.name, backbone.image_size, backbone.weights_hash
     if key not in _encoders:
         if len(_encoders) >= _ENCODERS_KEPT:

@@ -8,7 +8,10 @@ from .weights import OFFER
 
 
 def describe_teacher(name: str, weights: str | None, download: bool, options: tuple[str, str]) -> Backbone:
-    """Frozen, at the size that it was trained at. `options` are what `--set` calls its name and its weights."""
+    """Describe a frozen CLIP model at the image size that it was trained at, for `prepare` to return as "teacher".
+
+    `options` are the names under which `--set` takes the model's name and its weights, for error messages.
+    """
     if not clip.is_clip(name.lower()):
         raise InputError(f"{options[0]} is {name}, which is no CLIP. Name one, such as clip-vit-b-32.openai.")
     changes: dict[str, str | int] = {"backbone": name}

@@ -25,7 +25,7 @@ OWN_RECIPES = PluginRegistry[OwnRecipe]("recipe", __name__)
 
 
 def register_recipe(name: str, *, base: str, **values: Any) -> None:
-    """Register the recipe `base` with other values, which are those that `--set` takes."""
+    """Register a copy of the recipe `base` with some values changed. The keywords are those that `--set` takes."""
     name, base = plugin_name(name, "register_recipe"), normalise(str(base))
     if name in RECIPES:
         raise InputError(f"The recipe name '{name}' is already taken by plbench. Give yours another name.")

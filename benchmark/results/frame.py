@@ -18,11 +18,29 @@ from .selection import WEIGHTS, Rule, find_rule
 if TYPE_CHECKING:
     import pandas as pd
 
-_COLUMNS = (
-    *("dataset", "setting", "proportion", "method", "seed", "status", *METRICS, "epoch", "select", "chosen"),
-    *("recipe", "backbone", "options", "known_share", "data_hash", "mask_hash", "weights_hash"),
-    *("id", "reason", "seconds", "folder"),
-)
+COLUMNS = {
+    "dataset": "The dataset's name.",
+    "setting": "The setting's name.",
+    "proportion": "The share of labels kept, or NaN for a setting that takes no proportion.",
+    "method": "The method's name.",
+    "seed": "The seed.",
+    "status": 'How the cell ended: "done", "failed" or "declined".',
+    **dict.fromkeys(METRICS, "The test metrics at the selected epoch, in per cent."),
+    "epoch": "The selected epoch, counted from 0.",
+    "select": "The rule that selected it.",
+    "chosen": "Whether the rule picks this cell among the trials of its method, condition and seed.",
+    "recipe": "The recipe's name.",
+    "backbone": "The backbone's name.",
+    "options": "A dict of the values that were set or tuned, named as `--set` takes them.",
+    "known_share": "The share of the training labels that the setting left known, from 0 to 1.",
+    "data_hash": "The record's `dataset.hash`.",
+    "mask_hash": "The record's `mask.hash`.",
+    "weights_hash": "The record's `backbone.weights_hash`.",
+    "id": "The cell's id.",
+    "reason": "Why the cell is not done, if it is not.",
+    "seconds": "The time that the cell took.",
+    "folder": "The cell's folder.",
+}
 
 
 def load_results(
@@ -33,13 +51,17 @@ def load_results(
     threshold: Threshold = DEFAULT_THRESHOLD,
     metrics: str | Iterable[str] | None = None,
 ) -> "pd.DataFrame":
-    """One row for each cell in `folder`, with its test metrics in per cent.
+    """Read a results folder or a pack as a DataFrame, with a row for each cell and its test metrics in per cent.
 
-    `select` picks the epoch: "last", "partial-validation", "clean-validation" or "oracle". Among the trials of a sweep,
-    `chosen` marks the one that it picks. `weights` is "raw" or "ema". `threshold` is a probability, "fitted" or
-    "fitted-per-class". Cells of a method's older versions are left out wherever a newer one has run.
-    `metrics` adds columns that are computed from the stored scores, such as "CF1-top3"; by default those that you have
-    registered, where the scores were kept.
+    Cells of a method's older versions are left out wherever a newer version has run. docs/records.md lists the columns.
+
+    Args:
+        select: the rule that picks the epoch: "last", "partial-validation", "clean-validation" or "oracle". Among the
+            trials of a sweep, the column `chosen` marks the one that the rule picks.
+        weights: "raw", or "ema" for the exponential moving average of the weights.
+        threshold: the threshold for precision, recall and F1: a probability, "fitted" or "fitted-per-class".
+        metrics: further metrics to compute from the stored scores, such as "CF1-top3". The default is those that you
+            have registered, if the scores were kept.
     """
     records = newest_versions(read_records([folder]))
     if metrics is None:
@@ -71,8 +93,8 @@ def results_frame(
             metrics |= compute(computed, record, evaluation) if evaluation else {}
             choice = {"select": rule.name, "chosen": bool(chosen and chosen[0] is record)}
             rows.append({**_row(record), **metrics, **choice, "epoch": evaluation.epoch if evaluation else math.nan})
-    groups = sorted({name for row in rows for name in row} - set(_COLUMNS))
-    frame = pd.DataFrame(rows, columns=[*_COLUMNS, *groups]).astype(dict.fromkeys(("proportion", *METRICS), float))
+    groups = sorted({name for row in rows for name in row} - set(COLUMNS))
+    frame = pd.DataFrame(rows, columns=[*COLUMNS, *groups]).astype(dict.fromkeys(("proportion", *METRICS), float))
     return frame.sort_values(["dataset", "setting", "proportion", "method", "seed"], ignore_index=True)
 
 

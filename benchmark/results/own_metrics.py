@@ -30,9 +30,10 @@ OWN_METRICS = PluginRegistry[Plugin]("metric", __name__)
 
 
 def register_metric(name: str) -> Callable[[Metric], Metric]:
-    """Register `f(scores, labels)`, of NumPy arrays [N, C]: the test logits, and labels that are 1, -1 or 0.
+    """Register a metric `f(scores, labels)` that returns a float.
 
-    It returns a float. Tables take higher for better, and differences within ±0.5 for equivalent, so give per cent.
+    Both are NumPy arrays [N, C]: the test logits, and labels that are 1, -1 or 0. Tables treat higher as better and
+    differences within ±0.5 as equivalent, so return a value in per cent.
     """
     name = plugin_name(name, "register_metric")
     if name in map(normalise, (*METRICS, *TOP_3)):

@@ -20,7 +20,7 @@ def tags_in(cell: str, pattern: str) -> list[str]:
 
 
 def split_tags(cell: str, pattern: str = ",") -> list[str]:
-    """The tags in `cat, dog`, or in a list as Python, NumPy or JSON writes it."""
+    """The tags in text such as `cat, dog`, or in a list as Python, NumPy or JSON writes it."""
     tags = _quoted_tags(tidy(cell))
     return [tag for tag in map(tidy, re.split(pattern, _bare(cell)) if tags is None else tags) if tag]
 
