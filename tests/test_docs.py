@@ -106,9 +106,18 @@ def feature_files(folder):
     layouts.write_cole_folder(folder / "data/pascal")
 
 
+def release_results(folder):
+    shutil.copytree(PROJECT / "tests/release/lopsided", folder / "runs")
+
+
+def pictures_folder(folder):
+    (folder / "docs/pictures").mkdir(parents=True)
+
+
 # What a page says that its reader has. Its own steps must make every other file.
 READER_HAS = {
     "README.md": [standard_datasets, table],
+    "CONTRIBUTING.md": [pictures_folder],
     "docs/clip.md": [standard_datasets],
     "docs/comparisons.md": [standard_datasets, predictions],
     "docs/datasets.md": [standard_datasets],
@@ -121,6 +130,7 @@ READER_HAS = {
     "docs/scale.md": [standard_datasets],
     "docs/settings.md": [standard_datasets, table],
     "docs/suggestions.md": [standard_datasets, results],
+    "docs/upgrading.md": [release_results, table],
     "docs/word-vectors.md": [standard_datasets, word_vectors],
 }
 
@@ -251,10 +261,16 @@ def export_shows_what_is_written(page, _):
 
 
 SAMPLES = {"docs/guide.md": guide_shows_what_is_written, "docs/export.md": export_shows_what_is_written}
+WITH_EXAMPLES = [
+    page
+    for page in PAGES
+    if page != "docs/python-api.md"  # its blocks are signatures
+    and any(kind != "text" for kind, _ in examples(page))
+]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if any(kind != "text" for kind, _ in examples(page))])
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_a_page_can_be_followed(page, reader, tmp_path):
     for make in READER_HAS.get(page, []):
         make(tmp_path)
@@ -330,5 +346,10 @@ def test_links_lead_somewhere():
     assert not broken
 
 
-def test_the_readme_lists_every_page():
-    assert set(PAGES[1:]) <= set(links("README.md"))
+def test_the_index_lists_every_page():
+    listed = {os.path.normpath(Path("docs", link)) for link in links("docs/README.md")}
+    assert set(PAGES) - listed == {"docs/README.md"}
+
+
+def test_the_readme_links_to_the_index():
+    assert "docs/README.md" in links("README.md")
