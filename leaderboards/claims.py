@@ -1,14 +1,19 @@
 """The papers' claims, each as a difference in mAP that measured records can bear out or not."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .intervals import CONFIDENCE, EQUIVALENT, over_seeds
+import numpy as np
+
+from .intervals import CONFIDENCE, EQUIVALENT, Difference, Sample, against_baseline
 from .model import Entry, Row, Table
-from .studies import LARGE_LOSS, Score, Study, where
+from .studies import Score, Study, where
+from .verdicts import INTERVALS
 
 NOT_RUN = "not run"
-_WORDS = {"better": "holds", "worse": "does not hold"}
+Searches = Sequence[Study]
+"""One study, once for each `--tune-seed`."""
 
 
 @dataclass(frozen=True)
@@ -19,50 +24,96 @@ class Claim:
     higher: Sequence[Score]
     lower: Sequence[Score]
 
-    def verdict(self, study: Study) -> str:
-        sides = [[study.test(score) for score in side] for side in (self.higher, self.lower)]
-        seeds = set.intersection(*(set(values) for side in sides for values in side))
-        higher, lower = ({seed: sum(values[seed] for values in side) for seed in sorted(seeds)} for side in sides)
-        if (difference := over_seeds(higher, lower, comparisons=1)) is None:
+    @property
+    def scores(self) -> list[Score]:
+        return [*self.higher, *self.lower]
+
+    def difference(self, study: Study, interval: str) -> Difference | None:
+        """`interval` is "seeds" or "both". None if the study lacks what it needs."""
+        entries = [entry for score in self.scores if (entry := study.entry(score))]
+        samples = [own for score in self.scores if (own := study.image_samples(score)) is not None]
+        if len(samples if interval == "both" else entries) < len(self.scores) or len(entries[0].values) < 2:
+            return None
+        sides = np.repeat(np.eye(2), [len(self.higher), len(self.lower)], axis=1)  # sums the scores of each side
+        by_seed = [[entry.values[seed] for seed in sorted(entry.values)] for entry in entries]
+        sample = Sample(sides @ by_seed, resampled=sides @ samples if interval == "both" else None)
+        return against_baseline(sample, baseline=1)[0]
+
+    def verdict(self, searches: Searches, interval: str) -> str:
+        """On the span of the searches' intervals, so that it stands only if each of them supports it."""
+        differences = [own for study in searches if (own := self.difference(study, interval))]
+        if len(differences) < len(searches):
             return NOT_RUN
-        verdict = _WORDS.get(difference.verdict, difference.verdict)
-        return f"{verdict}: {difference.mean:+z.2f} ± {difference.margin:.2f}"
+        low, high = min(own.low for own in differences), max(own.high for own in differences)
+        mean = statistics.fmean(own.mean for own in differences)
+        return f"{_judge(low, high)}: {mean:+z.2f} ({low:+z.2f} to {high:+z.2f})"
 
 
-def _beats(text: str, better: str, worse: str | tuple[str, ...], proportion: float | None = None) -> Claim:
+def _judge(low: float, high: float) -> str:
+    if low >= -EQUIVALENT and high <= EQUIVALENT:
+        return "no difference"
+    if low > 0:
+        return "holds"
+    return "does not hold" if high < 0 else "undecided"
+
+
+def beats(text: str, better: str, worse: str, proportion: float | None = None) -> Claim:
     return Claim(f"{text} {where(proportion)}", [Score(better, proportion)], [Score(worse, proportion)])
 
 
-def _helps(name: str, row: str, without: str) -> list[Claim]:
-    few, many = ([Score(row, share), Score(without, 1 - share)] for share in (0.1, 0.9))
+def _helps(name: str, method: str, without: str) -> list[Claim]:
+    """The last claim is that the gain at 10 % exceeds that at 90 %, with the terms moved so that all are added."""
+    higher, lower = [Score(method, 0.1), Score(without, 0.9)], [Score(method, 0.9), Score(without, 0.1)]
     return [
-        *(_beats(f"{name} helps", row, without, share) for share in (0.1, 0.9)),
-        Claim(f"{name} helps more at 10% than at 90%", few, many),
+        *(beats(f"{name} helps", method, without, share) for share in (0.1, 0.9)),
+        Claim(f"{name} helps more at 10% than at 90%", higher, lower),
     ]
 
 
 CLAIMS = [
-    *(Claim(f"bdl beats partial at 10%, for {row.upper()}", [Score(row)], [Score(row, 0.1)]) for row in ("apl", "an")),
-    *(_beats("HPL beats PASL", "hpl", "pasl", share) for share in (None, 0.1)),
-    *(_beats("APL beats HPL", "apl", "hpl", share) for share in (None, 0.1)),
-    _beats("APL beats SPLC", "apl", "splc"),
-    _beats("APL beats LL", "apl", LARGE_LOSS),
-    _beats("APL beats Selective", "apl", "selective"),
-    Claim("EMA helps APL under bdl", [Score("apl", None, "ema")], [Score("apl")]),
+    *(Claim(f"bdl beats partial at 10%, for {own.upper()}", [Score(own)], [Score(own, 0.1)]) for own in ("apl", "an")),
+    *(beats("HPL beats PASL", "hpl", "pasl", share) for share in (None, 0.1)),
+    *(beats("APL beats HPL", "apl", "hpl", share) for share in (None, 0.1)),
+    *(beats(f"APL beats {own}", "apl", own.lower()) for own in ("AN", "PASL", "SPLC", "LL-Ct", "Selective")),
+    Claim("EMA helps APL under bdl", [Score("apl", weights="ema")], [Score("apl")]),
     *_helps("Saliency pooling", "sr", without="bn-bce"),
     *_helps("Consistency", "sr-st", without="sr"),
 ]
 
 
-def claims_table(studies: Mapping[str, Study]) -> Table:
-    """A row for each claim and a column for each study."""
-    rows = [Row(claim.text, "raw", [Entry(text=claim.verdict(own)) for own in studies.values()]) for claim in CLAIMS]
+def verdict_tables(title: str, claims: Sequence[Claim], studies: Mapping[str, Searches]) -> list[Table]:
+    """A table over seeds, and one over seeds and images. Each has a row for each claim and a column for each study."""
     caption = [
-        f"The claimed gain in mAP, with a {CONFIDENCE:.0%} paired t interval over seeds, not corrected for the others.",
-        "A claim holds if its interval lies above 0, and does not hold if it lies below.",
-        f"Otherwise its two sides are equivalent, if the interval lies within ±{EQUIVALENT}, or it is undecided.",
-        "Last epoch; trials, and LL's variant, are chosen for each seed on partial validation labels.",
-        "Saliency pooling is SR against BN-BCE.",
-        "Consistency is SR-ST against SR, and so includes the strong view's loss on the known labels.",
+        f"The claimed gain in test mAP at the last epoch, with a {CONFIDENCE:.0%} paired interval.",
+        "The intervals are not corrected for the number of claims.",
+        f"The verdict is no difference if the interval lies within ±{EQUIVALENT}.",
+        "Otherwise a claim holds if the interval lies above 0, does not hold if it lies below, and is else undecided.",
     ]
-    return Table("The papers' claims", list(studies), rows, caption, corner="Claim")
+    if twice := [name for name, searches in studies.items() if len(searches) > 1]:
+        caption.append(f"The interval spans those of two tune seeds in {', '.join(twice)}.")
+    tables = []
+    for interval in ("seeds", "both"):
+        rows = [
+            Row(claim.text, "raw", [Entry(text=claim.verdict(searches, interval)) for searches in studies.values()])
+            for claim in claims
+        ]
+        tables.append(Table(f"{title}, over {INTERVALS[interval]}", list(studies), rows, [*caption], corner="Claim"))
+    return tables
+
+
+def tuning_luck_table(studies: Mapping[str, Searches]) -> Table:
+    """How far a second tune seed moves the rows that both searches have."""
+    rows = []
+    for name, (first, *others) in studies.items():
+        for second in others:
+            scores = [
+                Score(method, condition.first.setting.proportion)
+                for condition in second.conditions
+                for method in condition.trials
+            ]
+            pairs = [(first.entry(score), second.entry(score)) for score in scores]
+            moves = [abs(one.mean - other.mean) for one, other in pairs if one and other]
+            figures = str(len(moves)), f"{statistics.median(moves):.2f}", f"{max(moves):.2f}"
+            rows.append(Row(name, "raw", [Entry(text=figure) for figure in figures]))
+    caption = ["The change in mean test mAP from `--tune-seed 0` to 1, over pairs of a method and a condition."]
+    return Table("The luck of tuning", ["Pairs", "Median change", "Largest change"], rows, caption, corner="Study")

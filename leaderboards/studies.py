@@ -1,26 +1,30 @@
-"""A study is a published grid: one dataset and recipe, with as many trials for every method that has values to tune."""
+"""A study is a published grid: one recipe for each dataset, with the same seeds and tuning budget for every method."""
 
-import math
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from plbench.base.errors import InputError
+from plbench.base.hashing import digest
 from plbench.results.comparability import training_key
 from plbench.results.schema import Record
 
-from .conditions import Condition, arrange, labels_named
-from .model import ReportOptions
+from .conditions import Condition, arrange, conditions_of
+from .model import Entry, ReportOptions
 from .tables import map_entry
 
-LARGE_LOSS = ("ll-r", "ll-ct", "ll-cp")
-_RULE = ReportOptions().rule
+ImageSamples = Mapping[str, np.ndarray]
+"""Rows' mean mAP on each bootstrap sample of the test images, by a hash of their cells.
+
+A pack holds no predictions, so these are stored beside it for the intervals over images.
+"""
 
 
 class Score(NamedTuple):
-    """A row under `bdl`, or under `partial` at a proportion. Among several rows, validation chooses."""
+    """A method's test mAP under `bdl`, or under `partial` at a proportion."""
 
-    rows: str | tuple[str, ...]
+    method: str
     proportion: float | None = None
     weights: str = "raw"
 
@@ -30,51 +34,56 @@ def where(proportion: float | None) -> str:
 
 
 class Study:
-    def __init__(self, name: str, records: Sequence[Record]) -> None:
-        self.records = records
-        self._conditions = [condition for board in arrange(records, _RULE) for condition in board.conditions]
-        places = {condition.title for condition in self._conditions}
-        if len(set(map(training_key, records))) > 1 or len(places) < len(self._conditions):
-            raise InputError(f"The study {name} mixes datasets, recipes or masks. Give each a folder of its own.")
-        seeds = {record.seed for record in records}
-        runs = [by_seed.get(seed, []) for own in self._conditions for by_seed in own.trials.values() for seed in seeds]
-        if not any("lr" in record.tuned for record in records):
-            # At a pinned rate, further trials of a method with no values to search would repeat its first.
-            runs = [trials for trials in runs if len(trials) != 1 or trials[0].method.declares_search]
+    def __init__(self, name: str, records: Sequence[Record], samples: ImageSamples | None = None) -> None:
+        self.records, self.samples = records, dict(samples or {})
+        self.conditions = conditions_of(arrange(records, ReportOptions().rule))
+        self.datasets = {record.dataset.name for record in records}
+        self._refuse_unlike(name)
+        self._refuse_unfinished(name)
+
+    def condition(self, proportion: float | None) -> Condition | None:
+        """None also in a study of several datasets, where a setting has a condition for each."""
+        wanted = ("bdl", None) if proportion is None else ("partial", proportion)
+        found = [own for own in self.conditions if (own.first.setting.name, own.first.setting.proportion) == wanted]
+        return found[0] if len(found) == 1 else None
+
+    def entry(self, score: Score) -> Entry | None:
+        """None unless every seed has a result."""
+        condition = self.condition(score.proportion)
+        entry = map_entry(condition, score.method, score.weights, ReportOptions()) if condition else None
+        return entry if entry and entry.is_whole else None
+
+    def image_samples(self, score: Score) -> np.ndarray | None:
+        entry = self.entry(score)
+        return self.samples.get(_sample_key(entry, score)) if entry else None
+
+    def resample(self, scores: Iterable[Score]) -> None:
+        """Compute the image samples that are missing, for the rows whose predictions are at hand."""
+        for score in scores:
+            entry = self.entry(score)
+            if entry is None or entry.resample is None or _sample_key(entry, score) in self.samples:
+                continue
+            if all(record.scores_bytes and not record.pack for record in entry.records):
+                self.samples[_sample_key(entry, score)] = entry.resample().astype(np.float32)
+
+    def _refuse_unlike(self, name: str) -> None:
+        places = {condition.title for condition in self.conditions}
+        if len(set(map(training_key, self.records))) > len(self.datasets) or len(places) < len(self.conditions):
+            raise InputError(
+                f"The study {name} mixes recipes, masks or versions of a dataset. Give each its own folder."
+            )
+        if len({(record.tuning.trials, record.tuning.seed) for record in self.records if record.tuning}) > 1:
+            raise InputError(f"The study {name} mixes values of --tune or of --tune-seed. Give each its own folder.")
+
+    def _refuse_unfinished(self, name: str) -> None:
+        seeds = {record.seed for record in self.records}
+        runs = [by_seed.get(seed, []) for own in self.conditions for by_seed in own.trials.values() for seed in seeds]
+        if all(runs) and max(map(len, runs)) > 1 and not any("lr" in record.tuned for record in self.records):
+            # At a fixed learning rate, further trials of a method with no hyperparameters would repeat its first.
+            runs = [trials for trials in runs if len(trials) > 1 or trials[0].method.declares_search]
         if not all(runs) or len(set(map(len, runs))) > 1:
             raise InputError(f"The study {name} lacks some methods' trials or seeds. Finish its grids first.")
 
-    def rows(self, proportion: float | None) -> list[str]:
-        condition = self._condition(proportion)
-        return sorted(condition.trials) if condition else []
 
-    def test(self, score: Score) -> Mapping[int, float]:
-        """mAP by seed. Empty unless every seed has a result."""
-        entry = map_entry(pooled, "", score.weights, ReportOptions()) if (pooled := self._pooled(score)) else None
-        return entry.values if entry and entry.is_whole else {}
-
-    def validation(self, score: Score) -> float:
-        """The mean over seeds of what chose the trial. NaN unless every seed has a result."""
-        pooled = self._pooled(score)
-        picks = pooled.picks("", _RULE, score.weights) if pooled else {}
-        if not pooled or picks.keys() != pooled.seeds:
-            return math.nan
-        return statistics.fmean(_RULE.merit(pick.evaluation) for pick in picks.values())
-
-    def _condition(self, proportion: float | None) -> Condition | None:
-        place = ("bdl", None) if proportion is None else ("partial", round(proportion, 9))
-        settings = ((own.first.setting, own) for own in self._conditions)
-        return next((own for setting, own in settings if (setting.name, setting.proportion) == place), None)
-
-    def _pooled(self, score: Score) -> Condition | None:
-        """The trials of all the score's rows, as one row with no label."""
-        rows = (score.rows,) if isinstance(score.rows, str) else score.rows
-        condition = self._condition(score.proportion)
-        if condition is None:
-            return None
-        matches = [labels_named(condition.trials, row) for row in rows]
-        if any(len(own) != 1 for own in matches):
-            return None
-        labels = [label for (label,) in matches]
-        trials = {seed: [own for label in labels for own in condition.trials[label][seed]] for seed in condition.seeds}
-        return Condition(condition.records, {"": trials})
+def _sample_key(entry: Entry, score: Score) -> str:
+    return digest(sorted(record.id for record in entry.records), score.weights)

@@ -1,15 +1,16 @@
 """The published results: packs of records, the tables that are rebuilt from them, and the claims."""
 
 import lzma
+import shutil
 
 import pandas as pd
 import pytest
 from scipy import stats
 
 import plbench
-from plbench.leaderboards.claims import claims_table
-from plbench.leaderboards.combinations import confirmation_table, search_table
-from plbench.leaderboards.correlations import correlation_tables
+from plbench.leaderboards.claims import CLAIMS, tuning_luck_table, verdict_tables
+from plbench.leaderboards.correlations import correlation_table
+from plbench.leaderboards.new_method import best_candidate
 from plbench.leaderboards.studies import Study
 from plbench.results.records import read_records
 from plbench.tools.maintenance import results
@@ -22,6 +23,22 @@ RESULTS = PROJECT / "leaderboards" / "results"
 
 def study_of(folder):
     return Study(folder.name, read_records([folder]))
+
+
+def verdicts(*searches, interval=0):
+    table = verdict_tables("Claims", CLAIMS, {"study": searches})[interval]
+    return {row.label: row.entries[0].text for row in table.rows}
+
+
+def made_up_study(folder, gains):
+    pretend(
+        folder,
+        lambda cell: 50 + cell.seed + gains[cell.method.name][cell.seed],
+        methods=list(gains),
+        settings=["bdl"],
+        seeds=[0, 1, 2],
+    )
+    return study_of(folder)
 
 
 def test_a_pack_gives_the_results_of_its_grid_and_no_local_path(tmp_path, command):
@@ -57,20 +74,55 @@ def test_claims_are_judged_by_their_intervals(tmp_path):
     with stand_ins():
         grid = {"settings": ["bdl", "partial"], "proportions": [0.1, 0.9], "seeds": [0, 1, 2]}
         pretend(tmp_path / "runs/made-up", score, methods=[*gains, "sr"], **grid)
-    table = claims_table({"made-up": study_of(tmp_path / "runs/made-up")})
-    verdicts = {row.label: row.entries[0].text for row in table.rows}
+    found = verdicts(study_of(tmp_path / "runs/made-up"))
     low, high = stats.ttest_rel(gains["hpl"], gains["pasl"]).confidence_interval()
-    assert verdicts["HPL beats PASL under bdl"] == f"holds: +1.10 ± {(high - low) / 2:.2f}"
-    assert verdicts["APL beats HPL under bdl"].startswith("undecided: -0.10")
-    assert verdicts["APL beats SPLC under bdl"].startswith("does not hold: -3.10")
-    assert verdicts["Saliency pooling helps more at 10% than at 90%"].startswith("holds: +2.10")
-    assert verdicts["APL beats LL under bdl"] == "not run"
+    assert found["HPL beats PASL under bdl"] == f"holds: +1.10 ({low:+.2f} to {high:+.2f})"
+    assert found["APL beats HPL under bdl"].startswith("undecided: -0.10")
+    assert found["APL beats SPLC under bdl"].startswith("does not hold: -3.10")
+    assert found["Saliency pooling helps more at 10% than at 90%"].startswith("holds: +2.10")
+    assert found["APL beats LL-Ct under bdl"] == "not run"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        (1.0, 2.0, "holds"),
+        (1.0, -1.0, "undecided"),
+        (-1.0, -0.3, "does not hold"),
+        (0.2, -0.2, "no difference"),
+        (0.2, 0.2, "no difference"),
+        (0.0, 1.0, "undecided"),
+    ],
+)
+def test_a_verdict_must_survive_a_second_tune_seed(tmp_path, first, second, verdict):
+    noise = [-0.02, 0, 0.02]
+    searches = [
+        made_up_study(tmp_path / str(number), {"pasl": noise, "hpl": [gain] * 3})
+        for number, gain in enumerate((first, second))
+    ]
+    margin = stats.ttest_1samp(noise, 0).confidence_interval().high
+    span = f"{min(first, second) - margin:+.2f} to {max(first, second) + margin:+.2f}"
+    assert verdicts(*searches)["HPL beats PASL under bdl"] == f"{verdict}: {(first + second) / 2:+.2f} ({span})"
+    (row,) = tuning_luck_table({"study": searches}).rows
+    assert [float(entry.text) for entry in row.entries] == pytest.approx(
+        [2, abs(first - second) / 2, abs(first - second)]
+    )
+
+
+def test_the_interval_over_seeds_and_images_is_rebuilt_without_the_predictions(tmp_path):
+    tiny_grid(tmp_path / "runs/study", ["an", "apl"], seeds=[0, 1, 2], **PROBE)
+    row = plbench.compare(tmp_path / "runs/study", baseline="an", interval="both").set_index("method").loc["apl"]
+    (tmp_path / "results").mkdir()
+    results.main([str(tmp_path / "results"), "--add", str(tmp_path / "runs")])
+    shutil.rmtree(tmp_path / "runs")
+    found = verdicts(results.read_studies(tmp_path / "results")["study"], interval=1)["APL beats AN under bdl"]
+    assert found.endswith(f": {row.difference:+z.2f} ({row.low:+z.2f} to {row.high:+z.2f})")
 
 
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        ({"seeds": [0, 1], "trials": 2, "overrides": {"epochs": 3}}, "mixes datasets, recipes or masks"),
+        ({"seeds": [0, 1], "trials": 2, "overrides": {"epochs": 3}}, "mixes recipes, masks or versions"),
         ({"seeds": [0, 1], "trials": 1}, "lacks some methods' trials or seeds"),
         ({"seeds": [0], "trials": 2}, "lacks some methods' trials or seeds"),
     ],
@@ -100,48 +152,42 @@ def test_a_study_that_ranks_as_the_paper_does_correlates_fully(tmp_path):
         return on_coco_with_tresnet.index(cell.method.name.partition("-")[0]) ** 2
 
     pretend(tmp_path, score, methods=on_coco_with_tresnet, settings=["bdl"], overrides={"validation": 0.2})
-    (table,) = correlation_tables({"ours": study_of(tmp_path)})
+    table = correlation_table({"ours": study_of(tmp_path)})
     rho = {row.label: row.entries[0].text for row in table.rows}
     # With ResNet-101, LL and SPLC each rise by one place, PASL falls by two, and APL and Selective swap.
     assert rho["paper: coco2014, TResNet-L"] == "1.00"
     assert rho["paper: coco2014, ResNet-101"] == f"{1 - 6 * (1 + 1 + 4 + 1 + 1) / (8 * 63):.2f}"
 
 
-def test_a_narrowed_head_stands_for_its_method_in_a_correlation(tmp_path):
-    as_in_table_5 = ["ssgrl", "ml-gcn", "splc", "selective", "sst", "plcl", "hst", "sarb", "dsrb", "sr-st"]
-    grid = {"settings": ["partial"], "proportions": [0.1], "overrides": {"validation": 0.2, "sst.width": 8}}
-    pretend(tmp_path, lambda cell: 50 - as_in_table_5.index(cell.method.name), methods=as_in_table_5, **grid)
+def test_the_best_candidate_is_chosen_on_validation(tmp_path):
+    for name in ("first", "second"):
+        plbench.register_method(name)(lambda logits, labels: logits.sum())
+    on_validation = {"an": 60.0, "first": 40.0, "second": 50.0}
+    grid = {"settings": ["bdl", "partial"], "proportions": [0.1], "overrides": {"validation": 0.2}}
+    pretend(tmp_path, lambda cell: 100 - on_validation[cell.method.name], methods=list(on_validation), **grid)
     study = study_of(tmp_path)
-    (table,) = correlation_tables({"ours": study})
-    assert "sst (width=8)" in study.rows(0.1)
-    assert [row.entries[0].text for row in table.rows] == ["-1.00", "1.00"]
+    for record in study.records:
+        for evaluation in record.evaluations:
+            evaluation.validation["clean_mAP"] = on_validation[record.method.name]
+    assert best_candidate(study) == "second"
 
 
-def test_the_search_chooses_on_validation_and_is_judged_on_fresh_seeds(tmp_path):
-    def study(name, scores, seeds):
-        grid = {"settings": ["bdl", "partial"], "proportions": [0.1], "overrides": {"validation": 0.2}}
-        pretend(
-            tmp_path / name,
-            lambda cell: scores[cell.method.name][cell.seed % 2],
-            methods=list(scores),
-            seeds=seeds,
-            **grid,
-        )
-        return study_of(tmp_path / name)
-
-    # Validation reverses the order of these test scores.
-    candidates = study("search", {"sr+apl": (40, 40), "sr+an": (60, 60)}, [0, 1])
-    published = study("published", {"an": (55, 55), "apl": (45, 45)}, [0, 1])
-    fresh = study("fresh", {"sr+apl": (52, 53.1), "sr+an": (90, 90), "apl": (50, 51), "an": (0, 0)}, [2, 3])
-    searched = {row.label: row.entries[0].mean for row in search_table(candidates, published).rows}
-    assert searched == {"sr+an": -60, "sr+apl": -40, "apl": -45}
-    row = confirmation_table(candidates, published, {"fresh": fresh}).rows[0]
-    assert row.label == "sr+apl beats apl under bdl"
-    assert row.entries[0].text == f"holds: +2.05 ± {stats.t.ppf(0.975, 1) * 0.05:.2f} (52.55 and 50.50)"
+@pytest.fixture(scope="module")
+def published():
+    return results.read_studies(RESULTS)
 
 
-def test_the_published_tables_match_their_records():
-    pages = results.pages(results.read_studies(RESULTS))
+def test_the_candidate_that_was_confirmed_is_the_best_on_validation(published):
+    winner = best_candidate(published["new-method/validation"])
+    confirmations = [study for name, study in published.items() if name.startswith("new-method/fresh-")]
+    assert len(confirmations) == 3
+    for study in confirmations:
+        assert {winner, "ridge", "logistic"} < {record.method.name for record in study.records}
+        assert min(record.seed for record in study.records) >= 10
+
+
+def test_the_published_tables_match_their_records(published):
+    pages = results.pages(published)
     assert len(pages) > 1
     for path, text in pages.items():
         assert (RESULTS / path).read_text(encoding="utf-8") == text, "run `make results`"

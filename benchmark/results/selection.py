@@ -13,7 +13,7 @@ from .metrics import mean_average_precision, mean_per_cent
 from .schema import Evaluation, Weights
 
 PARTIAL_CRITERION = "known_mAP+assumed_negative_mAP"
-"""The criterion that loses least against the oracle; docs/comparisons.md has the measurement."""
+"""Each half makes up for the other: the first misleads under `bdl`, and the second is noisy under `partial`."""
 
 
 def partial_criteria(scores: np.ndarray, visible: Labels) -> dict[str, float]:

@@ -4,69 +4,71 @@ set -euo pipefail
 data=$1 runs=$2
 shift 2
 
-losses=ai,an,an-ls,apl,asl,bn-bce,em,epr,focal,gr-loss,hill,hpl,ll,partial-bce,pasl,plcl,role,s-bce,selective,splc,wan
-pooled=$losses,logicmix,latent-noise
-every_setting=(--settings full,bdl,single-positive,partial)
-few_labels=(--settings bdl,partial --proportions 0.1)
-coco=(--datasets coco2014)
-# With 302 training images, the usual batch would leave only 90 steps.
-voc=(--datasets voc2012 --set batch_size=16)
-short=(--set epochs=10 --set lr=1e-3)
+candidates=(--plugin "$(dirname "$0")/candidates.py")
+floors=ridge,logistic
+main=ai,an,asl,splc,ll-ct,selective,pasl,hpl,apl
+no_class_maps=$main,an-ls,bn-bce,em,epr,focal,gr-loss,hill,ll-r,ll-cp,partial-bce,plcl,role,s-bce,wan,logicmix,latent-noise
+in_claims=an,splc,ll-ct,selective,pasl,hpl,apl
+saliency=bn-bce,sr,sr-st
+
+five_conditions=(--settings full,bdl,single-positive,partial --proportions 0.1,0.5)
+two_conditions=(--settings bdl,partial --proportions 0.1)
+
+resnet=(--datasets coco2014 --tune 16)
+dinov2=(--datasets coco2014 --tune 8 --backbone dinov2-small)
+# With 378 training images, the usual batch size would leave only 90 steps.
+voc=(--datasets voc2012 --tune 8 --set batch_size=32)
 
 grid() { plbench run --data-root "$data" --out "$runs/$study" --devices cpu,cpu "$@" >/dev/null; }
-probe() { grid --seeds 0,1,2 --trials 4 --set evaluate_every=30 "$@"; }
+probe() { grid --seeds 0-9 "$@"; }
+second_tune_seed() { study=second-tune-seed/$study probe --tune-seed 1 "$@"; }
 
-tuned-coco-resnet18() { grid "${coco[@]}" --methods $pooled,ridge,logistic "${few_labels[@]}" --tune 16 --seeds 0-9; }
+probe-coco-resnet18() {
+    probe "${resnet[@]}" --methods $no_class_maps,$floors "${five_conditions[@]}"
+    second_tune_seed "${resnet[@]}" --methods $no_class_maps,$floors "${two_conditions[@]}"
+}
 
-probe-coco-resnet18() { probe "${coco[@]}" --methods $pooled "${every_setting[@]}"; }
-
-probe-coco-dinov2() { probe "${coco[@]}" --backbone dinov2-small --methods $pooled "${every_setting[@]}"; }
+probe-coco-dinov2() {
+    probe "${dinov2[@]}" --methods $no_class_maps,$floors "${five_conditions[@]}"
+    second_tune_seed "${dinov2[@]}" --methods $in_claims "${two_conditions[@]}"
+}
 
 probe-voc-resnet18() {
-    probe "${voc[@]}" --methods $pooled "${every_setting[@]}"
-    probe "${voc[@]}" --methods sr,sr-st --settings partial --proportions 0.1,0.9
+    probe "${voc[@]}" --methods $main,$saliency,$floors --settings bdl,single-positive,partial --proportions 0.1,0.9
+    second_tune_seed "${voc[@]}" --methods $in_claims "${two_conditions[@]}"
+    second_tune_seed "${voc[@]}" --methods $saliency --settings partial --proportions 0.1,0.9
 }
 
-probe-coco-resnet18-short() {
-    probe "${coco[@]}" "${short[@]}" --methods $pooled "${few_labels[@]}"
-    probe "${coco[@]}" "${short[@]}" --methods bn-bce,sr,sr-st --settings bdl,partial --proportions 0.1,0.9
+# These datasets have no blocks, so `bdl` does not apply.
+probe-features() {
+    probe --datasets "$data/scene.npz,$data/yeast.npz,$data/corel5k.npz" --tune 8 --methods $main,$floors \
+        --settings single-positive,partial --proportions 0.1
 }
 
-# Narrowed and at their defaults, beside the other rows of the SR-ST paper's table.
-heads-coco() {
-    grid "${coco[@]}" "${short[@]}" --seeds 0,1,2 --settings partial --proportions 0.1 --set validation=0.2 \
-        --methods an,bn-bce,plcl,selective,splc,sr-st,boostlu,cnn-rnn,imcl,mime,ml-decoder,ml-gcn,ssgrl,sst,hst,sarb,dsrb \
-        --set evaluate_every=30 --set={ssgrl,sst,hst,sarb,dsrb,ml-decoder}.width=64 --set ml-decoder.hidden_width=128 \
-        --set mime.width=32 --set mime.feedforward=64 --set mime.z_dim=16 --set cnn-rnn.hidden=128
+long-shapes() {
+    grid --methods $main --settings bdl --tune 4 --seeds 0-4 \
+        --set shapes.train_images=256 --set augmentation=none --set epochs=200 --set evaluate_every=10
 }
 
-finetune-coco-resnet18() {
-    grid "${coco[@]}" --seeds 0,1,2 "${few_labels[@]}" --methods ai,an,asl,splc,ll,pasl,selective,hpl,apl,sr-st \
-        --recipe finetune --backbone resnet18.a1_in1k --set freeze=stage3 --set image_size=96 --set batch_size=128 \
-        --set epochs=3 --set evaluate_every=3 --set backbone_lr_scale=0.2 --set bias_lr_scale=100 --set validation=0.2
+long-coco-resnet18() {
+    grid --datasets coco2014 --methods an,pasl,splc,apl --settings bdl --seeds 0-2 \
+        --recipe finetune --backbone resnet18.a1_in1k --set freeze=stage3 --set image_size=96 --set batch_size=128
 }
 
-search-coco() {
-    local combined=sr+apl,sr+an,logicmix+apl,logicmix+an,logicmix+sr+apl
-    local new=adaptive-views,sr+adaptive-views,block-weighted,block-context
-    probe "${coco[@]}" "${short[@]}" "${few_labels[@]}" --plugin plbench.tools.candidates --methods $combined,$new
+# Tunes the candidates, and then compares all methods' winners on held-out images. It needs probe-coco-resnet18.
+new-method-search() {
+    local study=new-method/validation
+    study=$study/search grid "${resnet[@]}" "${candidates[@]}" "${two_conditions[@]}" \
+        --methods linear-fill,kernel-ridge,kernel-fill,two-layer,two-layer-teacher
+    for searched in $study/search probe-coco-resnet18; do
+        grid --suite "$runs/$searched/winners.toml" "${candidates[@]}" "${two_conditions[@]}" \
+            --seeds 0-3 --set validation=0.2 --set evaluate_every=30
+    done
 }
-
-# The search's winners against its best published methods, on fresh seeds.
-confirm() {
-    local fresh=(--seeds 3,4,5,6,7 --trials 4 --set evaluate_every=30 --plugin plbench.tools.candidates "$@")
-    grid "${fresh[@]}" --methods sr+adaptive-views,gr-loss --settings bdl
-    grid "${fresh[@]}" --methods adaptive-views,sr --settings partial --proportions 0.1
-}
-
-confirm-coco() { confirm "${coco[@]}" "${short[@]}"; }
-
-confirm-voc() { confirm "${voc[@]}"; }
 
 studies=("$@")
 if [ $# = 0 ]; then
-    studies=(tuned-coco-resnet18 probe-{coco-resnet18,coco-resnet18-short,coco-dinov2,voc-resnet18} finetune-coco-resnet18)
-    studies+=({heads,search,confirm}-coco confirm-voc)
+    studies=(probe-{coco-resnet18,coco-dinov2,voc-resnet18,features} long-{shapes,coco-resnet18})
 fi
 for study in "${studies[@]}"; do
     "$study"
