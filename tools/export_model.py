@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--ema", action=argparse.BooleanOptionalAction, help="export the EMA of the weights, or the raw weights"
     )
 
-    thresholds = parser.add_argument_group("thresholds (default: each class's best F1 on validation)")
+    thresholds = parser.add_argument_group("thresholds (default: those with the best F1 on validation)")
     thresholds.add_argument(
         "--target-precision",
         metavar="SHARE",
