@@ -115,5 +115,5 @@ def tuning_luck_table(studies: Mapping[str, Searches]) -> Table:
             moves = [abs(one.mean - other.mean) for one, other in pairs if one and other]
             figures = str(len(moves)), f"{statistics.median(moves):.2f}", f"{max(moves):.2f}"
             rows.append(Row(name, "raw", [Entry(text=figure) for figure in figures]))
-    caption = ["The change in mean test mAP from `--tune-seed 0` to 1, over pairs of a method and a condition."]
+    caption = ["The change in mean test mAP from tune seed 0 to 1, over pairs of a method and a condition."]
     return Table("The luck of tuning", ["Pairs", "Median change", "Largest change"], rows, caption, corner="Study")

@@ -73,6 +73,10 @@ def results(folder):
     plbench.run_grid("an,apl", datasets="labels.csv")
 
 
+def published_results(folder):
+    (folder / "leaderboards").symlink_to(PROJECT / "leaderboards")
+
+
 def predictions(folder):
     table(folder)
     header, *rows = (folder / "labels.csv").read_text().splitlines()
@@ -116,7 +120,7 @@ def pictures_folder(folder):
 
 # What a page says that its reader has. Its own steps must make every other file.
 READER_HAS = {
-    "README.md": [standard_datasets, table],
+    "README.md": [standard_datasets, published_results],
     "CONTRIBUTING.md": [pictures_folder],
     "docs/clip.md": [standard_datasets],
     "docs/comparisons.md": [standard_datasets, predictions],

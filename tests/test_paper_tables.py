@@ -16,7 +16,7 @@ from plbench.tools.maintenance.method_sheets import titles
 from .boards import cells_of, hostile_results, pretend
 from .helpers import PROJECT, program, run_process, tiny_grid
 
-STUDY = PROJECT / "leaderboards/results/tuned-coco-resnet18"
+STUDY = PROJECT / "leaderboards/results/second-tune-seed/probe-coco-resnet18"
 GRID = {"methods": "an,ll-ct,splc", "settings": "bdl,partial", "proportions": [0.1, 0.5]}
 
 

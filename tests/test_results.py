@@ -1,7 +1,9 @@
 """The published results: packs of records, the tables that are rebuilt from them, and the claims."""
 
 import lzma
+import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -17,6 +19,7 @@ from plbench.tools.maintenance import results
 
 from .boards import pretend, stand_ins
 from .helpers import PROBE, PROJECT, tiny_grid
+from .pages import block, words
 
 RESULTS = PROJECT / "leaderboards" / "results"
 
@@ -193,12 +196,12 @@ def test_the_published_tables_match_their_records(published):
         assert (RESULTS / path).read_text(encoding="utf-8") == text, "run `make results`"
 
 
-def test_the_readme_quotes_the_published_records():
-    lines = (PROJECT / "README.md").read_text(encoding="utf-8").partition("## ")[0].splitlines()
-    header, _, *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|"))
-    frame = plbench.load_results(RESULTS / "tuned-coco-resnet18")
-    scores = frame.groupby(["setting", "method"])["mAP"]
-    assert rows
-    for title, *entries in rows:
-        places = [(title.partition("`")[0], method) for method in header[1:]]
-        assert entries == [f"{scores.mean()[place]:.1f} ± {scores.std()[place]:.1f}" for place in places]
+def test_the_readme_quotes_the_published_records(command, monkeypatch):
+    def first_table(text):
+        lines = re.search(r"^(\|.*\n)+", text, re.M)[0].splitlines()
+        return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if "---" not in line]
+
+    monkeypatch.chdir(PROJECT)
+    _, *arguments = words(block("README.md", "plbench compare leaderboards"))
+    without_p_values = [[*row[:-2], row[-1]] for row in first_table(command(*arguments)[1])]
+    assert first_table(Path("README.md").read_text(encoding="utf-8")) == without_p_values

@@ -31,7 +31,7 @@ def partial_criteria(scores: np.ndarray, visible: Labels) -> dict[str, float]:
     counts = np.bincount(columns, minlength=visible.shape[1])
     with np.errstate(invalid="ignore"):
         percentiles = np.bincount(columns, images_below, minlength=len(counts)) / (counts * len(scores))
-        # A positive counts 1 at the top of its class's ranking, and a half once a fiftieth of the images are ahead.
+        # A positive counts 1 at the top of its class's ranking, and a half once `depths` images are ahead of it.
         depths = np.maximum(len(scores) / 50, counts)[columns]
         recalls = np.bincount(columns, 1 / (1 + (len(scores) - images_below) / depths), minlength=len(counts)) / counts
     return {
