@@ -196,4 +196,5 @@ def test_a_fragment_compiles_in_a_two_column_article(tmp_path, command):
         assert result.returncode == 0, result.stdout[-2000:]
     assert not re.search("undefined|too large|Overfull|multiply", result.stdout), result.stdout[-2000:]
     text = run_process(pdftotext, "-layout", tmp_path / "paper.pdf", "-").stdout
-    assert re.search(r"LL-Ct \[\d+\] +53\.36", text) and "a|b" in text and "16a57857" not in text
+    ll_ct = plbench.load_results(STUDY).query("method == 'll-ct' and setting == 'bdl'")["mAP"].mean()
+    assert re.search(rf"LL-Ct \[\d+\] +{ll_ct:.2f}", text) and "a|b" in text and "16a57857" not in text
