@@ -8,7 +8,7 @@ import numpy as np
 
 from .intervals import CONFIDENCE, EQUIVALENT, Difference, Sample, against_baseline
 from .model import Entry, Row, Table
-from .studies import Score, Study, where
+from .studies import Score, Study, sample_key, where
 from .verdicts import INTERVALS
 
 NOT_RUN = "not run"
@@ -31,13 +31,15 @@ class Claim:
     def difference(self, study: Study, interval: str) -> Difference | None:
         """`interval` is "seeds" or "both". None if the study lacks what it needs."""
         entries = [entry for score in self.scores if (entry := study.entry(score))]
-        samples = [own for score in self.scores if (own := study.image_samples(score)) is not None]
-        if len(samples if interval == "both" else entries) < len(self.scores) or len(entries[0].values) < 2:
+        if len(entries) < len(self.scores) or len(entries[0].values) < 2:
+            return None
+        keys = [sample_key(entry, score) for entry, score in zip(entries, self.scores, strict=True)]
+        if interval == "both" and not study.samples.keys() >= set(keys):
             return None
         sides = np.repeat(np.eye(2), [len(self.higher), len(self.lower)], axis=1)  # sums the scores of each side
         by_seed = [[entry.values[seed] for seed in sorted(entry.values)] for entry in entries]
-        sample = Sample(sides @ by_seed, resampled=sides @ samples if interval == "both" else None)
-        return against_baseline(sample, baseline=1)[0]
+        resampled = sides @ [study.samples[key] for key in keys] if interval == "both" else None
+        return against_baseline(Sample(sides @ by_seed, resampled=resampled), baseline=1)[0]
 
     def verdict(self, searches: Searches, interval: str) -> str:
         """On the span of the searches' intervals, so that it stands only if each of them supports it."""
@@ -109,6 +111,7 @@ def tuning_luck_table(studies: Mapping[str, Searches]) -> Table:
             scores = [
                 Score(method, condition.first.setting.proportion)
                 for condition in second.conditions
+                if condition.first.setting.name in ("bdl", "partial")
                 for method in condition.trials
             ]
             pairs = [(first.entry(score), second.entry(score)) for score in scores]

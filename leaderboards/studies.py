@@ -53,18 +53,14 @@ class Study:
         entry = map_entry(condition, score.method, score.weights, ReportOptions()) if condition else None
         return entry if entry and entry.is_whole else None
 
-    def image_samples(self, score: Score) -> np.ndarray | None:
-        entry = self.entry(score)
-        return self.samples.get(_sample_key(entry, score)) if entry else None
-
     def resample(self, scores: Iterable[Score]) -> None:
         """Compute the image samples that are missing, for the rows whose predictions are at hand."""
         for score in scores:
             entry = self.entry(score)
-            if entry is None or entry.resample is None or _sample_key(entry, score) in self.samples:
+            if entry is None or entry.resample is None or sample_key(entry, score) in self.samples:
                 continue
             if all(record.scores_bytes and not record.pack for record in entry.records):
-                self.samples[_sample_key(entry, score)] = entry.resample().astype(np.float32)
+                self.samples[sample_key(entry, score)] = entry.resample().astype(np.float32)
 
     def _refuse_unlike(self, name: str) -> None:
         places = {condition.title for condition in self.conditions}
@@ -85,5 +81,5 @@ class Study:
             raise InputError(f"The study {name} lacks some methods' trials or seeds. Finish its grids first.")
 
 
-def _sample_key(entry: Entry, score: Score) -> str:
+def sample_key(entry: Entry, score: Score) -> str:
     return digest(sorted(record.id for record in entry.records), score.weights)

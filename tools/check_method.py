@@ -2,16 +2,12 @@
 
 import argparse
 
+from .arguments import add_plugins
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("method", metavar="METHOD", help="the method to check, or several separated by commas")
-    parser.add_argument(
-        "--plugin",
-        action="append",
-        default=[],
-        metavar="FILE_OR_MODULE",
-        help="a Python file or module that registers your own plugins; may be repeated",
-    )
+    add_plugins(parser)
     parser.add_argument(
         "--set", action="append", default=[], metavar="METHOD.NAME=VALUE", help="set a hyperparameter; may be repeated"
     )
@@ -24,7 +20,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.plugins.registry import load_plugins
     from plbench.suites.description import as_list, read_assignments
 
-    load_plugins(options.plugin)
+    load_plugins(options.plugins)
     methods = METHODS.expand(as_list(options.method, "METHOD"))
     failed = False
     for method in methods:

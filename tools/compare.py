@@ -2,15 +2,11 @@
 
 import argparse
 
+from .arguments import add_folders, add_plugins
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folders",
-        nargs="*",
-        default=["runs"],
-        metavar="FOLDER",
-        help="results folders, as named by a run's --out, or packs (default: runs)",
-    )
+    add_folders(parser)
     parser.add_argument("--baseline", metavar="METHOD", help="compare with this method (default: with the best)")
     parser.add_argument(
         "--methods",
@@ -19,13 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--metric", default="mAP", help="the metric to compare (default: mAP); F1 scores use the threshold 0.5"
     )
-    parser.add_argument(
-        "--plugin",
-        dest="plugins",
-        action="append",
-        metavar="FILE",
-        help="a Python file or module that registers your own metrics; may be repeated",
-    )
+    add_plugins(parser, "a Python file or module that registers your own metrics")
     parser.add_argument(
         "--interval",
         default="seeds",

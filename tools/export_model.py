@@ -4,17 +4,12 @@ import argparse
 
 from plbench.base.files import user_path
 
+from .arguments import add_folders
 from .suggest import add_moved_arguments, moved
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folders",
-        nargs="*",
-        default=["runs"],
-        metavar="FOLDER",
-        help="results folders, as named by a run's --out (default: runs)",
-    )
+    add_folders(parser, packs=False)
     parser.add_argument(
         "--out", required=True, metavar="DIR", help="the folder to write: a new one, or an earlier export to replace"
     )

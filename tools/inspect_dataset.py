@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from .arguments import add_plugins
+
     parser.add_argument("dataset", metavar="DATASET", help="a name such as coco2014, or the path of your table")
     data = parser.add_argument_group("the data and its masks, as in `plbench run`")
     data.add_argument(
@@ -37,13 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="POSITIVE,NEGATIVE,UNKNOWN",
         help="the values that mean present, absent and unknown in your table, such as 1,0,-1",
     )
-    data.add_argument(
-        "--plugin",
-        action="append",
-        default=[],
-        metavar="FILE_OR_MODULE",
-        help="a Python file or module that registers your own plugins; may be repeated",
-    )
+    add_plugins(data)
     images = data.add_mutually_exclusive_group()
     images.add_argument(
         "--skip-bad-images", action="store_true", help="leave out missing and unreadable images instead of stopping"
@@ -85,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
         user_path(text) if text else None
         for text in (options.data_root, options.costs, options.picture, options.export_masks)
     )
-    load_plugins(options.plugin)
+    load_plugins(options.plugins)
     (reader,) = find_readers([options.dataset], options.label_values)
     settings = SETTINGS.expand(as_list(options.settings, "--settings"))
     proportions, (seed, *other_seeds) = read_proportions(options.proportions), read_seeds(options.seeds)

@@ -23,26 +23,16 @@ _LEADERBOARD = re.compile(
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folders",
-        nargs="*",
-        default=["runs"],
-        metavar="FOLDER",
-        help="results folders, as named by a run's --out, or packs (default: runs)",
-    )
+    from .arguments import add_folders, add_plugins
+
+    add_folders(parser)
     chosen = parser.add_argument_group("what to show (lists are separated by commas)")
     chosen.add_argument(
         "--methods", help="show only these methods; intervals are then corrected for these comparisons alone"
     )
     chosen.add_argument("--seeds", help="use only these seeds, such as 0-2 (default: those that the methods share)")
     chosen.add_argument("--metrics", help="the metrics to show, such as mAP,CF1,OF1-top3; the first one sorts the rows")
-    chosen.add_argument(
-        "--plugin",
-        dest="plugins",
-        action="append",
-        metavar="FILE",
-        help="a Python file or module that registers your own metrics; may be repeated",
-    )
+    add_plugins(chosen, "a Python file or module that registers your own metrics")
     chosen.add_argument(
         "--weights",
         metavar="raw|ema|both",

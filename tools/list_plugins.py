@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from .arguments import add_plugins
+
 KINDS = ("methods", "datasets", "settings", "recipes", "augmentations", "metrics", "suites")
 
 
@@ -13,13 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "names", nargs="?", metavar="NAMES", help="after methods: describe only these, such as apl,sr+apl"
     )
-    parser.add_argument(
-        "--plugin",
-        action="append",
-        default=[],
-        metavar="FILE_OR_MODULE",
-        help="a Python file or module that registers your own plugins; may be repeated",
-    )
+    add_plugins(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -33,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
 
     if options.names is not None and options.kind != "methods":
         raise InputError(f"Only methods can be listed by name. Drop '{options.names}'.")
-    load_plugins(options.plugin)
+    load_plugins(options.plugins)
     if options.kind == "methods":
         from plbench.method.sheets import as_text
 

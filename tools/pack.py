@@ -2,15 +2,11 @@
 
 import argparse
 
+from .arguments import add_folders
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folders",
-        nargs="*",
-        default=["runs"],
-        metavar="FOLDER",
-        help="results folders, as named by a run's --out, or packs (default: runs)",
-    )
+    add_folders(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="the pack to write, such as runs.records.xz")
 
 

@@ -2,6 +2,8 @@
 
 import argparse
 
+from .arguments import add_plugins
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
@@ -33,14 +35,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="float32, bfloat16 or float16 (default: that of the model's evaluation, if the device supports it)",
     )
-    parser.add_argument(
-        "--plugin",
-        dest="plugins",
-        action="append",
-        default=[],
-        metavar="FILE_OR_MODULE",
-        help="the file or module of your own method, if that has a head or a pooling rule",
-    )
+    add_plugins(parser, "the file or module of your own method, if that has a head or a pooling rule")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from .arguments import add_plugins
+
     grid = parser.add_argument_group("the grid (lists are separated by commas; `plbench list` shows the names)")
     grid.add_argument(
         "--methods",
@@ -38,13 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seeds",
         help="numbers and ranges, such as 0-9 (default: 0, or several for a shortlist that is not cross-validated)",
     )
-    grid.add_argument(
-        "--plugin",
-        dest="plugins",
-        action="append",
-        metavar="FILE_OR_MODULE",
-        help="a Python file or module that registers your own plugins; may be repeated",
-    )
+    add_plugins(grid)
 
     grid.add_argument(
         "--suite",
@@ -149,7 +145,9 @@ def run(options: argparse.Namespace) -> int:
     from plbench.results.reproduce import command_line
     from plbench.suites.description import Grid, read_assignments
 
-    given = {name: value for name, value in vars(options).items() if name != "command" and value not in (None, False)}
+    given = {
+        name: value for name, value in vars(options).items() if name != "command" and value not in (None, False, [])
+    }
     for name, flag in (("overrides", "--set"), ("sweep", "--sweep"), ("slurm", "--slurm")):
         given[name] = read_assignments(given.get(name, []), flag)
     outcome = execute(Grid.read(given))

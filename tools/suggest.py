@@ -43,17 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_moved_arguments(parser: argparse.ArgumentParser) -> None:
+    from .arguments import add_plugins
+
     moved = parser.add_argument_group("if files have moved since the run")
     moved.add_argument("--datasets", dest="table", metavar="FILE", help="the present path of your table")
     moved.add_argument("--data-root", metavar="DIR", help="the present folder of the images")
-    moved.add_argument(
-        "--plugin",
-        dest="plugins",
-        action="append",
-        default=[],
-        metavar="FILE_OR_MODULE",
-        help="the present path of a plugin; may be repeated",
-    )
+    add_plugins(moved, "the present path of a plugin")
     moved.add_argument("--weights", metavar="FILE", help="the present path of the backbone's weights")
 
 

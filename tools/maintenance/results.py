@@ -24,7 +24,8 @@ _IMAGE_SAMPLES = "image-samples.npz"
 # A study is named by its folder's path among the results, as run.sh lays them out.
 _SECOND_TUNE_SEED, _NEW_METHOD = "second-tune-seed/", "new-method/"
 _CANDIDATES = f"{_NEW_METHOD}validation"
-_PLOTS = {"probe-coco-resnet18": "against_partial", "long-shapes": "curves", "long-coco-resnet18": "curves"}
+_PLOTS = {"probe": "against_partial", "finetune": "against_partial", "long": "curves"}
+"""By the first word of a study's name."""
 
 
 def read_studies(results: Path) -> dict[str, Study]:
@@ -95,11 +96,11 @@ def rebuild(results: Path) -> None:
     studies = read_studies(results)
     for path, text in pages(studies).items():
         (results / path).write_text(text, encoding="utf-8")
-    for name in _PLOTS.keys() & studies.keys():
-        plots = results / name / "plots"
-        shutil.rmtree(plots, ignore_errors=True)
-        plots.mkdir()
-        write_plots(studies[name].records, ReportOptions(), plots, ["png"], only=[_PLOTS[name]])
+    for name, study in studies.items():
+        if (kind := _PLOTS.get(name.partition("-")[0])) and study.condition(None):
+            shutil.rmtree(plots := results / name / "plots", ignore_errors=True)
+            plots.mkdir()
+            write_plots(study.records, ReportOptions(), plots, ["png"], only=[kind])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
