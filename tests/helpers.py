@@ -68,6 +68,12 @@ def method_groups():
     return [pytest.param(names, id=kind, marks=_marks(kind)) for kind, names in kinds.items()]
 
 
+def needs_gpus(count):
+    import torch
+
+    return pytest.mark.skipif(torch.cuda.device_count() < count, reason=f"needs {count} GPU(s)")
+
+
 def flags(values):
     return [part for name, value in values.items() for part in ("--set", f"{name}={value}")]
 

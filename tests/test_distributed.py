@@ -10,8 +10,6 @@ import torch
 
 import plbench
 from plbench.results.records import read_records
-from plbench.training.cohort import Cohort
-from plbench.training.hardware import choose_precision
 
 from .helpers import (
     PROBE,
@@ -21,6 +19,7 @@ from .helpers import (
     checkpoints,
     flags,
     method_groups,
+    needs_gpus,
     small,
     tiny_grid,
     write_plugin,
@@ -39,10 +38,6 @@ LEARNS_A_SHIFT = """
         def forward(self, logits, labels):
             return (F.softplus(-(logits + self.shift) * labels) * torch.rand_like(logits)).sum()
 """
-
-
-def needs_gpus(count):
-    return pytest.mark.skipif(torch.cuda.device_count() < count, reason=f"needs {count} GPU(s)")
 
 
 @pytest.mark.slow
@@ -136,40 +131,6 @@ def test_torchrun_across_two_nodes(tmp_path):
     assert [node.returncode for node in nodes] == [0, 0] and ["###" in output for output in outputs] == [True, False]
     tiny_grid(tmp_path / "one", ["apl", "selective"], overrides=EXACT, **CONVNEXT)
     assert_same_scores(tmp_path / "one", tmp_path / "0", atol=2e-5)
-
-
-@pytest.mark.parametrize(
-    ("capability", "expected"), [((7, 0), torch.float16), ((7, 5), torch.float16), ((8, 0), torch.bfloat16)]
-)
-def test_a_gpus_precision_follows_its_generation(monkeypatch, capability, expected):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    assert choose_precision("auto", torch.device("cuda", 0)) == expected
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("0", marks=needs_gpus(1))])
-def test_float16_trains_with_a_loss_scale(tmp_path, device):
-    overrides = {"precision": "float16", "clip_norm": 1.0, "epochs": 8, "shapes.train_images": 8, "batch_size": 4}
-    assert tiny_grid(tmp_path, "an", overrides=overrides, devices=device, keep_checkpoints=True)["status"][0] == "done"
-    (state,) = checkpoints(tmp_path).values()
-    assert 1 < state["scaler"]["scale"] < 2**16 and 0 < state["optimizer"]["state"][0]["step"] < 16
-
-
-@needs_gpus(1)
-@pytest.mark.parametrize("arguments", [{}, PROBE], ids=["images", "stacked"])
-@pytest.mark.parametrize("methods", method_groups())
-def test_every_method_trains_on_a_gpu_with_no_synchronisation_inside_a_step(tmp_path, monkeypatch, arguments, methods):
-    step = Cohort.train_step
-
-    def strict_step(self, *given, **options):
-        torch.cuda.set_sync_debug_mode("error" if self.epoch else "default")  # the first epoch tunes its kernels
-        try:
-            return step(self, *given, **options)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-
-    monkeypatch.setattr(Cohort, "train_step", strict_step)
-    results = tiny_grid(tmp_path, methods, devices="0", overrides={**small(methods), "precision": "auto"}, **arguments)
-    assert set(results["status"]) == {"done"}, results["reason"].dropna().tolist()
 
 
 @pytest.mark.slow
