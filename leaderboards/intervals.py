@@ -53,21 +53,36 @@ class Difference:
         return self.seeds + min(int((self.margin * shares > EQUIVALENT).sum()), len(shares) - 1)
 
 
+class Noise(NamedTuple):
+    """From one source: the seeds, or the test images."""
+
+    variance: np.ndarray
+    freedom: int
+
+
 class Estimates(NamedTuple):
     """Of some weighted sums of the methods' scores."""
 
     mean: np.ndarray
-    error: np.ndarray
-    freedom: np.ndarray
+    noises: Sequence[Noise]
 
-    def margin(self, tail: float) -> np.ndarray:
-        return _quantile(self.freedom, tail) * self.error
+    def margin(self, tail: float | np.ndarray) -> np.ndarray:
+        """The sources' margins add in quadrature (Banerjee, 1960). With few seeds, Welch's interval is too narrow."""
+        return np.sqrt(sum(_quantile(noise.freedom, tail) ** 2 * noise.variance for noise in self.noises)).round(12)
 
     def chance_below(self) -> np.ndarray:
-        """The one-sided p-value of a mean this low."""
+        """The one-sided p-value of a mean this low: the tail at which the margin just reaches 0."""
         from scipy.special import stdtr
 
-        return stdtr(self.freedom, self.mean / np.maximum(self.error, 1e-12))
+        error = np.maximum(np.sqrt(sum(noise.variance for noise in self.noises)), 1e-12)
+        # Each source's degrees of freedom give a bound on the tail. With one source the bounds are equal.
+        bounds = [stdtr(noise.freedom, -abs(self.mean) / error).clip(1e-100) for noise in self.noises]
+        low, high = np.min(bounds, axis=0), np.max(bounds, axis=0)
+        while (high > low * (1 + 1e-12)).any():
+            middle = np.sqrt(low * high)
+            reaches = self.margin(middle) > abs(self.mean)
+            low, high = np.where(reaches, middle, low), np.where(reaches, high, middle)
+        return np.where(self.mean < 0, high, 1 - high)
 
 
 class Sample(NamedTuple):
@@ -80,17 +95,14 @@ class Sample(NamedTuple):
     """[methods, samples]: the means over seeds, on bootstrap samples of the test images."""
 
     def estimate(self, weights: np.ndarray) -> Estimates:
-        """`weights` is [..., methods]. The two sources of noise are joined by Satterthwaite's rule."""
-        values, parts = weights @ self.by_seed, []
+        """`weights` is [..., methods]."""
+        values, noises = weights @ self.by_seed, []
         if self.over_seeds:
-            parts.append((values.var(axis=-1, ddof=1) / values.shape[-1], values.shape[-1] - 1))
+            noises.append(Noise(values.var(axis=-1, ddof=1) / values.shape[-1], values.shape[-1] - 1))
         if self.resampled is not None:
             kept = self.resampled[:, ~np.isnan(self.resampled).any(axis=0)]
-            parts.append(((weights @ kept).var(axis=-1, ddof=1), kept.shape[1] - 1))
-        variances = [np.maximum(variance, 1e-60) for variance, _ in parts]
-        total = np.sum(variances, axis=0)
-        freedom = 1 / np.sum([(own / total) ** 2 / part[1] for own, part in zip(variances, parts, strict=True)], axis=0)
-        return Estimates(values.mean(axis=-1).round(12), np.sqrt(total).round(12), freedom.round(9))
+            noises.append(Noise((weights @ kept).var(axis=-1, ddof=1), kept.shape[1] - 1))
+        return Estimates(values.mean(axis=-1).round(12), noises)
 
     @property
     def seeds(self) -> int:
@@ -158,11 +170,10 @@ def _margin_shares(seeds: int, tail: float) -> np.ndarray:
     return margins / margins[0]
 
 
-def _quantile(freedom: np.ndarray, tail: float) -> np.ndarray:
+def _quantile(freedom: int | np.ndarray, tail: float | np.ndarray) -> np.ndarray:
     from scipy.special import stdtrit  # Student's t quantile, without the second that scipy.stats takes to import
 
-    distinct, places = np.unique(freedom, return_inverse=True)
-    return stdtrit(distinct, 1 - tail)[places].reshape(np.shape(freedom))
+    return -stdtrit(freedom, tail)
 
 
 def average_ranks(conditions: Sequence[Sequence[float]]) -> list[float]:

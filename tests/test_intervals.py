@@ -72,6 +72,17 @@ def test_a_best_method_is_seldom_found_worse_and_intervals_cover_together(seeds,
         assert worse[truth == 0].max() / DRAWS <= 0.05 + error and covered.min() / DRAWS >= 0.95 - error, name
 
 
+@pytest.mark.parametrize("seeds", [2, 3, 10])
+def test_the_interval_over_seeds_and_images_covers_at_its_stated_rate(seeds):
+    # The seeds bring nine tenths of the variance, which is where Welch's interval fails.
+    rng, cases = np.random.default_rng(0), 2000
+    by_seed = rng.normal(size=(cases, 1)) + 3 * np.sqrt(seeds) * rng.normal(size=(cases, seeds))
+    found = Sample(by_seed, resampled=rng.normal(size=(cases, 400))).estimate(np.eye(cases))
+    excludes_zero, below = abs(found.mean) > found.margin(0.025), found.chance_below()
+    assert 0.03 < excludes_zero.mean() <= 0.055
+    assert (excludes_zero == (np.minimum(below, 1 - below) < 0.025)).all()
+
+
 def test_a_worse_method_is_found_more_often_than_by_bonferroni():
     rng, found = np.random.default_rng(0), np.zeros(2)
     for _ in range(100):
@@ -129,7 +140,8 @@ def test_intervals_over_images_and_over_both_and_the_floor(tmp_path, command):
             for kind in ("seeds", "images", "both")
         ]
         widths = [(row["high"] - row["low"]).item() for row in rows]
-        assert len({row["difference"].item() for row in rows}) == 1 and 0 < widths[1] < widths[2] != widths[0]
+        assert len({row["difference"].item() for row in rows}) == 1 and min(widths) > 0
+        assert widths[2] == pytest.approx(np.hypot(widths[0], widths[1]))
     output = command("leaderboard", tmp_path, "--interval", "both")[1]
     labels = plbench.datasets.shapes.shapes(train_images=43, test_images=21).test.labels
     floor = mean_average_precision(np.zeros(labels.shape), labels)
