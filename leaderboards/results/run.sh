@@ -34,7 +34,8 @@ probe-coco-dinov2() {
 }
 
 probe-voc-resnet18() {
-    probe "${voc[@]}" --methods $main,$saliency,$baselines --settings bdl,single-positive,partial --proportions 0.1,0.9
+    probe "${voc[@]}" --methods $main,$saliency,$baselines \
+        --settings full,bdl,single-positive,partial --proportions 0.1,0.5,0.9
     second_tune_seed "${voc[@]}" --methods $in_claims "${two_conditions[@]}"
     second_tune_seed "${voc[@]}" --methods $saliency --settings partial --proportions 0.1,0.9
 }
@@ -42,7 +43,7 @@ probe-voc-resnet18() {
 # These datasets have no blocks, so `bdl` does not apply.
 probe-features() {
     probe --datasets "$data/scene.npz,$data/yeast.npz,$data/corel5k.npz" --tune 8 --methods $main,$baselines \
-        --settings single-positive,partial --proportions 0.1 --set evaluate_every=30
+        --settings full,single-positive,partial --proportions 0.1,0.5 --set evaluate_every=30
 }
 
 long-shapes() {
