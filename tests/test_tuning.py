@@ -119,7 +119,13 @@ def test_a_stopped_search_resumes_to_the_same_result_whatever_else_is_in_the_gri
 
 
 def test_another_tune_seed_draws_anew_and_the_latest_search_is_shown(tmp_path):
-    frames = [tiny_grid(tmp_path, "apl", **{**TUNED, "seeds": [0]}, tune_seed=seed) for seed in (0, 1, 0)]
+    # Every search also tries the defaults. These fail, so that two searches cannot both end with them.
+    @plbench.register_method("drawn", search={"weight": (0.1, 1.0)})
+    def drawn(logits, labels, weight: float = 0.0):
+        return (1 / weight * F.softplus(-logits * labels) * labels.abs()).sum()
+
+    frames = [tiny_grid(tmp_path, "drawn", **{**TUNED, "seeds": [0]}, tune_seed=seed) for seed in (0, 1, 0)]
+    assert all(frame["status"][0] == "done" for frame in frames)
     assert frames[0]["id"][0] == frames[2]["id"][0] != frames[1]["id"][0]
     assert list(plbench.load_results(tmp_path)["id"]) == list(frames[0]["id"])
 
