@@ -25,7 +25,7 @@ _IMAGE_SAMPLES = "image-samples.npz"
 _SECOND_TUNE_SEED, _NEW_METHOD = "second-tune-seed/", "new-method/"
 _CANDIDATES = f"{_NEW_METHOD}validation"
 _PLOTS = {"probe": "against_partial", "finetune": "against_partial", "long": "curves"}
-"""By the first word of a study's name."""
+"""By the first word of a study's name. Users' results from release 64e3450 may have a "finetune" study."""
 
 
 def read_studies(results: Path) -> dict[str, Study]:
