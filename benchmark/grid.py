@@ -16,12 +16,12 @@ from .planning.suite_plan import SuitePlan
 from .planning.winners import save_winners
 from .plugins.registry import load_plugins
 from .results.frame import results_frame
+from .results.runs import Run, write_run
 from .results.schema import Record
 from .results.selection import find_rule
-from .results.tracking import Project, log_cells
 from .suites.description import Grid
-from .suites.manifest import Manifest, write_manifest
 from .suites.suite_files import check_saving, save_grid, with_suite
+from .tracking.cells import Project, log_cells
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -88,7 +88,7 @@ class Outcome(NamedTuple):
     grid: Grid
     """With what its suite file added."""
     records: list[Record]
-    manifests: list[Manifest]
+    manifests: list[Run]
     project: Project | None
     """The W&B entity and project, if this process is to log there."""
     is_comparison: bool = False
@@ -142,7 +142,7 @@ def execute(given: Grid) -> Outcome:
     if manifest:
         manifest = manifest.with_cells({old.id: new.id for old, new in zip(planned, cells, strict=True)})
         if launch.leads:  # first, so that a grid that is stopped, or left to a cluster, has its table too
-            write_manifest(launch.out, manifest)
+            write_run(launch.out, manifest)
     records = launch.run(cells) if cells else []
     is_whole = len(records) == len(cells)  # not so while a cluster is at work
     return Outcome(grid, records, [manifest] if manifest else [], project, is_comparison=compares and is_whole)

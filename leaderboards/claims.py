@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .intervals import CONFIDENCE, EQUIVALENT, Difference, Sample, against_baseline
-from .model import Entry, Row, Table
+from .statistics.intervals import CONFIDENCE, EQUIVALENT, Difference, Sample, against_baseline
+from .statistics.verdicts import INTERVALS
 from .studies import Score, Study, sample_key, where
-from .verdicts import INTERVALS
+from .tables.model import Entry, Row, Table
 
 NOT_RUN = "not run"
 Searches = Sequence[Study]

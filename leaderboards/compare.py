@@ -5,23 +5,23 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from plbench.base.arguments import read_names
 from plbench.base.console import count, warn
 from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.files import PathName
 from plbench.results.frame import require_validation
 from plbench.results.own_metrics import find_metric
 from plbench.results.selection import WEIGHTS
-from plbench.suites.description import read_names
 
-from .apart import name_differences
 from .conditions import Condition, arrange, title_of
-from .intervals import Difference, against_baseline, against_best
 from .merging import read_folders
-from .model import Entry, ReportOptions
 from .narrowing import of_methods
 from .report import baseline_row, read_report_options
-from .tables import entries
-from .verdicts import sample_of
+from .statistics.intervals import Difference, against_baseline, against_best
+from .statistics.verdicts import sample_of
+from .tables.apart import name_differences
+from .tables.entries import entries
+from .tables.model import Entry, ReportOptions
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,13 +9,13 @@ from plbench.base.hashing import digest
 from plbench.base.names import normalise
 from plbench.results.comparability import comparable_groups, newest_version, protocol_key, setting_key, version_of
 from plbench.results.frame import choose_trial
-from plbench.results.schema import Evaluation, MethodInfo, Record
+from plbench.results.schema import Evaluation, MethodInfo, Result
 from plbench.results.selection import Rule
 from plbench.results.titles import dataset_title, retitled, setting_title, tell_titles_apart
 
 
 class Pick(NamedTuple):
-    record: Record
+    record: Result
     evaluation: Evaluation
 
 
@@ -23,13 +23,13 @@ class Pick(NamedTuple):
 class Condition:
     """One dataset, setting and proportion, with the same masks, backbone weights and recipe."""
 
-    records: list[Record]
-    trials: dict[str, dict[int, list[Record]]] = field(default_factory=dict)
+    records: list[Result]
+    trials: dict[str, dict[int, list[Result]]] = field(default_factory=dict)
     """By row label and seed."""
     seeds_left_out: Sequence[int] = ()
 
     @property
-    def first(self) -> Record:
+    def first(self) -> Result:
         return self.records[0]
 
     @property
@@ -73,11 +73,11 @@ class Board:
     each_trial: bool = False
 
     @property
-    def first(self) -> Record:
+    def first(self) -> Result:
         return self.conditions[0].first
 
     @property
-    def records(self) -> list[Record]:
+    def records(self) -> list[Result]:
         return [record for condition in self.conditions for record in condition.records]
 
     @property
@@ -141,12 +141,12 @@ def listed(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in sorted(values.items()))
 
 
-def arrange(records: Iterable[Record], rule: Rule, each_trial: bool = False) -> list[Board]:
+def arrange(records: Iterable[Result], rule: Rule, each_trial: bool = False) -> list[Board]:
     """Trials share a row, unless `each_trial` or the rule has nothing to choose among them by."""
     boards: dict[Any, list[Board]] = {}
     for place, group in enumerate(_in_order(records)):
         first = group[0]
-        by_proportion: dict[float, list[Record]] = {}
+        by_proportion: dict[float, list[Result]] = {}
         for record in group:
             by_proportion.setdefault(record.setting.proportion or 0, []).append(record)
         own = [Condition(members) for _, members in sorted(by_proportion.items())]
@@ -160,7 +160,7 @@ def arrange(records: Iterable[Record], rule: Rule, each_trial: bool = False) -> 
         else:
             candidates.append(Board(own))
     result = [board for candidates in boards.values() for board in candidates]
-    by_method: dict[str, list[Record]] = {}
+    by_method: dict[str, list[Result]] = {}
     for record in (record for board in result for record in board.records):
         by_method.setdefault(record.method.name, []).append(record)
     tell_titles_apart([record for own in by_method.values() for record in own])
@@ -171,7 +171,7 @@ def arrange(records: Iterable[Record], rule: Rule, each_trial: bool = False) -> 
     return result
 
 
-def _in_order(records: Iterable[Record]) -> list[list[Record]]:
+def _in_order(records: Iterable[Result]) -> list[list[Result]]:
     """The groups of comparable records, each cell once, by setting, dataset and age."""
     newest = {item.id: item for item in sorted(records, key=lambda item: (item.status == "done", item.written))}
     return sorted(
@@ -181,7 +181,7 @@ def _in_order(records: Iterable[Record]) -> list[list[Record]]:
 
 
 def _fill_rows(board: Board, newest: Mapping[str, Any]) -> None:
-    def label(record: Record) -> str:
+    def label(record: Result) -> str:
         values = record.fixed_options
         if version_of(record) != newest[record.method.name]:  # it has run since, under other conditions
             values["older version"] = digest(version_of(record))[:6]

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 
-from .model import Entry, Row, Table
 from .papers import published_tables
 from .studies import Score, Study
+from .tables.model import Entry, Row, Table
 
 _METHODS = {name: name.lower() for name in ("AI", "AN", "ASL", "SPLC", "PASL", "Selective", "APL")} | {"LL": "ll-ct"}
 """Ours, by the paper's name."""

@@ -8,14 +8,14 @@ from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.files import PathName
 from plbench.base.names import normalise
 from plbench.results.comparability import newest_versions
-from plbench.results.records import read_records
-from plbench.results.schema import Record
-from plbench.suites.manifest import Manifest, read_manifests
+from plbench.results.reading import read_results
+from plbench.results.runs import Run, read_runs
+from plbench.results.schema import Result
 
 
-def read_folders(folders: Sequence[PathName], suite: str | None = None) -> tuple[list[Record], list[Manifest]]:
+def read_folders(folders: Sequence[PathName], suite: str | None = None) -> tuple[list[Result], list[Run]]:
     """All their records and manifests, or those of one suite."""
-    records, manifests = merge_records(read_records(folders)), read_manifests(folders)
+    records, manifests = merge_records(read_results(folders)), read_runs(folders)
     if suite is not None:
         names = {manifest.name for manifest in manifests}
         manifests = [manifest for manifest in manifests if _plain(manifest.name) == _plain(suite)]
@@ -32,9 +32,9 @@ def _plain(suite: str) -> str:
     return normalise(Path(suite).name.removesuffix(".toml"))
 
 
-def merge_records(records: Iterable[Record]) -> list[Record]:
+def merge_records(records: Iterable[Result]) -> list[Result]:
     """Each cell once, in its method's newest version. A record that won a conflict says so."""
-    copies: dict[str, list[Record]] = {}
+    copies: dict[str, list[Result]] = {}
     for record in records:
         copies.setdefault(record.id, []).append(record)
     merged = [_settle(own) for own in copies.values()]
@@ -50,7 +50,7 @@ def merge_records(records: Iterable[Record]) -> list[Record]:
     return kept
 
 
-def _settle(copies: list[Record]) -> Record:
+def _settle(copies: list[Result]) -> Result:
     """A finished copy before any other, and then the latest. Never the one that scores best."""
     winner = max(copies, key=lambda record: (record.status == "done", record.written))
     others = [item for item in copies if not _agree(item, winner)]
@@ -61,7 +61,7 @@ def _settle(copies: list[Record]) -> Record:
     return winner.model_copy(update={"conflict": conflict})
 
 
-def _agree(first: Record, second: Record) -> bool:
+def _agree(first: Result, second: Result) -> bool:
     """A pack rounds its metrics to four decimals, which is no conflict."""
     ours, theirs = ([own.test.get("mAP") or 0 for own in record.evaluations] for record in (first, second))
     is_rounded = first.pack or second.pack
@@ -69,7 +69,7 @@ def _agree(first: Record, second: Record) -> bool:
     return first.status == second.status and (same if is_rounded else first.evaluations == second.evaluations)
 
 
-def _outcome(record: Record) -> str:
+def _outcome(record: Result) -> str:
     last = next((item.test["mAP"] for item in reversed(record.evaluations) if item.weights == "raw"), None)
     what = f"the {record.status} copy" if last is None else f"the copy that ends at mAP {last:.2f}"
     return f"{what} in {record.folder.parents[1]}"

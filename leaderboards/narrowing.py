@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterable, Sequence
 
 from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.names import normalise
-from plbench.results.schema import Record
-from plbench.suites.manifest import Manifest, Slot
+from plbench.results.runs import Placement, Run
+from plbench.results.schema import Result
 
 from .conditions import Board, Condition
 
 
 def of_methods(
-    records: Sequence[Record], manifests: Sequence[Manifest], methods: Iterable[str]
-) -> tuple[list[Record], list[Manifest]]:
+    records: Sequence[Result], manifests: Sequence[Run], methods: Iterable[str]
+) -> tuple[list[Result], list[Run]]:
     """These methods, or suites' rows with these labels, so that the rest of a folder has no say in their intervals."""
     wanted = {normalise(name).partition(" (")[0] for name in methods}
     slots = [slot for manifest in manifests for slot in manifest.slots]
@@ -21,27 +21,27 @@ def of_methods(
     if unknown := wanted - names:
         raise unknown_name("method among these results:", min(unknown), names)
 
-    def is_wanted(slot: Slot) -> bool:
+    def is_wanted(slot: Placement) -> bool:
         return normalise(slot.row) in wanted or bool(slot.methods and wanted.issuperset(slot.methods))
 
     in_rows = {cell for slot in slots if is_wanted(slot) for cell in slot.cells}
     kept = [record for record in records if record.method.name in wanted or record.id in in_rows]
     return kept, [
-        own for manifest in manifests if (own := with_slots(manifest, filter(is_wanted, manifest.slots))).slots
+        own for manifest in manifests if (own := with_placements(manifest, filter(is_wanted, manifest.slots))).slots
     ]
 
 
 def of_seeds(
-    records: Sequence[Record], manifests: Sequence[Manifest], seeds: Collection[int]
-) -> tuple[list[Record], list[Manifest]]:
+    records: Sequence[Result], manifests: Sequence[Run], seeds: Collection[int]
+) -> tuple[list[Result], list[Run]]:
     found = {record.seed for record in records} | {slot.seed for manifest in manifests for slot in manifest.slots}
     if absent := sorted(set(seeds) - found):
         raise InputError(f"No cell has seed {some(absent, 10)}. Choose --seeds among {some(sorted(found), 20)}.")
-    narrowed = (with_slots(own, (slot for slot in own.slots if slot.seed in seeds)) for own in manifests)
+    narrowed = (with_placements(own, (slot for slot in own.slots if slot.seed in seeds)) for own in manifests)
     return [record for record in records if record.seed in seeds], [own for own in narrowed if own.slots]
 
 
-def with_slots(manifest: Manifest, slots: Iterable[Slot]) -> Manifest:
+def with_placements(manifest: Run, slots: Iterable[Placement]) -> Run:
     return manifest.model_copy(update={"slots": list(slots)})
 
 

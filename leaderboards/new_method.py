@@ -1,9 +1,9 @@
 """The search for a better method: candidates are compared on validation, and the best is confirmed on fresh seeds."""
 
 from .claims import Claim, beats
-from .model import Entry, ReportOptions, Row, Table
 from .studies import Study, where
-from .tables import average, entries
+from .tables.entries import average, entries
+from .tables.model import Entry, ReportOptions, Row, Table
 
 PROPORTIONS = (None, 0.1)
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from plbench.results.layout import AVERAGE
 from plbench.results.titles import backbone_title, capitalised, dataset_title, setting_title
-from plbench.suites.declaration import AVERAGE
 
-from .model import Entry, Row, Table
+from .tables.model import Entry, Row, Table
 
 
 @dataclass(frozen=True)

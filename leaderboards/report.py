@@ -6,21 +6,21 @@ from plbench.base.errors import InputError, unknown_name
 from plbench.results.frame import require_validation
 from plbench.results.metrics import DEFAULT_THRESHOLD
 from plbench.results.rescoring import Threshold, read_threshold
-from plbench.results.schema import Record
+from plbench.results.runs import Run
+from plbench.results.schema import Result
 from plbench.results.selection import WEIGHTS, find_rule
-from plbench.suites.manifest import Manifest
 
-from .apart import name_differences
-from .comparisons import difference_table, rank_tables
 from .conditions import Board, arrange, labels_named, labels_of
-from .details import DETAILS
-from .layout import side_by_side, with_a_row_a_method
-from .model import ReportOptions, Table
 from .narrowing import keep_shared_seeds
-from .scores import main_table
-from .suite_runs import merge_manifests, title_suffix
-from .suite_tables import suite_tables
-from .verdicts import INTERVALS
+from .statistics.verdicts import INTERVALS
+from .tables.apart import name_differences
+from .tables.comparisons import difference_table, rank_tables
+from .tables.details import DETAILS
+from .tables.layout import side_by_side, with_a_row_a_method
+from .tables.model import ReportOptions, Table
+from .tables.scores import main_table
+from .tables.suite_runs import merge_runs, title_suffix
+from .tables.suite_tables import suite_tables
 
 SHOWN = (*DETAILS, "ranks", "trials")
 _MOST_DIGITS = 4
@@ -56,21 +56,21 @@ def read_report_options(
     )
 
 
-def boards_of(records: Sequence[Record], view: ReportOptions) -> list[Board]:
+def boards_of(records: Sequence[Result], view: ReportOptions) -> list[Board]:
     boards = arrange(records, view.rule, each_trial="trials" in view.show)
     for board in () if view.has_chosen_seeds else boards:
         keep_shared_seeds(board)
     return boards
 
 
-def build_report(records: Sequence[Record], view: ReportOptions, manifests: Iterable[Manifest] = ()) -> list[Table]:
+def build_report(records: Sequence[Result], view: ReportOptions, manifests: Iterable[Run] = ()) -> list[Table]:
     """The tables of suites come first. A board whose cells are all in those has no main table of its own."""
     require_validation(records, view.rule, view.threshold)
     boards = boards_of(records, view)
     if view.baseline and not any(baseline_row(board, view.baseline) for board in boards):
         raise unknown_name("baseline", view.baseline, labels_of(boards))
     by_id = {record.id: record for record in records} | {own.id: own for board in boards for own in board.records}
-    runs = [] if view.weights == "both" else merge_manifests(manifests, by_id)  # a suite's row has one kind
+    runs = [] if view.weights == "both" else merge_runs(manifests, by_id)  # a suite's row has one kind
     tables = []
     for run in runs:
         ours, *quoted = suite_tables(run, by_id, view)

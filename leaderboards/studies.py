@@ -8,11 +8,11 @@ import numpy as np
 from plbench.base.errors import InputError
 from plbench.base.hashing import digest
 from plbench.results.comparability import training_key
-from plbench.results.schema import Record
+from plbench.results.schema import Result
 
 from .conditions import Condition, arrange, conditions_of
-from .model import Entry, ReportOptions
-from .tables import map_entry
+from .tables.entries import map_entry
+from .tables.model import Entry, ReportOptions
 
 ImageSamples = Mapping[str, np.ndarray]
 """Rows' mean mAP on each bootstrap sample of the test images, by a hash of their cells.
@@ -34,7 +34,7 @@ def where(proportion: float | None) -> str:
 
 
 class Study:
-    def __init__(self, name: str, records: Sequence[Record], samples: ImageSamples | None = None) -> None:
+    def __init__(self, name: str, records: Sequence[Result], samples: ImageSamples | None = None) -> None:
         self.records, self.samples = records, dict(samples or {})
         self.conditions = conditions_of(arrange(records, ReportOptions().rule))
         self.datasets = {record.dataset.name for record in records}

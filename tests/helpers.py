@@ -14,7 +14,7 @@ import plbench
 from plbench.conformance import checking_values
 from plbench.method.registry import METHODS
 from plbench.models import clip
-from plbench.results.records import read_records
+from plbench.results.reading import read_results
 
 PROJECT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("PLBENCH_SHARED") or PROJECT.parent / "shared")
@@ -89,7 +89,7 @@ def tiny_grid(out, methods, settings="bdl", overrides=None, **arguments):
 def scores(out):
     """Every stored array of every finished cell, by the name of the cell's folder."""
     result = {}
-    for record in read_records([out]):
+    for record in read_results([out]):
         if record.status == "done":
             with np.load(record.folder / "scores.npz") as arrays:
                 result[record.folder.name] = {name: arrays[name] for name in arrays if arrays[name].dtype.kind == "f"}

@@ -9,7 +9,8 @@ from markdown_it import MarkdownIt
 
 from .helpers import PROJECT
 
-PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{path.name}" for path in (PROJECT / "docs").glob("*.md"))]
+DOCS = sorted(f"docs/{path.name}" for path in (PROJECT / "docs").glob("*.md"))
+PAGES = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", *DOCS]
 _COMMAND = re.compile(r"(plbench |tools/\w+\.py |python -m plbench\.)")
 _PLACEHOLDER = re.compile(r"\b(?!DIR\b)[A-Z]{3,}\b")  # examples may use DIR for the data
 

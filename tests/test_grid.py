@@ -9,7 +9,7 @@ import torch
 
 import plbench
 from plbench.datasets.shapes import shapes
-from plbench.results.records import read_records
+from plbench.results.reading import read_results
 
 from .boards import without_details
 from .helpers import PROBE, TINY, assert_same_scores, checkpoints, flags, tiny_grid
@@ -202,7 +202,7 @@ def test_both_weights_are_scored_and_an_idle_average_is_named(tmp_path, command)
 
 def test_results_from_a_newer_release_are_neither_misread_nor_overwritten(tmp_path):
     tiny_grid(tmp_path, "an")
-    path = read_records([tmp_path])[0].folder / "record.json"
+    path = read_results([tmp_path])[0].folder / "record.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), "version": 99}))
     for use in (plbench.load_results, lambda out: tiny_grid(out, "an")):
         with pytest.raises(plbench.InputError, match="newer plbench"):
@@ -214,7 +214,7 @@ def test_hardware_is_recorded_but_is_no_part_of_a_cell(tmp_path, monkeypatch):
     for flags_of_cpu in ("avx2", "avx2 avx512_bf16"):
         monkeypatch.setattr("plbench.training.hardware._cpu_info", lambda field, text=flags_of_cpu: text)
         tiny_grid(tmp_path / flags_of_cpu, "an", overrides={"precision": "auto"})
-        records += read_records([tmp_path / flags_of_cpu])
+        records += read_results([tmp_path / flags_of_cpu])
     assert [record.environment["precision"] for record in records] == ["float32", "bfloat16"]
     assert records[0].id == records[1].id
     assert_same_scores(tmp_path / "avx2", tmp_path / "avx2 avx512_bf16", atol=0.2)

@@ -16,7 +16,20 @@ from .helpers import PROJECT, run_process
 FOLDERS = {"methods", "datasets", "leaderboards", "tools"}
 # The parts of benchmark/. Each may import only those before it.
 LAYERS = [
-    *("aliases", "base", "plugins", "results", "suites", "table", "data", "recipes", "models", "method", "training"),
+    *(
+        "aliases",
+        "base",
+        "plugins",
+        "results",
+        "tracking",
+        "suites",
+        "table",
+        "data",
+        "recipes",
+        "models",
+        "method",
+        "training",
+    ),
     *("planning", "launch", "grid", "conformance", "doctor", "deploy", "review", "toolkit"),
 ]
 WITHOUT_TORCH = LAYERS[: LAYERS.index("recipes")]
@@ -24,7 +37,7 @@ WITHOUT_TORCH = LAYERS[: LAYERS.index("recipes")]
 RULES = {
     "methods": (set(), {"mmengine", "wandb"}),
     "datasets": (set(), {"mmengine", "wandb", "torch", "torchvision"}),
-    "leaderboards": ({"base", "results", "suites"}, {"mmengine", "timm", "torch", "torchvision"}),
+    "leaderboards": ({"base", "results", "tracking", "suites"}, {"mmengine", "timm", "torch", "torchvision"}),
 }
 PUBLIC = {*(f"plbench.{name}" for name in plbench.__all__), *(f"plbench.toolkit.{name}" for name in toolkit.__all__)}
 PLUGINS = ("methods", "datasets")

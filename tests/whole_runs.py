@@ -9,7 +9,7 @@ import torch
 import plbench
 from plbench.datasets.shapes import shapes
 from plbench.models import backbone
-from plbench.results.records import read_records
+from plbench.results.reading import read_results
 from plbench.results.score_files import read_scores, scores_name
 from plbench.results.selection import RULES
 from plbench.training import streams
@@ -101,7 +101,7 @@ def train(run, out):
     finally:
         torch.set_default_dtype(torch.float32)
     results = {}
-    for record in read_records([out]):
+    for record in read_results([out]):
         assert record.status == "done", record.reason
         own = results[record.method.name] = {"losses": np.array(losses[record.method.name])}
         for weights in {evaluation.weights for evaluation in record.evaluations}:

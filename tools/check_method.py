@@ -14,11 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from plbench.base.arguments import as_list, read_assignments
     from plbench.base.console import show
     from plbench.conformance import advice, check_method
     from plbench.method.registry import METHODS
     from plbench.plugins.registry import load_plugins
-    from plbench.suites.description import as_list, read_assignments
 
     load_plugins(options.plugins)
     methods = METHODS.expand(as_list(options.method, "METHOD"))

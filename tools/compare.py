@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.base.console import show
     from plbench.leaderboards.compare import comparisons
     from plbench.leaderboards.report import read_report_options
-    from plbench.leaderboards.statements import render_comparison
+    from plbench.leaderboards.tables.statements import render_comparison
     from plbench.plugins.registry import load_plugins
 
     load_plugins(options.plugins)

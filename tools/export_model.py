@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.deploy.thresholds import read_goal
     from plbench.planning.replan import cell_of
     from plbench.results.best_model import DEFAULT_RULE, choose
-    from plbench.results.records import read_records
+    from plbench.results.reading import read_results
     from plbench.results.selection import WEIGHTS, find_rule
 
     out, rule = user_path(options.out), find_rule(options.select or DEFAULT_RULE)
@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
     if options.onnx:
         require_onnx()
     choice = choose(
-        read_records([user_path(folder) for folder in options.folders]),
+        read_results([user_path(folder) for folder in options.folders]),
         method=options.method,
         recipe=options.recipe,
         cell=options.cell,

@@ -28,11 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from pathlib import Path
 
+    from plbench.base.arguments import read_choices
     from plbench.base.console import say
     from plbench.deploy.heatmaps import check_picture, draw_heat_maps
     from plbench.deploy.inputs import find_images
     from plbench.deploy.model import load_model
-    from plbench.suites.description import read_choices
 
     out, folders = user_path(options.out), [options.model, *filter(None, [options.compare])]
     check_picture(out)

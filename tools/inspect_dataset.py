@@ -65,6 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import json
 
+    from plbench.base.arguments import as_list, read_assignments, read_proportions, read_seeds
     from plbench.base.console import say, show
     from plbench.base.errors import InputError
     from plbench.base.options import resolve
@@ -75,7 +76,6 @@ def run(options: argparse.Namespace) -> int:
     from plbench.plugins.registry import load_plugins
     from plbench.review.audit import AuditedMask, describe_labels, describe_masks, read_costs
     from plbench.review.audit_report import PICTURE_FORMATS, draw_matrices, render_text
-    from plbench.suites.description import as_list, read_assignments, read_proportions, read_seeds
 
     root, costs_file, picture, export_folder = (
         user_path(text) if text else None

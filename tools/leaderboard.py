@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from plbench.leaderboards.model import ReportOptions, Table
-    from plbench.results.schema import Record
-    from plbench.suites.manifest import Manifest
+    from plbench.leaderboards.tables.model import ReportOptions, Table
+    from plbench.results.runs import Run
+    from plbench.results.schema import Result
 
 _FORMATS = ("markdown", "csv", "latex", "html")
 _BY_SUFFIX = {".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}
@@ -96,9 +96,9 @@ def _run(options: argparse.Namespace) -> int:
 
     from plbench.base.console import count, say, show
     from plbench.base.files import user_path, writable_folder
-    from plbench.leaderboards.latex import BIBTEX_START, render_bibtex
+    from plbench.leaderboards.formats.latex import BIBTEX_START, render_bibtex
     from plbench.leaderboards.report import build_report
-    from plbench.results.tracking import read_project
+    from plbench.tracking.cells import read_project
 
     project = None if options.wandb is None else read_project(options.wandb)
     out = _output(options.out, "--out", "a leaderboard", _LEADERBOARD)
@@ -115,11 +115,11 @@ def _run(options: argparse.Namespace) -> int:
     if bibtex:
         _write(bibtex, render_bibtex(tables), "--bibtex")
     if plots:
-        from plbench.leaderboards.plot_files import write_plots
+        from plbench.leaderboards.formats.plot_files import write_plots
 
         say(f"Drew {count(len(write_plots(records, view, plots)), 'plot')} in {plots}.")
     if project:
-        from plbench.leaderboards.publishing import publish
+        from plbench.leaderboards.formats.wandb_board import publish
 
         tables = build_report(records, view, manifests) if kind == "csv" else tables
         return int(not publish(tables, records, manifests, view, *project))
@@ -157,15 +157,15 @@ def _format(options: argparse.Namespace, out: Path | None) -> str:
     return kind or ("latex" if options.fragment else "markdown")
 
 
-def _chosen(options: argparse.Namespace) -> tuple[list["Record"], list["Manifest"], "ReportOptions"]:
+def _chosen(options: argparse.Namespace) -> tuple[list["Result"], list["Run"], "ReportOptions"]:
     from dataclasses import replace
 
+    from plbench.base.arguments import read_names, read_seeds
     from plbench.leaderboards.merging import read_folders
     from plbench.leaderboards.narrowing import of_methods, of_seeds
     from plbench.leaderboards.report import read_report_options
     from plbench.plugins.registry import load_plugins
     from plbench.results.own_metrics import OWN_METRICS, find_metric
-    from plbench.suites.description import read_names, read_seeds
 
     records, manifests = read_folders(options.folders, options.suite)
     # A suite that is asked for by name is shown as its last run asked.
@@ -187,12 +187,12 @@ def _chosen(options: argparse.Namespace) -> tuple[list["Record"], list["Manifest
 
 
 def _rendered(
-    kind: str, tables: list["Table"], records: list["Record"], view: "ReportOptions", options: argparse.Namespace
+    kind: str, tables: list["Table"], records: list["Result"], view: "ReportOptions", options: argparse.Namespace
 ) -> str:
-    from plbench.leaderboards import latex, markdown, spreadsheet
+    from plbench.leaderboards.formats import latex, markdown, spreadsheet
 
     if kind == "html":
-        from plbench.leaderboards.page import render_html  # it draws plots, and matplotlib is slow to import
+        from plbench.leaderboards.formats.page import render_html  # it draws plots, and matplotlib is slow to import
 
         return render_html(tables, records, view)
     if kind == "latex":

@@ -21,11 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from tabulate import tabulate
 
+    from plbench.base.arguments import as_list
     from plbench.base.console import show
     from plbench.base.errors import InputError
     from plbench.method.registry import METHODS
     from plbench.plugins.registry import load_plugins
-    from plbench.suites.description import as_list
 
     if options.names is not None and options.kind != "methods":
         raise InputError(f"Only methods can be listed by name. Drop '{options.names}'.")

@@ -31,13 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from plbench.base.arguments import read_assignments
     from plbench.base.errors import InputError
     from plbench.base.options import resolve
     from plbench.data.loading import find_readers
     from plbench.data.table_reader import TableReader
     from plbench.planning.assignments import Assignments
     from plbench.review.merging import merge_review
-    from plbench.suites.description import read_assignments
 
     (table,) = find_readers([options.table], options.label_values)
     if not isinstance(table, TableReader):

@@ -19,7 +19,8 @@ def run(options: argparse.Namespace) -> int:
     from plbench.base.files import user_path, writable_folder
     from plbench.leaderboards.merging import read_folders
     from plbench.results.packs import write_pack
-    from plbench.results.records import stored_form, unpack
+    from plbench.results.reading import unpack
+    from plbench.results.records import stored_form
 
     out = user_path(options.out)
     if os.path.lexists(out):

@@ -135,15 +135,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from plbench.base.arguments import read_assignments
     from plbench.base.console import say, show
     from plbench.base.files import user_path
     from plbench.grid import execute
-    from plbench.leaderboards.markdown import render_markdown
-    from plbench.leaderboards.recommendation import recommend
+    from plbench.leaderboards.formats.markdown import render_markdown
     from plbench.leaderboards.report import build_report, read_report_options
+    from plbench.leaderboards.tables.recommendation import recommend
     from plbench.results.best_model import DEFAULT_RULE
     from plbench.results.reproduce import command_line
-    from plbench.suites.description import Grid, read_assignments
+    from plbench.suites.description import Grid
 
     given = {
         name: value for name, value in vars(options).items() if name != "command" and value not in (None, False, [])

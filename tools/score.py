@@ -41,12 +41,12 @@ def run(options: argparse.Namespace) -> int:
 
     from tabulate import tabulate
 
+    from plbench.base.arguments import read_assignments
     from plbench.base.console import show
     from plbench.base.errors import InputError, some
     from plbench.data.loading import table_to_read
     from plbench.results.metrics import DEFAULT_THRESHOLD, average_precision, evaluate, scorable
     from plbench.review.predictions import read_predictions
-    from plbench.suites.description import read_assignments
 
     if options.threshold is not None and not math.isfinite(options.threshold):
         raise InputError(f"Bad --threshold '{options.threshold}'. Give a number on the scale of the scores.")

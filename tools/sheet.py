@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.planning.plan import Shared
     from plbench.planning.replan import cell_of
     from plbench.results.metrics import logit
-    from plbench.results.records import read_records
+    from plbench.results.reading import read_results
     from plbench.review.label_sheet import (
         MOST_IMAGES,
         check_destination,
@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
     threshold = Option(0.5, Annotated[float, Field(gt=0, lt=1)]).convert("--threshold", options.threshold)
     check_destination(out)
     choices, shared = (
-        _choices(read_records([user_path(options.folder)]), options),
+        _choices(read_results([user_path(options.folder)]), options),
         Shared.of(options.folder, quiet=True),
     )
     cells = [cell_of(choice.record, shared=shared, **moved(options)) for choice in choices]
@@ -94,11 +94,11 @@ def run(options: argparse.Namespace) -> int:
 
 def _choices(records: list["Record"], options: argparse.Namespace) -> list["Choice"]:
     """A model for each method, all trained on the same labels of the same images."""
+    from plbench.base.arguments import as_list
     from plbench.base.errors import InputError, some, unknown_name
     from plbench.base.names import normalise
     from plbench.results.best_model import choose
     from plbench.results.comparability import training_key
-    from plbench.suites.description import as_list
 
     records = [record for record in records if record.status == "done"]
     if not records:

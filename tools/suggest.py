@@ -67,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.launch.launcher import Launch
     from plbench.planning.replan import cell_of
     from plbench.results.best_model import choose
-    from plbench.results.records import read_records
+    from plbench.results.reading import read_results
     from plbench.review.folds import FOLDER, FoldFailed, out_of_fold
     from plbench.review.review_table import check_destination, leave_receipt, write_review
     from plbench.review.suggestions import review_lines
@@ -77,7 +77,7 @@ def run(options: argparse.Namespace) -> int:
     folds = Option(2, Annotated[int, Field(ge=2, le=100)]).convert("--folds", options.folds)
     receipts = folder / FOLDER / "reviews"
     check_destination(out, receipts)
-    choice = choose(read_records([folder]), method=options.method, recipe=options.recipe, cell=options.cell)
+    choice = choose(read_results([folder]), method=options.method, recipe=options.recipe, cell=options.cell)
     launch = Launch.local(folder / FOLDER, options.devices)
     say(" ".join([f"Suggesting with {choice}.", *choice.notes]))
     cell = cell_of(choice.record, **moved(options))

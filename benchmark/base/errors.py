@@ -56,3 +56,12 @@ def some(items: Sequence[object], most: int = 5) -> str:
 def describe(error: BaseException) -> str:
     """An exception's type and message on one line, shortened if it is long."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}".removesuffix(": ")
+
+
+class NewerFormat(InputError):
+    """A stored file that is whole, but that only a later release can read."""
+
+
+def check_version(path: object, version: int, newest_known: int) -> None:
+    if version > newest_known:
+        raise NewerFormat(f"{path} was written by a newer plbench (format {version}). Upgrade plbench to read it.")

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from ..base.arguments import as_list
 from ..base.errors import InputError
 from ..recipes import Recipe
-from ..suites.description import as_list
 from ..training.hardware import device_memory, device_name, usable_cores, usable_memory
 from ..training.streams import Resources
 from .cuda import architecture_problem, cuda_problem, has_nvidia_gpu

@@ -16,10 +16,10 @@ from ..base.console import count, say
 from ..base.errors import InputError
 from ..base.files import remove_drafts
 from ..planning.cells import Cell, with_first_stages
-from ..results.live import Curve
 from ..results.records import CHECKPOINT, LOG, RECORD, read_record
 from ..results.schema import Record, Status
 from ..results.score_files import SCORES
+from ..tracking.live import Curve
 from ..training.cohort import Cohort
 from ..training.contract import Failure, LearnerSpec
 from ..training.hardware import OutOfMemory, borrowed, breaks_device

@@ -5,9 +5,9 @@ from contextlib import contextmanager, nullcontext
 
 from ..base.console import progress_bar, say
 from ..planning.cells import with_first_stages
-from ..results.live import following
 from ..results.records import LOG
-from ..results.tracking import Project
+from ..tracking.cells import Project
+from ..tracking.live import following
 from ..training.hardware import breaks_device
 from ..training.ranks import Ranks
 from .costs import own_work

@@ -15,7 +15,7 @@ from ..base.errors import InputError
 from ..planning.cells import Cell
 from ..results.schema import Record
 from ..results.score_files import TUNING
-from ..results.tracking import Project
+from ..tracking.cells import Project
 from ..training import preemption
 from ..training.contract import Failure
 from .cuda import cuda_problem

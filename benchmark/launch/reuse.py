@@ -8,7 +8,8 @@ from ..planning.cells import Cell
 from ..results.comparability import newest_versions, on_current_data
 from ..results.corrections import correct
 from ..results.metrics import defined, evaluate
-from ..results.records import now, read_record, read_records, write_record
+from ..results.reading import read_results
+from ..results.records import now, read_record, write_record
 from ..results.schema import Record
 from ..results.score_files import SCORES, read_scores, scores_name, stored_classes, stored_names
 from ..results.titles import dataset_title, shown_as
@@ -31,7 +32,7 @@ def current_records(cells: Sequence[Cell], out: Path, just_run: Sequence[Cell] =
     reused = [record for record in records.values() if record.id not in fresh and record.status != "failed"]
     if reused and not cells[0].trial and len(records) < sum(1 for _ in (out / "cells").iterdir()):
         # After an edit is undone, the earlier cells are the current ones again.
-        everything = read_records([out], quiet=True)
+        everything = read_results([out], quiet=True)
         shown = {own.id for own in newest_versions(everything)} & {own.id for own in on_current_data(everything)}
         for record in reused:
             if record.id not in shown:

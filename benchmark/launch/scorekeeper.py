@@ -15,13 +15,13 @@ from ..base.labels import Labels, dense_rows
 from ..planning.cells import Cell
 from ..planning.inputs import visible_entries
 from ..planning.tuning import merit
-from ..results.live import Curve
 from ..results.metrics import defined, evaluate, mean_average_precision
 from ..results.records import CHECKPOINT, LOG, now, write_record
 from ..results.schema import Evaluation, Record, Status, Weights
 from ..results.score_files import pack_classes, pack_labels, scores_name, write_labels
 from ..results.selection import RULES, WEIGHTS, partial_criteria
-from ..results.tracking import curve_points
+from ..tracking.cells import curve_points
+from ..tracking.live import Curve
 from ..training.contract import Failure
 
 Settled = Callable[[Cell, Status, str], None]

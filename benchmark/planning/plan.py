@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..base.arguments import MOST_GRID_CELLS
 from ..base.console import count, say, warn
 from ..base.errors import InputError
 from ..base.files import PathName, user_path
@@ -26,7 +27,7 @@ from ..models.backbone import GIVEN_FEATURES, UNTRAINED, Backbone, describe_back
 from ..recipes import RECIPES, Recipe, fitted_to
 from ..results.metrics import scorable
 from ..results.schema import Origin, SettingInfo
-from ..suites.description import MOST_GRID_CELLS, Grid
+from ..suites.description import Grid
 from ..training.streams import batch_edges
 from .assignments import Assignments
 from .cells import Cell, Declared, Prepared

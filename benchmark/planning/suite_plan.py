@@ -12,10 +12,10 @@ from ..data.loading import find_readers
 from ..data.settings import SETTINGS
 from ..method.registry import METHODS
 from ..recipes import RECIPES, SMALL_NETWORK
+from ..results.layout import SuiteRow
 from ..results.records import now
-from ..suites.declaration import SuiteRow
+from ..results.runs import Placement, Run
 from ..suites.description import Grid, canonical
-from ..suites.manifest import Manifest, Slot
 from ..suites.suite_files import SuiteFile
 from ..training.contract import TRAINING_REVISION
 from .assignments import Assignments
@@ -97,7 +97,7 @@ class SuitePlan:
                 raise InputError(f"{self.name} has a row for each value of {name}. Drop it from --set and --sweep.")
         return rows + [SuiteRow(label=method.name, method=[method.name]) for method in new]
 
-    def _planners(self) -> Iterator[tuple[Slot, Planner | None]]:
+    def _planners(self) -> Iterator[tuple[Placement, Planner | None]]:
         suite, flags = self.suite, self.flags
         backbones = [self.backbone] if self.backbone or self.new_recipe else [name.lower() for name in suite.backbones]
         if len(backbones) > 1 and flags.weights and os.fspath(flags.weights).lower() != "none":
@@ -116,7 +116,7 @@ class SuitePlan:
             for proportion, seed in itertools.product(
                 shares if setting.has_proportion else [None], flags.seeds or suite.seeds
             ):
-                slot = Slot(
+                slot = Placement(
                     row=row.label,
                     backbone=backbone,
                     dataset=reader.name,
@@ -168,7 +168,7 @@ class SuitePlan:
                     problems[slot.dataset] = str(error)
         return problems
 
-    def plan(self, without: Sequence[str] = ()) -> tuple[list[Cell], Manifest]:
+    def plan(self, without: Sequence[str] = ()) -> tuple[list[Cell], Run]:
         """The cells to run, on all datasets but those in `without`, and where their results belong."""
         wanted = [(slot, planner) for slot, planner in self.planners if planner and slot.dataset not in without]
         cells: list[Cell] = []
@@ -176,7 +176,7 @@ class SuitePlan:
             own = list(planner.cells())
             slot.cells, slot.mask = [cell.id for cell in own if self.suite.rows], own[0].mask.description
             cells += own
-        manifest = Manifest(
+        manifest = Run(
             name=self.name,
             built_in=self.built_in,
             suite=self.suite,

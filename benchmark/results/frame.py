@@ -9,7 +9,7 @@ from ..base.files import PathName
 from .comparability import grouped, newest_versions, trials_key
 from .metrics import DEFAULT_THRESHOLD, METRICS
 from .own_metrics import OWN_METRICS, compute, find_metric
-from .records import read_records
+from .reading import read_results
 from .rescoring import Threshold, metrics_at, read_threshold
 from .schema import Evaluation, Record
 from .score_files import SCORES
@@ -63,7 +63,7 @@ def load_results(
         metrics: further metrics to compute from the stored scores, such as "CF1-top3". The default is those that you
             have registered, if the scores were kept.
     """
-    records = newest_versions(read_records([folder]))
+    records = newest_versions(read_results([folder]))
     if metrics is None:
         has_scores = all((record.folder / SCORES).exists() for record in records if record.status == "done")
         metrics = list(OWN_METRICS.all()) if has_scores else []

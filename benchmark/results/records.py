@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,7 @@ from pydantic import ValidationError
 
 from ..base.console import warn
 from ..base.errors import InputError, describe
-from ..base.files import PathName, atomic_write, user_path, write_json
-from .corrections import correct
-from .packs import SUFFIX, read_pack
+from ..base.files import atomic_write, write_json
 from .schema import Record
 from .score_files import SCORES
 
@@ -51,7 +49,7 @@ class _NewerFormat(InputError):
     pass
 
 
-def _parse(content: Any, path: Path) -> Record:
+def parse_record(content: Any, path: Path) -> Record:
     """Raises ValueError, with the first thing that is wrong, for anything but a record."""
     if not isinstance(content, dict) or content.get("format") != FORMAT or type(content.get("version")) is not int:
         raise ValueError("it is not a record")
@@ -68,7 +66,7 @@ def read_record(folder: Path, quiet: bool = False) -> Record | None:
     """The cell's record as it is stored. None if it has none, or a damaged one, which is named unless `quiet`."""
     path = folder / RECORD
     try:
-        record = _parse(json.loads(path.read_bytes()), path)
+        record = parse_record(json.loads(path.read_bytes()), path)
         # Scores may be deleted to save space, but must not be cut short.
         path = folder / SCORES
         if record.status == "done" and path.exists() and path.stat().st_size != record.scores_bytes:
@@ -83,33 +81,3 @@ def read_record(folder: Path, quiet: bool = False) -> Record | None:
         return None
     record.folder = folder
     return record
-
-
-def read_records(folders: Iterable[PathName], quiet: bool = False) -> list[Record]:
-    """The records of the cells that were asked for, in folders and packs. First stages alone are left out."""
-    records: list[Record] = []
-    for folder in map(user_path, folders):
-        packs, cells = [folder] if folder.is_file() else sorted(folder.glob(f"*{SUFFIX}")), folder / "cells"
-        if not (packs or cells.is_dir()):
-            raise InputError(f"{folder} holds no results. Give the folder that a grid's --out named, or a pack.")
-        own: list[Record | None] = [record for pack in packs for record in unpack(pack)]
-        own += [read_record(cell, quiet) for cell in sorted(cells.glob("*")) if cell.is_dir()]
-        # A cell that is in a pack and has a folder too counts once, as the folder has it.
-        records += {record.id: record for record in own if record}.values()
-    records = [record for record in records if record.requested]
-    correct(records)
-    return records
-
-
-def unpack(pack: Path) -> list[Record]:
-    records: dict[str, Record] = {}
-    try:
-        for content in read_pack(pack):
-            record = _parse(content, pack)
-            record.folder, record.pack = pack.parent / "cells" / record.id, pack
-            records[record.id] = record
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{pack} is not a pack of records ({describe(error)[:120]}). Remove it.") from error
-    return list(records.values())

@@ -357,3 +357,7 @@ class Record(Description):
         for evaluation in self.evaluations:
             if tuning.validation and evaluation.epoch == self.recipe.values["epochs"] - 1:
                 evaluation.validation = tuning.validation.get(evaluation.weights, {})
+
+
+Result = Record
+"""A record as a run shows it."""

@@ -15,7 +15,7 @@ from ..base.errors import InputError, describe, unknown_name
 from ..base.files import PathName, atomic_write, user_path, writable_folder
 from ..base.names import normalise
 from ..base.text import decode
-from .declaration import VERSION, Suite, declared_suite, flattened
+from ..results.layout import VERSION, Suite, declared_suite, flattened
 from .description import Grid
 
 _MOST_BYTES = 2_000_000

@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from plbench.leaderboards.conditions import Condition, arrange
 from plbench.results.comparability import newest_versions
-from plbench.results.records import read_records
+from plbench.results.reading import read_results
 from plbench.results.selection import RULES, Rule
 
 
@@ -26,7 +26,7 @@ def loss_against_oracle(condition: Condition, rule: Rule) -> float | None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", metavar="FOLDER", help="a grid's --out")
-    records = newest_versions(read_records(parser.parse_args(arguments).folders))
+    records = newest_versions(read_results(parser.parse_args(arguments).folders))
     conditions = [condition for board in arrange(records, RULES["oracle"]) for condition in board.conditions]
     recorded = (evaluation.validation for record in records for evaluation in record.evaluations[:1])
     criteria = sorted({name for validation in recorded for name in validation} - {"clean_mAP"})

@@ -16,7 +16,7 @@ from plbench.launch.launcher import Launch
 from plbench.planning.replan import cell_of
 from plbench.results.best_model import choose
 from plbench.results.metrics import mean_average_precision
-from plbench.results.records import read_records
+from plbench.results.reading import read_results
 from plbench.review.folds import FOLDER, out_of_fold
 from plbench.review.suggestions import calibrated, rank
 
@@ -76,7 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     tuning = {"seeds": options.seeds, "trials": options.trials, "devices": options.devices}
     run_grid(options.methods, datasets=table, out=runs, **tuning)
 
-    choice = choose(read_records([runs]))
+    choice = choose(read_results([runs]))
     cell = cell_of(choice.record)
     scores = out_of_fold(cell, choice.evaluation, Launch.local(runs / FOLDER, options.devices))
     scores = calibrated(scores, np.asarray(cell.mask.visible), np.asarray(cell.data.dataset.test.labels))

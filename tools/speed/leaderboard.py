@@ -12,7 +12,8 @@ from tabulate import tabulate
 
 import plbench
 from plbench.base.console import format_bytes
-from plbench.results.records import RECORD, read_records, stored_form
+from plbench.results.reading import read_results
+from plbench.results.records import RECORD, stored_form
 
 from .common import PLBENCH, in_turns, run
 
@@ -23,7 +24,7 @@ def write_records(folder: Path, wanted: int) -> None:
     """Each as large as a record of the `probe` recipe: 30 epochs, and 10 evaluations of both kinds of weights."""
     size = {"shapes.train_images": 32, "shapes.test_images": 32, "epochs": 30, "evaluate_every": 3}
     plbench.run_grid("apl", "partial", proportions=[0.5], overrides=size, devices="cpu", out=folder / "template")
-    (record,) = map(stored_form, read_records([folder / "template"]))
+    (record,) = map(stored_form, read_results([folder / "template"]))
     draws = random.Random(0)
     places = itertools.product(range(wanted), range(_PROPORTIONS), range(_METHODS), range(_SEEDS))
     for number, (dataset, proportion, method, seed) in enumerate(itertools.islice(places, wanted)):

@@ -14,7 +14,7 @@ import numpy as np
 
 import plbench
 from plbench.data.dataset import DATASETS
-from plbench.results.records import read_records
+from plbench.results.reading import read_results
 
 from .common import report
 
@@ -38,7 +38,7 @@ def main() -> None:
     with TemporaryDirectory() as out:
         overrides = {"image_size": 8, "epochs": 1, "batch_size": 256}
         results = plbench.run_grid(options.method, "given", overrides=overrides, out=out, **arguments)
-        size = read_records([out])[0].dataset
+        size = read_results([out])[0].dataset
     print(results.filter(regex="status|mAP").to_string(index=False))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     dense = size.train_images * size.classes

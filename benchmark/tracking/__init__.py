@@ -1,0 +1,1 @@
+"""Logging cells to Weights & Biases."""

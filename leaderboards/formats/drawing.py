@@ -1,0 +1,115 @@
+"""How plots look: one column of a paper wide, in type that stays legible there, with a few methods in colour."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+
+from ..tables.model import Entry
+
+COLUMN_INCHES = 3.25
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+"""Okabe and Ito's, which readers with colour blindness can tell apart."""
+GREY = "0.72"
+_MARKERS = "osD^vPX"
+_STYLE: Any = {
+    "text.parse_math": False,  # a dollar sign in a name is text
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.linewidth": 0.6,
+    "grid.color": "0.92",
+    "grid.linewidth": 0.5,
+    "legend.frameon": False,
+    "legend.fontsize": 7,
+    "lines.markersize": 3.2,
+    "lines.linewidth": 1.1,
+    "font.size": 8,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "plbench",  # so that a page is the same each time
+}
+_LONGEST_NAME = 26
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def new_axes(rows: int = 0) -> Axes:
+    """As high as so many named rows need, if it has any."""
+    height = 0.75 + 0.125 * rows if rows else 2.5
+    return Figure(figsize=(COLUMN_INCHES, max(height, 1.2)), layout="constrained").subplots()
+
+
+def look(place: int | None) -> dict[str, Any]:
+    """Of a highlighted method, or with None of the rest."""
+    if place is None:
+        return {"color": GREY, "marker": "", "linewidth": 0.6, "zorder": 1.5}
+    return {"color": COLOURS[place % len(COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
+
+
+def moments(entries: Sequence[Entry]) -> tuple[np.ndarray, np.ndarray]:
+    """Means and standard deviations. An incomplete entry is a gap."""
+    means = [entry.mean if entry.is_whole else math.nan for entry in entries]
+    return np.array(means), np.array([entry.spread or 0.0 for entry in entries])
+
+
+def band(axes: Axes, places: Sequence[Any], entries: Sequence[Entry], style: Mapping[str, Any]) -> Any:
+    means, spreads = moments(entries)
+    if style["color"] != GREY:
+        axes.fill_between(places, means - spreads, means + spreads, color=style["color"], alpha=0.15, linewidth=0)
+    return axes.plot(places, means, **style)[0]
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """From the top down."""
+    axes.set_yticks(range(len(names)), list(map(_shortened, names)))
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+
+
+def _shortened(name: str) -> str:
+    """In the middle, since rows of one method differ at the end."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+
+
+def logarithmic(axes: Axes, side: str) -> None:
+    axes.set(**{f"{side}scale": "log"})
+    # The usual labels of a logarithmic axis are formulas, which are switched off.
+    axis = axes.xaxis if side == "x" else axes.yaxis
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1,) if high / low > 200 else (1, 2, 5), numticks=6))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
+
+
+def spans_decades(values: Sequence[float]) -> bool:
+    finite = [value for value in values if math.isfinite(value)]
+    return bool(finite) and min(finite) > 0 and max(finite) / min(finite) >= 100
+
+
+def legend(axes: Axes, artists: Mapping[str, Any]) -> None:
+    """Above the axes, where it hides nothing."""
+    # With a space before it, a name that starts with an underscore is not taken for a hidden one.
+    names = [f" {_shortened(name)}" for name in artists]
+    columns = max(1, 52 // (max(map(len, names), default=0) + 5))
+    figure = axes.get_figure()
+    assert figure is not None
+    figure.legend(
+        artists.values(), names, loc="outside upper center", ncols=columns, columnspacing=1, handletextpad=0.2
+    )

@@ -1,0 +1,267 @@
+"""Plots of the same boards as the tables."""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from plbench.base.console import warn
+from plbench.base.errors import InputError
+from plbench.results.comparability import training_key
+from plbench.results.metrics import average_precision
+from plbench.results.schema import Result
+from plbench.results.score_files import stored_classes, stored_split
+from plbench.results.titles import capitalised
+
+from ..conditions import Board, Condition, subject_of, title_of
+from ..report import baseline_row, boards_of
+from ..statistics.intervals import CONFIDENCE, EQUIVALENT
+from ..statistics.verdicts import INTERVALS
+from ..tables.apart import name_differences
+from ..tables.captions import caption
+from ..tables.comparisons import differences, interval_against
+from ..tables.entries import main_entry
+from ..tables.layout import by_score
+from ..tables.model import Caution, Entry, ReportOptions, Row
+from ..tables.summaries import summary
+from . import drawing
+from .sweeps import draw_sweep, swept_points
+
+KINDS = ("differences", "proportions", "against_partial", "curves", "classes", "losses", "scalars", "sweeps")
+"""The painter's methods, the most telling first."""
+_MOST_COLOURED, _MOST_CLASSES = 6, 40
+_BANDS = "Bands: ± one standard deviation over seeds."
+
+
+class Plot(NamedTuple):
+    title: str
+    caption: str
+    figure: Figure
+
+
+def draw_plots(records: Sequence[Result], view: ReportOptions, only: Sequence[str] = KINDS) -> Iterator[Plot]:
+    boards = boards_of(records, view)
+    painter = _Painter(boards, view)
+    for kind in only:
+        for board in boards:
+            for condition in board.conditions:
+                plots = getattr(painter, kind)(board, condition)
+                while True:
+                    with drawing.styled():  # which must not outlast a plot, or it would style the caller's own
+                        plot = next(plots, None)
+                    if plot is None:
+                        break
+                    yield plot
+
+
+class _Painter:
+    def __init__(self, boards: Sequence[Board], view: ReportOptions) -> None:
+        self.boards, self.view = boards, view
+        self.suffixes = {board: suffix for board, (suffix, _) in zip(boards, name_differences(boards), strict=True)}
+        self.score = functools.cache(lambda condition, label: main_entry(condition, label, view))
+        self.conditions = [condition for board in boards for condition in board.conditions]
+        self.highlighted = self._highlights()
+        self.quantity = self._quantity(view.main_metric)
+
+    def _quantity(self, metric: str) -> str:
+        """An axis says what a reader must know even without the caption."""
+        notes = ["EMA"] * (self.view.main_weights == "ema") + ["oracle"] * (self.view.rule.split == "test")
+        return f"Test {metric}" + (f" ({', '.join(notes)})" if notes else "")
+
+    def _highlights(self) -> list[str]:
+        """The same in every plot: the baseline, the user's own methods, and then the best."""
+        labels = sorted({label for board in self.boards for label in board.labels})
+        rows = [Row(label, "", [self.score(own, label) for own in self.conditions]) for label in labels]
+        rows = by_score(rows, range(len(self.conditions)))
+        baselines = {self._baseline(board) for board in self.boards}
+        first = sorted(rows, key=lambda row: (row.label not in baselines, not any(own.source for own in row.methods)))
+        chosen = first if len(rows) <= _MOST_COLOURED else first[: _MOST_COLOURED - 1]
+        return [row.label for row in rows if any(row is own for own in chosen)]
+
+    def _baseline(self, board: Board) -> str | None:
+        if self.view.baseline:
+            return baseline_row(board, self.view.baseline)
+        return "an" if "an" in board.labels else min(board.labels, default=None)
+
+    def _look(self, label: str) -> dict[str, Any]:
+        return drawing.look(self.highlighted.index(label) if label in self.highlighted else None)
+
+    def _name(self, label: str) -> str:
+        return title_of(self.conditions, label)
+
+    def _legend(self, axes: Axes, artists: Mapping[str, Any]) -> None:
+        named = {self._name(label): artists[label] for label in self.highlighted if label in artists}
+        others = [artist for label, artist in artists.items() if label not in self.highlighted]
+        drawing.legend(axes, named | ({f"{len(others)} more": others[0]} if others else {}))
+
+    def _whole(self, board: Board, *conditions: Condition) -> list[str]:
+        return [label for label in board.labels if all(self.score(own, label).is_whole for own in conditions)]
+
+    def _plot(self, axes: Axes, title: str, board: Board, conditions: Sequence[Condition], note: str) -> Plot:
+        title += self.suffixes[board] + (" (oracle)" if self.view.rule.name == "oracle" else "")
+        cautions = [own for own in caption(board, self.view, False) if isinstance(own, Caution)]
+        weights = "EMA weights." if self.view.main_weights == "ema" else ""
+        sentences = [note, summary(conditions, self.view), weights, *cautions]
+        figure = axes.get_figure()
+        assert isinstance(figure, Figure)
+        return Plot(title, " ".join(filter(None, sentences)), figure)
+
+    def differences(self, board: Board, condition: Condition) -> Iterator[Plot]:
+        baseline, labels = self._baseline(board), self._whole(board, condition)
+        if baseline is None or baseline not in labels or len(labels) < 2:
+            return
+        base, others = self.score(condition, baseline), [label for label in labels if label != baseline]
+        if len(base.values) < 2 and not (self.view.baseline or self.view.interval):
+            return  # a bootstrap over images is slow, and nobody asked for it
+        entries = differences(base, [self.score(condition, label) for label in others], self.view)
+        gaps = {label: own.difference for label, own in zip(others, entries, strict=True) if own.difference}
+        if not (ordered := sorted(gaps, key=lambda label: -gaps[label].mean)):
+            return
+        axes = drawing.new_axes(len(ordered))
+        axes.axvspan(-EQUIVALENT, EQUIVALENT, color="0.93", linewidth=0, zorder=0)
+        axes.axvline(0, color="0.3", linewidth=0.6)
+        for place, label in enumerate(ordered):
+            gap = gaps[label]
+            colour = {"better": drawing.COLOURS[0], "worse": drawing.COLOURS[1]}.get(gap.verdict, "0.45")
+            face = colour if gap.distinct else "white"
+            axes.errorbar(gap.mean, place, xerr=gap.margin, fmt="o", color=colour, markerfacecolor=face, elinewidth=0.9)
+        drawing.name_rows(axes, list(map(self._name, ordered)))
+        axes.set_xlabel(f"{self.quantity} minus {self._name(baseline)}")
+        note = (
+            f"Simultaneous {CONFIDENCE:.0%} intervals over {INTERVALS[interval_against(base, self.view)]}. A filled "
+            f"dot is better or worse than {self._name(baseline)}; the grey band is ±{EQUIVALENT}."
+        )
+        yield self._plot(axes, f"Differences from {self._name(baseline)} on {condition.name}", board, [condition], note)
+
+    def proportions(self, board: Board, condition: Condition) -> Iterator[Plot]:
+        if not (board.by_proportion and len(board.conditions) > 1 and condition is board.conditions[0]):
+            return
+        scores = {label: [self.score(own, label) for own in board.conditions] for label in board.labels}
+        if not (scores := {label: own for label, own in scores.items() if any(entry.is_whole for entry in own)}):
+            return
+        axes, shares = drawing.new_axes(), [100 * (own.first.setting.proportion or 0) for own in board.conditions]
+        lines = {label: drawing.band(axes, shares, own, self._look(label)) for label, own in scores.items()}
+        axes.set(xlabel="Proportion (%)", ylabel=self.quantity, xticks=shares)
+        self._legend(axes, lines)
+        title = f"{self.view.main_metric} by proportion on {subject_of([board])}"
+        yield self._plot(axes, title, board, board.conditions, f"{_BANDS} A gap is an incomplete result.")
+
+    def against_partial(self, board: Board, bdl: Condition) -> Iterator[Plot]:
+        """Beside the proportion that knows most nearly as many labels."""
+        partials = [
+            own
+            for own in self.conditions
+            if own.first.setting.name == "partial" and training_key(own.first) == training_key(bdl.first)
+        ]
+        partial = min(partials, key=lambda own: abs(own.known_share - bdl.known_share), default=None)
+        if board.first.setting.name != "bdl" or partial is None or not (labels := self._whole(board, bdl, partial)):
+            return
+        labels.sort(key=lambda label: -self.score(bdl, label).mean)
+        axes, dots = drawing.new_axes(len(labels) + 1), {}
+        for side, own in enumerate((bdl, partial)):
+            means, spreads = drawing.moments([self.score(own, label) for label in labels])
+            name = f"{capitalised(own.head[1])}, {own.known_share:.0%}"
+            dots[name] = axes.errorbar(means, range(len(labels)), xerr=spreads, linestyle="", **drawing.look(side))
+        drawing.name_rows(axes, list(map(self._name, labels)))
+        axes.set_xlabel(self.quantity)
+        drawing.legend(axes, dots)
+        title = f"Block-diagonal against partial labels on {bdl.head[0]}"
+        yield self._plot(axes, title, board, [bdl, partial], "Whiskers: ± one standard deviation over seeds.")
+
+    def curves(self, board: Board, condition: Condition) -> Iterator[Plot]:
+        def scores(record: Result) -> dict[int, float | None]:
+            own = (item for item in record.evaluations if item.weights == self.view.main_weights)
+            return {item.epoch: item.test["mAP"] for item in own}
+
+        if axes := self._by_epoch(board, condition, scores):
+            axes.set_ylabel(self._quantity("mAP"))
+            yield self._plot(axes, f"Learning curves on {condition.name}", board, [condition], _BANDS)
+
+    def losses(self, board: Board, condition: Condition) -> Iterator[Plot]:
+        if axes := self._by_epoch(
+            board, condition, lambda record: {own["epoch"]: own["loss"] for own in record.epochs}
+        ):
+            axes.set_ylabel("Training loss")
+            if drawing.spans_decades([value for line in axes.lines for value in np.asarray(line.get_ydata())]):
+                drawing.logarithmic(axes, "y")
+            note = f"{_BANDS} Losses keep their own scales, and do not compare."
+            yield self._plot(axes, f"Losses on {condition.name}", board, [condition], note)
+
+    def scalars(self, board: Board, condition: Condition) -> Iterator[Plot]:
+        """What methods reported."""
+        epochs = (own for record in condition.records for own in record.epochs)
+        for name in sorted({name for own in epochs for name in own.get("scalars", {})}):
+
+            def values(record: Result, name: str = name) -> dict[int, float]:
+                return {own["epoch"]: own["scalars"][name] for own in record.epochs if name in own.get("scalars", {})}
+
+            if axes := self._by_epoch(board, condition, values):
+                axes.set_ylabel(name)
+                yield self._plot(axes, f"Reported {name} on {condition.name}", board, [condition], _BANDS)
+
+    def _by_epoch(self, board: Board, condition: Condition, values_of: Any) -> Axes | None:
+        """None unless some method has values at two epochs."""
+        curves: dict[str, dict[int, Entry]] = {}
+        for label in self._whole(board, condition):
+            by_seed = {record.seed: values_of(record) for record in self.score(condition, label).records}
+            curves[label] = {
+                epoch: Entry({seed: math.nan if own[epoch] is None else own[epoch] for seed, own in by_seed.items()})
+                for epoch in sorted(set.intersection(*map(set, by_seed.values())))
+            }
+        if not any(len(curve) > 1 for curve in curves.values()):
+            return None
+        axes = drawing.new_axes()
+        lines = {
+            label: drawing.band(axes, list(curve), list(curve.values()), self._look(label) | {"markevery": 0.15})
+            for label, curve in curves.items()
+            if curve
+        }
+        axes.set_xlabel("Epoch, from 0")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        self._legend(axes, lines)
+        return axes
+
+    def classes(self, board: Board, condition: Condition) -> Iterator[Plot]:
+        baseline, whole = self._baseline(board), self._whole(board, condition)
+        labels = [label for label in self.highlighted if label in whole and label != baseline]
+        if baseline is None or baseline not in whole or not labels or condition.first.pack:
+            return
+        try:
+            names = stored_classes(self.score(condition, baseline).records[0])[0]
+            base = self._class_precisions(condition, baseline)
+            gaps = {label: self._class_precisions(condition, label) - base for label in labels}
+        except InputError as error:
+            warn(f"No plot of the classes of {condition.title}: {error}")
+            return
+        mean = np.mean(list(gaps.values()), axis=0)
+        order, note = np.argsort(-mean)[: np.isfinite(mean).sum()], "Means over seeds."
+        if len(order) > _MOST_CLASSES:
+            note += f" Of {len(order):,} classes that can be scored, those that gain most and those that gain least."
+            order = np.concatenate([order[: _MOST_CLASSES // 2], order[-_MOST_CLASSES // 2 :]])
+        axes = drawing.new_axes(len(order) + 1)
+        axes.axvline(0, color="0.3", linewidth=0.6)
+        dots = {
+            label: axes.plot(own[order], range(len(order)), linestyle="", **self._look(label))[0]
+            for label, own in gaps.items()
+        }
+        drawing.name_rows(axes, [names[column] for column in order])
+        axes.set_xlabel(f"{self._quantity('AP')} minus {self._name(baseline)}")
+        self._legend(axes, dots)
+        yield self._plot(axes, f"Classes against {self._name(baseline)} on {condition.name}", board, [condition], note)
+
+    def _class_precisions(self, condition: Condition, label: str) -> np.ndarray:
+        picks = condition.picks(label, self.view.rule, self.view.main_weights).values()
+        return 100 * np.mean([average_precision(*stored_split(*pick, "test")) for pick in picks], axis=0)
+
+    def sweeps(self, board: Board, condition: Condition) -> Iterator[Plot]:
+        for method, points in swept_points(condition, self.view).items():
+            for name in points[0][0]:
+                axes = draw_sweep(name, points)
+                axes.set_ylabel(self._quantity("mAP"))
+                note = "Means over seeds; a value picked by these test scores is an oracle choice."
+                yield self._plot(axes, f"Sweep of {name} for {method} on {condition.name}", board, [condition], note)

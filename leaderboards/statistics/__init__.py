@@ -1,0 +1,1 @@
+"""Paired differences between methods, their intervals and their verdicts."""

@@ -1,0 +1,1 @@
+"""Building tables and their captions, whatever format they are then written in."""

@@ -1,0 +1,67 @@
+"""Naming the differences that keep tables of one setting apart."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from plbench.base.hashing import digest
+from plbench.results.comparability import contents
+
+from ..conditions import Board
+
+_KINDS = ("recipe", "training", "masks")
+
+
+def name_differences(boards: Sequence[Board]) -> list[tuple[str, list[str]]]:
+    """For each board: what to add to its title where another has the same one, and to its caption."""
+    facets = {board: _facets(board) for board in boards}
+    siblings: dict[str, list[Board]] = {}
+    for board in boards:
+        siblings.setdefault(board.first.setting.name, []).append(board)
+    titles = Counter(board.title for board in boards)
+    result = []
+    for board in boards:
+        own, named = facets[board], set()
+        for other in siblings[board.first.setting.name]:
+            theirs = facets[other]
+            differing = {name for name in own.keys() & theirs.keys() if own[name] != theirs[name]}
+            # The most basic difference stands for those that follow from it.
+            named |= next((found for kind in _KINDS if (found := {key for key in differing if key[0] == kind})), set())
+        texts = list(dict.fromkeys(text for key, (_, text) in own.items() if key in named))
+        sentences = [f"Not ranked with the other tables of this setting; this one has {', '.join(texts)}."]
+        result.append((f" [{', '.join(texts)}]" if titles[board.title] > 1 else "", sentences if texts else []))
+    return result
+
+
+def _facets(board: Board) -> dict[tuple[str, Any], tuple[Any, str]]:
+    """By kind and name, a value to compare and its wording."""
+    first = board.first
+    recipe, backbone, setting = first.recipe, first.backbone, first.setting
+    changed = first.fixed_recipe_changes
+    facets: dict[tuple[str, Any], tuple[Any, str]] = {("recipe", ""): (recipe.name, f"recipe {recipe.name}")}
+    for name, value in {"labelled_only": False, **recipe.shared_values}.items():
+        if name in first.tuned:
+            facets["training", name] = "tuned", f"{name} tuned"
+        else:  # a recipe's own values may differ by dataset
+            facets["training", name] = (name in changed, changed.get(name)), f"{name}={value}"
+    weights, revision = backbone.weights_hash, first.training_revision
+    facets["training", "weights"] = weights, "no pretrained weights" if weights == "none" else f"weights {weights[:8]}"
+    facets["training", "revision"] = revision, f"training code revision {revision}"
+    facets["training", "once"] = first.tuning is not None, "tuning once for all seeds" if first.tuning else "no --tune"
+    facets["training", "recipe source"] = recipe.source, f"recipe version {str(recipe.source)[:8]}"
+    facets["training", "source"] = setting.source, f"setting code {str(setting.source)[:8]}"
+    for name, value in setting.options.items():
+        facets["training", f"setting {name}"] = value, f"{setting.name}.{name}={value}"
+    draws: dict[Any, str] = {}
+    for condition in board.conditions:
+        data = condition.first.dataset
+        facets["training", f"data {data.name}"] = data.hash, f"{data.name} data {data.hash[:8]}"
+        for name, value in contents(condition.first).items():
+            if isinstance(name, str):  # its blocks and its groups of classes
+                facets["training", f"{name} {data.name}"] = value, f"{name} {value[:8]}"
+        draws |= {
+            (data.name, item.setting.proportion, None if setting.name == "imported" else item.seed): item.mask.hash
+            for item in condition.records
+        }
+    masks = f"masks {digest(sorted(draws.values()))[:8]}"
+    return facets | {("masks", draw): (mask, masks) for draw, mask in draws.items()}

@@ -1,0 +1,358 @@
+"""The examples of README.md and docs/, taken from the pages and followed in their order in an empty folder."""
+
+import importlib
+import importlib.util
+import json
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import plbench
+from plbench import grid
+from plbench.data.blocks import read_blocks
+from plbench.data.dataset import DATASETS
+from plbench.data.settings import SETTINGS
+from plbench.datasets.blocks import standard_classes
+from plbench.method.registry import METHODS
+from plbench.models import clip
+from plbench.plugins.registry import ENTRY_POINT_GROUP
+from plbench.recipes import RECIPE_OPTIONS
+from plbench.suites.suite_files import with_suite
+from plbench.tools import cli
+from plbench.tools.maintenance import suggestion_precision
+from tests import layouts
+from tests.helpers import PROJECT
+from tests.pages import PAGES, anchors, block, code_in_sentences, examples, links, words
+from tests.tables import printed_commands, shapes_table
+
+# What replaces a part of a command that cannot run here, and why. A dry run still checks and plans every cell.
+STAND_INS = {
+    r"--devices 0,1,2,3": ("--devices cpu,cpu,cpu,cpu --dry-run", "needs four GPUs"),
+    r"--launcher slurm": ("--launcher slurm --dry-run", "needs a cluster; test_slurm.py starts one"),
+    r"^torchrun .*": (r"\g<0> --dry-run", "needs two machines; test_distributed.py stands in for them"),
+    r"^plbench merge .*": (r"\g<0> --accept-all", "needs a person's answers; test_guide.py gives some"),
+    r"--wandb [\w/-]+": ("", "needs the W&B service; test_wandb.py has a mock of it"),
+}
+NOT_RUN = {
+    r"make (test|test-slow|lint)": "runs these very tests",
+    r"source \.venv/bin/activate|pip install \.": "the tests are in that environment; test_package.py installs",
+    r"plbench run .* /home/me/.*": "quoted from the output; test_guide.py runs the one that is printed",
+    r"python -m plbench\.tools\.speed\..*": "a benchmark, which takes minutes",
+}
+EXTRAS = {"clip": "open_clip", "onnx": "onnxruntime", "slurm": "submitit"}
+
+
+def table(folder):
+    shapes_table(folder)
+    shutil.copy(folder / "photos/0000.png", folder / "photos/cat.jpg")
+
+
+def standard_datasets(folder):
+    def truth(family):
+        return (layouts.random_truth(images, len(standard_classes(family)), images) for images in (30, 12))
+
+    root = folder / "data"
+    layouts.write_coco(root, "2014", standard_classes("coco"), *truth("coco"))
+    layouts.write_nuswide(root, *truth("nuswide"))
+    for edition in ("VOC2007", "VOC2012"):
+        layouts.write_voc(root, edition, *(2 * labels - 1 for labels in truth("voc")))
+    (folder / "DIR").symlink_to(root)
+
+
+def results(folder):
+    table(folder)
+    plbench.run_grid("an,apl", datasets="labels.csv")
+
+
+def published_results(folder):
+    (folder / "leaderboards").symlink_to(PROJECT / "leaderboards")
+
+
+def predictions(folder):
+    table(folder)
+    header, *rows = (folder / "labels.csv").read_text().splitlines()
+    scored = [",".join([row.split(",")[0], *"010101"]) for row in rows]
+    layouts.write_lines(folder / "predictions.csv", [header, *scored])
+
+
+def word_vectors(folder):
+    names = [name.replace(" ", "_") for name in standard_classes("coco")]
+    vectors = np.random.default_rng(0).normal(size=(len(names), 4))
+    lines = [" ".join([name, *map(str, vector)]) for name, vector in zip(names, vectors, strict=True)]
+    shutil.make_archive("glove.6B", "zip", layouts.write_lines(folder / "glove/glove.6B.300d.txt", lines).parent)
+
+
+def birds(folder):
+    for number, split in enumerate(("train", "test")):
+        names = [f"{split}/{row}.jpg" for row in range(12)]
+        layouts.write_photos(folder / "data", names, first=100 * number)
+        layouts.write_lines(folder / "data" / f"{split}.txt", names)
+        np.save(folder / "data" / f"{split}.npy", 2 * layouts.random_truth(12, 3) - 1)
+
+
+def new_photos(folder):
+    layouts.write_photos(folder / "new-photos", ["first.jpg", "second.jpg"])
+
+
+def feature_files(folder):
+    features, present = layouts.vectors(100)
+    np.savez(folder / "embeddings.npz", features=features, labels=present)
+    np.save(folder / "new.npy", features)
+    layouts.write_cole_folder(folder / "data/pascal")
+
+
+def release_results(folder):
+    shutil.copytree(PROJECT / "tests/release/lopsided", folder / "runs")
+
+
+def pictures_folder(folder):
+    (folder / "docs/pictures").mkdir(parents=True)
+
+
+# What a page says that its reader has. Its own steps must make every other file.
+READER_HAS = {
+    "README.md": [standard_datasets, published_results],
+    "CONTRIBUTING.md": [pictures_folder],
+    "docs/clip.md": [standard_datasets],
+    "docs/comparisons.md": [standard_datasets, predictions],
+    "docs/datasets.md": [standard_datasets],
+    "docs/export.md": [standard_datasets, results],
+    "docs/features.md": [feature_files],
+    "docs/guide.md": [table, new_photos],
+    "docs/leaderboards.md": [standard_datasets],
+    "docs/own-data.md": [table],
+    "docs/plugins.md": [birds],
+    "docs/scale.md": [standard_datasets],
+    "docs/settings.md": [standard_datasets, table],
+    "docs/suggestions.md": [standard_datasets, results],
+    "CHANGELOG.md": [release_results, table],
+    "docs/word-vectors.md": [standard_datasets, word_vectors],
+}
+
+
+def shrunk(given):
+    """A grid with one epoch, few images, and a tiny network in place of one that would be downloaded."""
+    small, backbone, network = {"epochs": 1, "image_size": 32}, given.backbone, "small-cnn"
+    is_papers_suite = given.suite and not Path(given.suite).is_file()
+    datasets = with_suite(given)[0].datasets
+    if datasets == ["shapes"] or not (datasets or is_papers_suite):
+        small |= {"shapes.train_images": 43, "shapes.test_images": 21}
+    if any(name.endswith(".npz") or name.startswith("cole-") for name in datasets):
+        network = None
+    if "vlpl" in given.methods:
+        small["vlpl.clip_model"] = "clip-vit-tiny"
+    if backbone and clip.is_clip(backbone):
+        from plbench.models.clip_catalogue import find_entry
+
+        find_entry(backbone)
+        network = "clip-rn-tiny"
+    elif backbone:
+        import timm
+
+        assert backbone in [*timm.list_pretrained(), "dinov2-small", network]
+    return given.replace(
+        backbone=network, overrides=small | given.overrides, tune=given.tune and 2, seeds=given.seeds[:3]
+    )
+
+
+class Reader:
+    """Does what a page says, in this process. Its methods are named after the languages of the blocks."""
+
+    def __init__(self, command, monkeypatch):
+        self.command, self.monkeypatch, self.execute = command, monkeypatch, grid.execute
+        self.printed = ""
+        monkeypatch.setattr(grid, "execute", lambda given: self.execute(shrunk(given)))
+
+    def plbench(self, name, *arguments):
+        with self.monkeypatch.context() as patch:
+            if name == "check":  # it has its own sizes, at which a method must learn
+                patch.setattr(grid, "execute", self.execute)
+            status, output, errors = self.command(name, *arguments)
+        assert status == 0, f"plbench {name} {' '.join(arguments)}\n{errors}\n{output}"
+        assert not re.search(r"\| +declined +\|", output), output
+        self.printed += output
+
+    def sh(self, line):
+        if any(re.fullmatch(pattern, line) for pattern in NOT_RUN):
+            return
+        for pattern, (stand_in, _) in STAND_INS.items():
+            line = re.sub(pattern, stand_in, line)
+        match words(line):
+            case ["plbench", *arguments]:
+                self.plbench(*arguments)
+            case [script, *arguments] if script.startswith("tools/"):
+                assert os.access(PROJECT / script, os.X_OK)
+                self.plbench({file: name for name, file in cli.COMMANDS.items()}[Path(script).stem], *arguments)
+            case ["python", "-m", module, *arguments]:
+                importlib.import_module(module).main(arguments)
+            case ["torchrun", *arguments]:
+                from torch.distributed.run import parse_args
+
+                options = parse_args(arguments)
+                self.sh(shlex.join([options.training_script, *options.training_script_args]))
+            case ["cp", *_]:
+                subprocess.run(line, shell=True, check=True)
+            case ["make", "demo"]:
+                self.sh(re.search(r"^demo:.*\n\t\$\(BIN\)/(.*)", (PROJECT / "Makefile").read_text(), re.M)[1])
+            case ["pip", "install", wanted] if extra := re.fullmatch(r"\.\[(\w+)\]", wanted):
+                assert f"\n{extra[1]} = [" in (PROJECT / "pyproject.toml").read_text()
+                pytest.importorskip(EXTRAS[extra[1]], reason=f"the rest of the page needs the extra `{extra[1]}`")
+            case _:
+                pytest.fail(f"Nothing runs `{line}`. Add a case for it, or list it in NOT_RUN with the reason.")
+
+    def python(self, code):
+        """A plugin is saved as mine.py and trained. test_plugins.py puts the methods through `plbench check`."""
+        found = re.findall(r'@plbench\.register_(method|dataset|setting)\(\s*"(.+?)"', code)
+        if "@plbench.register_" not in code:
+            exec(code, {})
+            return
+        Path("mine.py").write_text(code)
+        names = {kind: [name for own, name in found if own == kind] for kind, _ in found}
+        flags = [f"--{kind}s={','.join(own)}" for kind, own in {"method": ["an"], **names}.items()]
+        data = ["--data-root=data"] if "dataset" in names else []
+        self.plbench("run", "--plugin=mine.py", "--proportions=0.5", "--out=plugin-runs", *flags, *data)
+
+    def toml(self, text):
+        content = tomllib.loads(text)
+        if "project" in content:
+            assert list(content["project"]["entry-points"]) == [ENTRY_POINT_GROUP]
+        else:
+            Path("suite.toml").write_text(text)
+            self.plbench("run", "--suite=suite.toml", "--dry-run")
+
+    def text(self, text):
+        """A diagram or a sample. The functions below compare samples with the product."""
+
+    csv = json = text
+
+
+@pytest.fixture
+def reader(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("An example needs the network."))
+    monkeypatch.setattr("plbench.data.fetching.fetch", lambda *_: None)  # the data is there; see test_download.py
+    monkeypatch.setattr("plbench.launch.devices.usable_cores", lambda: 1)  # so no worker has to start
+    return Reader(command, monkeypatch)
+
+
+def flags_in(text):
+    return re.findall(r"(?<![\w-])--[a-z][\w-]*", text)
+
+
+def columns(text):
+    return text.lstrip("\ufeff").splitlines()[0].split(",")
+
+
+def guide_shows_what_is_written(page, printed):
+    assert columns(block(page, "image,class")) == columns(Path("review.csv").read_text(encoding="utf-8"))
+    fine_tune = printed_commands(printed)[0].replace(" --set image_size=32", "")
+    assert flags_in(block(page, "plbench run --methods")) == flags_in(fine_tune)
+
+
+def export_shows_what_is_written(page, _):
+    shown, written = columns(block(page, "image,")), columns(Path("tags.csv").read_text(encoding="utf-8"))
+    assert (shown[0], shown[-1]) == (written[0], written[-1])
+    assert list(json.loads(block(page, "{"))) == list(json.loads(Path("tags.jsonl").read_text().splitlines()[0]))
+
+
+SAMPLES = {"docs/guide.md": guide_shows_what_is_written, "docs/export.md": export_shows_what_is_written}
+WITH_EXAMPLES = [
+    page
+    for page in PAGES
+    if page != "docs/python-api.md"  # its blocks are signatures
+    and any(kind != "text" for kind, _ in examples(page))
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
+def test_a_page_can_be_followed(page, reader, tmp_path):
+    for make in READER_HAS.get(page, []):
+        make(tmp_path)
+    for language, text in examples(page):
+        assert hasattr(reader, language), f"Nothing follows a block of {language}. Give Reader a method for it."
+        getattr(reader, language)(text)
+    if page in SAMPLES:
+        SAMPLES[page](page, reader.printed)
+
+
+def test_the_sample_tables_say_the_same(tmp_path):
+    titles, *lines = block("docs/own-data.md", "wide").splitlines()
+    starts = [titles.index(title) for title in ("wide", "long", "tag lists")]
+    samples = [
+        [line[start:end].strip() for line in lines] for start, end in zip(starts, [*starts[1:], None], strict=True)
+    ]
+    samples.append(block("docs/guide.md", "image,cat").replace("photos/", "").splitlines())
+    layouts.write_photos(tmp_path, ["a.jpg", "b.jpg"])
+    for number, sample in enumerate(samples):
+        dataset = layouts.read(str(layouts.write_lines(tmp_path / f"table{number}.csv", sample)))
+        labels = {
+            Path(image).name: dict(zip(dataset.classes, row.tolist(), strict=True))
+            for split in (dataset.train, dataset.test)
+            for image, row in zip(split.images, split.labels, strict=True)
+        }
+        assert labels == {"a.jpg": {"cat": 1, "dog": -1, "car": 0}, "b.jpg": {"cat": 0, "dog": 1, "car": 1}}
+
+
+def test_the_sample_of_groups_can_be_read(tmp_path):
+    (tmp_path / "groups.csv").write_text(block("docs/clip.md", "class,block"))
+    groups = read_blocks(tmp_path / "groups.csv", ["gull", "tern", "crow"])
+    assert groups == {"seabird": ["gull", "tern"], "songbird": ["crow"]}
+
+
+def test_commands_and_flags_in_sentences_exist(capsys):
+    def flags_of(main, *arguments):
+        with pytest.raises(SystemExit):
+            main([*arguments, "--help"])
+        return set(flags_in(capsys.readouterr().out))
+
+    known = {name: flags_of(cli.main, name) for name in cli.COMMANDS}
+    anywhere = flags_of(suggestion_precision.main).union(*known.values())
+    for page in PAGES:
+        for code in code_in_sentences(page):
+            if named := re.match(r"plbench ([a-z]+)", code):
+                assert named[1] in known and set(flags_in(code)) <= known[named[1]], f"{page}: {code}"
+            elif module := re.match(r"python -m ([a-z_.]*[a-z])", code):
+                assert importlib.util.find_spec(module[1]), f"{page}: {code}"
+            elif code.startswith("--"):
+                assert set(flags_in(code)) <= anywhere, f"{page}: {code}"
+
+
+def test_values_in_sentences_exist():
+    for page in PAGES:
+        for key in re.findall(r"--(?:set|sweep) ([a-z][a-z\d_.+-]*)=", " ".join(code_in_sentences(page))):
+            owner, _, option = key.rpartition(".")
+            if not owner:
+                assert option in RECIPE_OPTIONS, f"{page}: {key}"
+            elif "labels" not in owner:  # a table's, which are named after its file
+                registry = next((own for own in (DATASETS, SETTINGS) if owner in own.all()), METHODS)
+                shared = RECIPE_OPTIONS if registry is METHODS else ()  # a method may have its own rate
+                assert all(option in (*own.options, *shared) for own in registry.expand([owner])), f"{page}: {key}"
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in [*PAGES, *(PROJECT / "leaderboards").rglob("*.md")]:
+        for link in links(page):
+            name, _, anchor = link.partition("#")
+            target = (PROJECT / page).parent / name if name else PROJECT / page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page}: {link}")
+    assert not broken
+
+
+def test_the_index_lists_every_page():
+    listed = {os.path.normpath(Path("docs", link)) for link in links("docs/README.md")}
+    assert set(PAGES) - listed == {"docs/README.md"}
+
+
+def test_the_readme_links_to_the_index():
+    assert "docs/README.md" in links("README.md")

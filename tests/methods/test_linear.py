@@ -1,0 +1,51 @@
+"""The solved baselines, against scikit-learn."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import normalize
+
+from plbench.methods.linear import LogisticHead, RidgeHead
+from tests.helpers import PROBE, tiny_grid
+
+
+def solved(head, features, labels, **options):
+    module = head(features.shape[1], labels.shape[1], **options)
+    with torch.no_grad():
+        module.solve(torch.tensor(features).float(), torch.tensor(labels).float())
+        return module(torch.tensor(features).float()).numpy()
+
+
+@pytest.mark.parametrize(("images", "depth"), [(40, 60), (300, 20)])
+@pytest.mark.parametrize("blank_weight", [0.0, 0.5])
+def test_both_agree_with_scikit_learn(images, depth, blank_weight):
+    rng = np.random.default_rng(images)
+    features = rng.normal(size=(images, depth)) * rng.uniform(0.1, 3, depth) + 5
+    inputs = normalize(features - features.mean(axis=0))
+    labels = np.where(inputs @ rng.normal(size=(depth, 4)) + rng.normal(size=(images, 4)) > 0.5, 1, -1)
+    labels *= rng.random(labels.shape) < 0.6
+    labels[labels[:, 3] == -1, 3] = 0  # positives only
+    ridge = solved(RidgeHead, features, labels, penalty=0.7, blank_weight=blank_weight)
+    logistic = solved(LogisticHead, features, labels, penalty=0.05, blank_weight=blank_weight)
+    for column, own in enumerate(labels.T):
+        weights = np.where(own == 0, max(blank_weight, 0.3 * (column == 3)), 1)
+        expected = Ridge(alpha=0.7).fit(inputs, np.where(own == 1, 2, -2), weights).predict(inputs)
+        np.testing.assert_allclose(ridge[:, column], expected, atol=2e-3)
+        model = LogisticRegression(C=20, class_weight="balanced", tol=1e-9, max_iter=1000).fit(
+            inputs, own == 1, weights
+        )
+        np.testing.assert_allclose(logistic[:, column], model.decision_function(inputs), atol=1e-2)
+
+
+@pytest.mark.parametrize("head", [RidgeHead, LogisticHead])
+def test_a_class_with_one_kind_of_label_gets_that_side(head):
+    features = np.random.default_rng(0).normal(size=(30, 8))
+    logits = solved(head, features, np.tile([1, -1, 0], (30, 1)))
+    assert np.isfinite(logits).all() and (logits[:, 0] > 1).all() and (logits[:, 1:] < -1).all()
+
+
+def test_the_recipes_training_has_no_effect(tmp_path):
+    quick = tiny_grid(tmp_path / "quick", ["ridge"], "full", {"epochs": 1, "lr": 1.0}, **PROBE)
+    slow = tiny_grid(tmp_path / "slow", ["ridge", "an"], "full", {"lr": 1e-9}, **PROBE).set_index("method")
+    assert quick["mAP"][0] == slow["mAP"]["ridge"] > 20

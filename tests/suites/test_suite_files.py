@@ -1,0 +1,145 @@
+"""One description of a grid stands behind the command line, `run_grid` and suite files."""
+
+import argparse
+import inspect
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import plbench
+from plbench.base.arguments import read_seeds
+from plbench.suites.description import Grid
+from plbench.table.sheet import open_sheet
+from plbench.tools import run_grid
+from tests.boards import without_details
+from tests.helpers import PROJECT, flags
+
+
+@pytest.fixture(autouse=True)
+def project(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name in ("mine.py", "my_helpers.py"):
+        shutil.copy(PROJECT / "tests/release/project" / name, name)
+    shutil.copytree(PROJECT / "tests/release/project/photos", "photos")
+
+
+def test_the_flags_and_the_arguments_are_the_grids_fields():
+    parser = argparse.ArgumentParser()
+    run_grid.add_arguments(parser)
+    of_flags = set(vars(parser.parse_args([])))
+    assert of_flags == set(Grid.model_fields) - {"winners"}
+    assert set(inspect.signature(plbench.run_grid).parameters) == of_flags - {"select", "baseline"}
+
+
+def test_seeds_are_numbers_and_ranges():
+    assert read_seeds("7, 0-2,2 - 3") == [0, 1, 2, 3, 7] == read_seeds([7, "0-3"])
+    with pytest.raises(plbench.InputError, match="lower end first"):
+        read_seeds("9-0")
+
+
+def test_a_saved_command_runs_the_same_cells_from_anywhere(command, monkeypatch, tmp_path):
+    arguments = [
+        "--plugin",
+        "mine.py",
+        "--methods",
+        "weak-negative,an",
+        "--datasets",
+        "photos/labels.csv",
+        "--seeds",
+        "0-1",
+    ]
+    arguments += [
+        "--recipe",
+        "probe",
+        "--backbone",
+        "small-cnn",
+        "--sweep",
+        "weak-negative.weight=0.1,1",
+        "--devices",
+        "cpu",
+    ]
+    arguments += [*flags({"epochs": 1, "image_size": 8, "ema_decay": "none"}), "--baseline", "an"]
+    status, output, _ = command(
+        "run", *arguments, "--select", "partial-validation", "--out", "a", "--save", "x/exp.toml"
+    )
+    assert status == 0 and "minus AN" in output and "partial validation" in output
+    monkeypatch.chdir("photos")
+    status, again, errors = command("run", "--suite", "../x/exp.toml")
+    assert (status, again) == (0, output) and "6 already finished, 0 to run" in errors
+    frame = plbench.run_grid("an", suite="../x/exp.toml", seeds=[5], overrides={"epochs": 2}, out="b")
+    assert frame[["method", "seed", "epoch", "select"]].to_numpy().tolist() == [["an", 5, 1, "partial-validation"]]
+
+
+def test_a_table_and_the_rest_of_its_experiment_fit_in_one_file(command):
+    Path("exp.toml").write_text("""
+        version = 2
+        plugins = ["mine.py"]
+        datasets = ["photos/labels.csv"]
+        settings = ["given"]
+        rows = ["weak-negative", "an"]
+        recipe = "probe"
+        backbone = "small-cnn"
+        set = { epochs = 1, image_size = 8 }
+        seeds = "0-1"
+        trials = 2
+        baseline = "an"
+        devices = "cpu"
+    """)
+    status, output, _ = command("run", "--suite", "exp.toml")
+    assert status == 0 and "### exp" in output and "minus AN" in output and len(plbench.load_results("runs")) == 8
+    assert without_details(command("leaderboard", "--suite", "exp")[1]) == output
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("wandb = 'x'", "give --wandb"),
+        ("methds = 'an'", "Did you mean methods"),
+        ("suite = 'exp.toml'", "names itself"),
+    ],
+)
+def test_a_bad_file_is_refused(command, line, message):
+    Path("exp.toml").write_text(f"version = 2\n{line}")
+    status, _, errors = command("run", "--suite", "exp.toml")
+    assert status == 2 and message in errors and "exp.toml" in errors
+
+
+def test_a_pack_can_be_handed_on(command):
+    shutil.copytree(PROJECT / "tests/release/project/runs", "runs")
+    for _ in range(2):
+        assert command("pack", "runs", "--out", "for-you.xz")[0] == 0
+    packed, original = (
+        plbench.load_results(name).set_index("id")["mAP"].sort_index() for name in ("for-you.xz", "runs")
+    )
+    pd.testing.assert_series_equal(packed, original, atol=1e-4)
+    status, _, errors = command("leaderboard", "for-you.xz", "runs")
+    assert status == 0 and "Conflict" not in errors
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("utf-8", "猫 犬"),
+        ("cp1252", "café niño"),
+        ("cp1251", "кошка собака лошадь"),
+        ("cp932", "ねこ いぬ くるま バス テレビ"),
+        ("cp949", "고양이 강아지 자동차 신호등 나무"),
+        ("cp1253", "γάτα σκύλος άλογο δέντρο αυτοκίνητο"),
+        ("cp1256", "قطة كلب حصان سيارة شجرة"),
+    ],
+)
+def test_code_pages_are_found_and_a_guess_is_announced(encoding, names, capsys):
+    Path("labels.csv").write_bytes(f"image;{names.replace(' ', ';')}\r\na.jpg;1;0\r\n".encode(encoding))
+    assert open_sheet(Path("labels.csv"), ["image"], "").header[1:] == names.split()
+    assert (f"read as {encoding}" in capsys.readouterr().err) == (encoding != "utf-8")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp1250", "żółć"), ("cp1255", "חתול"), ("gb18030", "猫"), ("mac_roman", "Käse")]
+)
+def test_an_encoding_that_cannot_be_guessed_can_be_named(command, encoding, name):
+    Path("labels.csv").write_bytes(f"image,{name}\na.jpg,1\nb.jpg,0\n".encode(encoding))
+    status, output, errors = command("inspect", "labels.csv", "--no-images", "--set", f"labels.encoding={encoding}")
+    assert status == 0 and name in output and "was read as" not in errors

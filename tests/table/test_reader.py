@@ -1,0 +1,293 @@
+"""A user's table: its layouts, its refusals, and its split."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pytest
+
+import plbench
+from plbench import InputError
+from plbench.base.labels import dense_rows, is_sparse
+from plbench.data.loading import find_readers
+from tests.layouts import load_checked, photo, read, write_lines, write_photos
+
+WIDE = "image,cat,traffic light,split\na.jpg,1,0,train\nb.jpg,,1,train\nc.jpg,0,1,test"
+EXPECTED = {"a.jpg": [1, -1], "b.jpg": [0, 1], "c.jpg": [-1, 1]}
+
+
+@pytest.fixture
+def table(tmp_path):
+    return lambda text, name="labels.csv": write_lines(tmp_path / name, text.split("\n"))
+
+
+def rows_of(dataset):
+    return {
+        Path(image).name: row.tolist()
+        for split in (dataset.train, dataset.test)
+        for image, row in zip(split.images, dense_rows(split.labels, slice(None)), strict=True)
+    }
+
+
+def held_out(dataset):
+    return {Path(image).name for image in dataset.test.images}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        WIDE,
+        "sep=;\nMy labels, 2024;;\n;;\n IMAGE ; cat ;traffic  light;Split;\nc.jpg;FALSCH;WAHR;TEST;\n\n"
+        "a.jpg;1,0;no;Train\nb.jpg;?;'1;training",
+        ",id,Bild,cat,traffic light,notes\n0,7,a.jpg,1.0,0.0,\n1,8,b.jpg,NaN,1.0,blurred\n2,9,c.jpg,0.0,1.0,",
+        "image\tcat\ttraffic light\na.jpg\t1\n./a.jpg\t1\t-1\nb.jpg\t\t1\nimage\tcat\ttraffic light\n"
+        "c.jpg\t-1\t1\n# end\n```",
+        "image,class,value,annotator\na.jpg,cat,1,x\na.jpg,Traffic Light,0,x\nb.jpg,traffic light,yes,y\nb.jpg,cat,,y\n"
+        "c.jpg,cat,0,x\nc.jpg,traffic light,1,x\nc.jpg,traffic light,TRUE,y",
+        "image,tags,absent\na.jpg,cat,traffic light\nb.jpg,\"['traffic light']\",\nc.jpg,traffic light;,cat",
+    ],
+)
+def test_forms_of_one_table_read_alike(table, text):
+    dataset = read(table(text))
+    assert dataset.classes == ["cat", "traffic light"] and rows_of(dataset) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "classes"),
+    [
+        (['"cat, dog"', "dog|owl", ""], {}, ["cat", "dog", "owl"]),
+        (["cat,dog", "dog;owl", "[]"], {}, ["cat", "dog", "owl"]),
+        (['"[""Lemon, lime"", ""Lamb\'s""]"', "[]", "[]"], {}, ["Lamb's", "Lemon, lime"]),
+        (["cat dog", "cat", "dog"], {}, ["cat", "dog"]),
+        (["hot dog", "dog", "traffic light"], {}, ["dog", "hot dog", "traffic light"]),
+        (["red disc", "red cross", "blue disc"], {"tag_separator": ","}, ["blue disc", "red cross", "red disc"]),
+        (["red disc", "red cross", "blue disc"], {"tag_separator": "space"}, ["blue", "cross", "disc", "red"]),
+        (["cat;dog", "cat.;ｄｏｇ", "NA"], {}, ["cat", "dog"]),
+        (["0", "1;2", "1"], {}, ["0", "1", "2"]),
+    ],
+)
+def test_tags_are_told_apart(table, cells, options, classes):
+    dataset = read(table("image,tags\n" + "\n".join(f"{row}.jpg,{cell}" for row, cell in enumerate(cells))), **options)
+    assert dataset.classes == classes and len(rows_of(dataset)) == 3
+    assert min(map(min, rows_of(dataset).values())) == 0  # what is not listed is unknown
+
+
+def test_a_class_may_be_called_like_a_column_of_another_layout(table):
+    dataset = read(table("image,label,present,tag\na.jpg,1,0,\nb.jpg,0,1,1"))
+    assert rows_of(dataset) == {"a.jpg": [1, -1, 0], "b.jpg": [-1, 1, 1]}
+    assert rows_of(read(table("image,label\na.jpg,1\nb.jpg,0"))) == {"a.jpg": [1], "b.jpg": [-1]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("image,cat,dog\na.jpg,1,0\nb.jpg,0,maybe\nc.jpg,1,1", r"row 3, column 'dog': 'maybe' is not a label\."),
+        ("Title\n\nimage,cat\n\na.jpg,0.5\nb.jpg,2", r"row 5, column 'cat': '0.5' is not a label \(nor"),
+        ("image,label\na.jpg,1\nb.jpg,0\nc.jpg,1\nd.jpg,l", r"row 5, column 'label': 'l' is not a label"),
+        ("image,class,value\na.jpg,cat,1\nb.jpg,cat,often", "row 3, column 'value': 'often' is not a label"),
+        ("image,cat,dog\na.jpg,1,0\nb.jpg,-1,1", r"row 3, column 'cat'.*row 2, column 'dog'.*--label-values"),
+        ("image,cat\na.jpg,1\nb.jpg,0\n.\\a.jpg,0", "row 4, column 'cat': this conflicts with row 2"),
+        ("image,class,value\na.jpg,cat,1\na.jpg,CAT,0", "row 3, column 'value': this conflicts with row 2"),
+        ("image,cat,split\na.jpg,1,train\na.jpg,1,test", "row 3, column 'split': this conflicts with row 2"),
+        ("image,cat,group\na.jpg,1,x\na.jpg,1,y", "row 3, column 'group': this conflicts with row 2"),
+        ("image,cat,group\na.jpg,1,0\nb.jpg,0,1", "column 'group': this column holds label values"),
+        ("image,cat,split\na.jpg,1,trian", "row 2, column 'split': 'trian' is not a split"),
+        ("image,cat,split\na.jpg,1,train\nb.jpg,0,train", "needs both training and test images"),
+        ("image,cat\na.jpg,1\n,0", "row 3, column 'image': no image is named"),
+        ("image,class,value\na.jpg,,1", "row 2, column 'class': no class is named"),
+        ("image,cat,Cat\na.jpg,1,1", "row 1, column 'Cat': columns 2 and 3 have this name"),
+        ("image,cat,\na.jpg,1,1", "row 2, column 3: this column has values but no name"),
+        ("image,cat\na.jpg,1,0", "row 2, column 3: the row has more cells"),
+        ('image,cat,notes\na.jpg,1,"6 inch\nb.jpg,0,', "row 2: a quotation mark is not closed"),
+        ('image,cat,notes\na.jpg,1,"6\nb.jpg,0,\nc.jpg,0,7"\nd.jpg,1,', "row 2: a quotation mark is not closed"),
+        ("image,class,Wert\na.jpg,cat,0", "column 'Wert': .* name it `value`"),
+        ("image,tags\na.jpg,red disc\nb.jpg,red cross\nc.jpg,blue disc", "is 'blue disc' one tag or several"),
+        ("a.jpg,1,0\nb.jpg,0,1", "has no header row"),
+        ("image,cat", "no rows below its header"),
+        ("image,split\na.jpg,train", "names no class"),
+        ("image,cat\na.jpg,1", "two images or more"),
+        ("", "is empty"),
+        ("\0\0\1image", "neither text nor an xlsx"),
+        ("PK\3\4 and no more", "not a whole xlsx workbook"),
+    ],
+)
+def test_a_fault_is_named_by_row_and_column(table, text, message):
+    with pytest.raises(InputError, match=message):
+        read(table(text))
+
+
+@pytest.mark.parametrize(("values", "row"), [("1,0,-1", [1, -1, 0, 0]), ("1,-1,0", [1, 0, -1, 0])])
+def test_label_values_say_which_of_zero_and_minus_one_is_unknown(table, values, row):
+    assert rows_of(read(table("image,a,b,c,d\nx.jpg,1.0,0,-1,\ny.jpg,1,1,1,1"), label_values=values))["x.jpg"] == row
+
+
+def test_label_values_take_any_words_and_are_checked(table):
+    path = table("image,a,b,c\nx.jpg,X,o,-\ny.jpg,x,x,x")
+    assert rows_of(read(path, label_values=("x", "O", "-")))["x.jpg"] == [1, -1, 0]
+    for values in ("1", "1,1.0,0", "1,,0", "1,0,-1,2"):
+        with pytest.raises(InputError, match="Bad --label-values"):
+            read(path, label_values=values)
+    with pytest.raises(InputError, match="would have no effect"):
+        find_readers(["shapes"], "1,0,-1")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        *((name, ["Vögel", "Größe"]) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        ("cp1251", ["кошка", "собака", "лошадь", "светофор"]),
+        ("cp932", ["ねこ", "いぬ", "自動車", "テーブル"]),
+    ],
+)
+def test_encodings(tmp_path, encoding, names):
+    path = tmp_path / "labels.csv"
+    path.write_bytes(f"image;{';'.join(names)}\ra.jpg;1\rb.jpg;0\r".encode(encoding))
+    assert read(path).classes == names
+
+
+def test_a_workbook_gives_its_first_table_and_no_uncomputed_formula(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "labels.xlsx"
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("labels")
+    header = ["image", "cat", "traffic light"]
+    for row in (["Title"], [], header, ["a.jpg", True, 0], ["b.jpg", None, 1.0], ["c.jpg", False, "=1+0"]):
+        sheet.append(row)
+    book.save(path)
+    with pytest.raises(InputError, match=r"row 6, column 'traffic light': '=1\+0' is not a label"):
+        read(path)
+    with zipfile.ZipFile(path) as saved, zipfile.ZipFile(tmp_path / "computed.xlsx", "w") as computed:
+        for name in saved.namelist():
+            computed.writestr(name, saved.read(name).replace(b"<v />", b"<v>1</v>").replace(b"<v></v>", b"<v>1</v>"))
+    assert rows_of(read(tmp_path / "computed.xlsx")) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "text"),
+    [
+        ("sheet.MOST_BYTES", 20, WIDE),
+        ("sheet.MOST_ROWS", 3, WIDE),
+        ("sheet.MOST_COLUMNS", 3, WIDE),
+        ("layouts.MOST_TABLE_ENTRIES", 5, WIDE),
+        ("layouts.MOST_COLUMNS", 2, "image,tags\na.jpg,x;y;z"),
+    ],
+)
+def test_a_table_past_a_limit_is_refused(table, monkeypatch, limit, value, text):
+    monkeypatch.setattr(f"plbench.table.{limit}", value)
+    with pytest.raises(InputError, match="limit"):
+        read(table(text))
+
+
+def test_a_large_table_stays_sparse(table, monkeypatch):
+    monkeypatch.setattr("plbench.data.table_reader.MOST_DENSE_ENTRIES", 5)
+    dataset = read(table(WIDE.replace("train", "").replace("test", "")))
+    assert is_sparse(dataset.train.labels) and rows_of(dataset) == EXPECTED
+
+
+def test_images_are_found_beside_the_table_or_under_the_root(tmp_path, table):
+    path = table("image,cat,split\nPhotos\\A.JPG,1,train\nphotos/b,1,test\nphotos/c.jpg,0,test", "tables/labels.csv")
+    for folder, root in ((tmp_path / "root", tmp_path / "root"), (path.parent, tmp_path), (path.parent, None)):
+        write_photos(folder, ["photos/a.jpg", "photos/b.jpg", "photos/c.jpg"])
+        dataset, *_ = load_checked(path, root)
+        assert [*dataset.train.images, *dataset.test.images] == [f"{folder}/photos/{name}.jpg" for name in "abc"]
+
+
+def test_tables_get_names_that_set_can_use(tmp_path, table):
+    paths = [table(WIDE, name) for name in ("My Labels.v2.csv", "a/x.csv", "b/x.csv", "b/x.tsv", "full.csv")]
+    readers = find_readers([*paths, paths[0], "SHAPES"])
+    names = [reader.name for reader in readers]
+    assert names[:2] == ["my-labels-v2", "a-x"] and names[3:] == ["x-tsv", "full-table", "shapes"]
+    assert len(set(names)) == 6 and readers[0].is_table and readers[0].default_settings == ("given",)
+    with pytest.raises(InputError, match=r"The table lables\.csv does not exist"):
+        find_readers(["lables.csv"])
+    with pytest.raises(InputError, match="Did you mean coco2014"):
+        find_readers(["coco214"])
+
+
+def test_positives_only_asks_for_labelled_test_rows(tmp_path, table):
+    path = table("image,tags,split\na.jpg,cat,train\nb.jpg,,train\nc.jpg,cat,test\nd.jpg,dog,test")
+    write_photos(tmp_path, [f"{name}.jpg" for name in "abcd"])
+    with pytest.raises(InputError, match=r"(?s)no known negative.*Label some rows.*labels\.blank=negative-in-test"):
+        load_checked(path)
+    dataset, *_ = load_checked(path, blank="negative-in-test")
+    assert rows_of(dataset) == {"a.jpg": [1, 0], "b.jpg": [0, 0], "c.jpg": [1, -1], "d.jpg": [-1, 1]}
+    assert dataset.notes == ["blank labels of the test rows are taken as negatives"]
+    marked = read(table("image,cat,dog\na.jpg,1,\nb.jpg,?,1", "other.csv"), blank="negative")
+    assert rows_of(marked) == {"a.jpg": [1, -1], "b.jpg": [0, 1]}
+
+
+def test_notes_tell_of_everything_that_bears_on_a_score(tmp_path, table):
+    rows = "a.jpg,1,0,train,p\nb.jpg,1,1,val,\nc.jpg,0,1,,\nd.jpg,1,,test,p\ne.jpg,0,1,test,q"
+    write_photos(tmp_path, [f"{name}.jpg" for name in "abcd"])
+    (tmp_path / "e.jpg").write_bytes(photo(0))
+    assert load_checked(table(f"image,cat,dog,split,group\n{rows}"))[0].notes == [
+        "the training images include 1 marked as validation",
+        "the training images include 1 with no split",
+        "the split column puts 1 group on both sides",
+        "the test rows include 1 image also found among the training rows",
+        "the test rows are partly labelled, and only their known labels (3 of 4) are scored",
+        "unscored, for want of a known test positive or negative: dog",
+    ]
+    assert held_out(read(table(WIDE.replace("test", "Validation")))) == {"c.jpg"}
+
+
+def write_matrix(path, labels, groups=None):
+    header = ["image", "group", *(f"c{column}" for column in range(labels.shape[1]))]
+    groups = groups or [""] * len(labels)
+    rows = [[f"{row}.jpg", groups[row], *(["", "1", "0"][x] for x in labels[row])] for row in range(len(labels))]
+    return write_lines(path, map(",".join, [header, *rows]))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_split_shares_rare_positives_keeps_groups_and_stays_put(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    labels = np.where(rng.random((300, 12)) < 0.3, -1, 0)
+    groups = [f"g{row // 3}" if seed % 2 else "" for row in range(300)]
+    for column, rows in enumerate(3 * rng.permutation(100)[:24].reshape(12, 2)):
+        labels[rows, column] = 1
+    before = read(write_matrix(tmp_path / "labels.csv", labels, groups))
+    assert all((split.labels == 1).sum(axis=0).tolist() == [1] * 12 for split in (before.train, before.test))
+    assert 0.1 < len(before.test) / 300 < 0.4
+    if seed % 2:
+        assert all(len({f"{row + step}.jpg" in held_out(before) for step in range(3)}) == 1 for row in range(0, 300, 3))
+
+    more = np.vstack([np.where(labels == 0, rng.choice([1, -1, 0], labels.shape), labels), np.ones((60, 12), int)])
+    after = read(write_matrix(tmp_path / "labels.csv", more, groups + [""] * 60))
+    assert {name for name in held_out(after) if int(name[:-4]) < 300} == held_out(before) < held_out(after)
+
+
+def test_the_split_follows_its_options_and_a_new_group_column(tmp_path, capsys):
+    labels = np.random.default_rng(0).choice([1, -1], (400, 2))
+    path = write_matrix(tmp_path / "labels.csv", labels)
+    usual = held_out(read(path))
+    assert held_out(read(path, split_seed=1)) != usual == held_out(read(path))
+    assert len(read(path, test_share=0.5).test) == pytest.approx(200, abs=30)
+    assert set(json.loads((tmp_path / "labels.split.json").read_text())["test"]) == usual
+    grouped = held_out(read(write_matrix(path, labels, [str(row // 2) for row in range(400)])))
+    assert all((f"{row}.jpg" in grouped) == (f"{row + 1}.jpg" in grouped) for row in range(0, 400, 2))
+    assert "The groups have changed" in capsys.readouterr().err
+    (tmp_path / "labels.split.json").write_text("{")
+    with pytest.raises(InputError, match="Restore it, or delete it"):
+        read(path)
+
+
+def test_a_split_that_cannot_be_kept_is_still_made(tmp_path, monkeypatch, capsys):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr("plbench.data.table_splitting.atomic_write", refuse)
+    assert len(read(write_matrix(tmp_path / "labels.csv", np.array([[1], [1]]))).test) == 1
+    assert "cannot be kept" in capsys.readouterr().err
+
+
+def test_a_table_trains_with_no_code(tmp_path, command):
+    path = write_matrix(tmp_path / "labels.csv", np.random.default_rng(0).choice([1, -1, 0], (16, 3)))
+    write_photos(tmp_path, [f"{row}.jpg" for row in range(15)])
+    arguments = ["run", "--methods", "an", "--datasets", path, "--recipe", "demo", "--set", "epochs=1"]
+    arguments += ["--set", "labels.test_share=0.4", "--out", tmp_path / "runs"]
+    status, _, error = command(*arguments)
+    assert status == 2 and "15.jpg" in error
+    status, output, _ = command(*arguments, "--skip-bad-images")
+    assert status == 0 and "were skipped" in output and "partly labelled" in output
+    assert plbench.load_results(tmp_path / "runs")[["dataset", "setting"]].values.tolist() == [["labels", "given"]]
