@@ -18,16 +18,16 @@ test-lowest: $(READY)
 	PATH="$(abspath $(BIN)):$$PATH" .ci/lowest
 
 docs: $(READY)
-	$(BIN)/python -m plbench.tools.maintenance.reference docs
-	$(BIN)/python -m plbench.tools.maintenance.method_sheets docs/methods.md
+	$(BIN)/python -m scripts.docs.reference docs
+	$(BIN)/python -m scripts.docs.method_sheets docs/methods.md
 
 results: $(READY)
-	$(BIN)/python -m plbench.tools.maintenance.results leaderboards/results
+	$(BIN)/python -m scripts.studies.results leaderboards/results
 
 lint: $(READY) tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p plbench
+	$(BIN)/mypy -p plbench -p scripts
 
 # mypy and editors cannot follow setuptools' package-dir, so they read links shaped like the installed package.
 tree:

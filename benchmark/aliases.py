@@ -22,11 +22,6 @@ MOVED = {
     "plbench.options": "plbench.base.options",
     "plbench.paths": "plbench.data.paths",
     "plbench.registry": "plbench.method.registry",
-    "plbench.tools.candidates": "plbench.tools.maintenance.candidates",
-    "plbench.tools.method_sheets": "plbench.tools.maintenance.method_sheets",
-    "plbench.tools.results": "plbench.tools.maintenance.results",
-    "plbench.tools.selection_loss": "plbench.tools.maintenance.selection_loss",
-    "plbench.tools.suggestion_precision": "plbench.tools.maintenance.suggestion_precision",
 }
 
 

@@ -4,7 +4,7 @@ set -euo pipefail
 data=$1 runs=$2
 shift 2
 
-candidates=(--plugin plbench.tools.maintenance.fill_candidates)
+candidates=(--plugin "$(dirname "$0")/../../scripts/studies/fill_candidates.py")
 baselines=ridge,logistic
 main=ai,an,asl,splc,ll-ct,selective,pasl,hpl,apl
 no_class_maps=$main,an-ls,bn-bce,em,epr,focal,gr-loss,hill,ll-r,ll-cp,partial-bce,plcl,role,s-bce,wan,logicmix,latent-noise

@@ -27,7 +27,7 @@ from plbench.plugins.registry import ENTRY_POINT_GROUP
 from plbench.recipes import RECIPE_OPTIONS
 from plbench.suites.suite_files import with_suite
 from plbench.tools import cli
-from plbench.tools.maintenance import suggestion_precision
+from scripts.studies import suggestion_precision
 from tests import layouts
 from tests.helpers import PROJECT
 from tests.pages import PAGES, anchors, block, code_in_sentences, examples, links, words
@@ -45,7 +45,7 @@ NOT_RUN = {
     r"make (test|test-slow|lint)": "runs these very tests",
     r"source \.venv/bin/activate|pip install \.": "the tests are in that environment; test_package.py installs",
     r"plbench run .* /home/me/.*": "quoted from the output; test_guide.py runs the one that is printed",
-    r"python -m plbench\.tools\.speed\..*": "a benchmark, which takes minutes",
+    r"python -m scripts\.speed\..*": "a benchmark, which takes minutes",
 }
 EXTRAS = {"clip": "open_clip", "onnx": "onnxruntime", "slurm": "submitit"}
 

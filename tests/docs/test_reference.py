@@ -10,7 +10,7 @@ import plbench
 from plbench import toolkit
 from plbench.results import schema
 from plbench.tools import cli, pack
-from plbench.tools.maintenance import reference
+from scripts.docs import reference
 from tests.helpers import PROJECT
 
 

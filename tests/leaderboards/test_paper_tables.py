@@ -11,7 +11,7 @@ import plbench
 from plbench.leaderboards.narrowing import shared_seeds
 from plbench.method.registry import METHODS
 from plbench.results.titles import BUILT_IN
-from plbench.tools.maintenance.method_sheets import titles
+from scripts.docs.method_sheets import titles
 from tests.boards import cells_of, hostile_results, pretend
 from tests.helpers import PROJECT, program, run_process, tiny_grid
 
@@ -124,7 +124,7 @@ def test_a_plugin_gives_its_title_later_without_training_again(tmp_path, command
 
 
 def test_every_built_in_method_has_a_title_a_link_and_an_entry():
-    assert BUILT_IN.read_text(encoding="utf-8") == titles(), "run plbench.tools.maintenance.method_sheets"
+    assert BUILT_IN.read_text(encoding="utf-8") == titles(), "run scripts.docs.method_sheets"
     entries = (PROJECT / "leaderboards/published/papers.bib").read_text(encoding="utf-8").split("\n\n")
     links = {re.split("[{,]", entry)[1]: re.search(r"url = \{(.*)\}", entry)[1] for entry in entries}
     for method in METHODS.all().values():

@@ -12,7 +12,7 @@ import plbench
 from plbench.method.objective import Objective, Setup
 from plbench.method.registry import METHODS
 from plbench.results.reading import read_results
-from plbench.tools.maintenance import method_sheets
+from scripts.docs import method_sheets
 from tests.boards import pretend, stand_ins
 from tests.helpers import PROBE, PROJECT, built_in_methods, checkpoints, tiny_grid
 

@@ -12,9 +12,9 @@ from plbench.data.settings import SETTINGS
 from plbench.method.registry import METHODS
 from plbench.plugins.registry import load_plugins
 from plbench.results.reading import read_results
-from plbench.tools.speed.losses import copy_out
 from plbench.tracking.cells import curve_points
 from plbench.training import streams
+from scripts.speed.losses import copy_out
 from tests.helpers import (
     PLBENCH,
     PROBE,

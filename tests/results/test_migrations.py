@@ -118,8 +118,3 @@ def test_an_old_name_gives_the_very_same_module():
     for old, new in MOVED.items():
         if not old.endswith("candidates"):  # it registers methods
             assert importlib.import_module(old) is importlib.import_module(new)
-
-
-def test_a_documented_module_runs_under_its_old_name():
-    result = run_process(sys.executable, "-m", "plbench.tools.selection_loss", "--help")
-    assert result.returncode == 0 and "oracle" in result.stdout

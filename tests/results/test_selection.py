@@ -18,7 +18,6 @@ from plbench.results.reading import read_results
 from plbench.results.rescoring import fitted_cut
 from plbench.results.score_files import stored_split
 from plbench.results.selection import RULES, partial_criteria
-from plbench.tools.maintenance import selection_loss
 from tests.helpers import PROBE, TINY, flags, linear_methods, plan, stored_arrays, tiny_grid
 
 SOURCE = shapes(train_images=120, test_images=50)
@@ -147,17 +146,6 @@ def test_new_thresholds_classes_and_groups_come_from_the_stored_scores(swept, co
     output = command("leaderboard", swept, "--show", "classes,groups,metrics")[1]
     assert f"{100 * first_class:.2f}" in next(line for line in output.splitlines() if line.startswith("| red disc"))
     assert "rare |" in output and "OP |" in output
-
-
-def test_the_loss_against_the_oracle(swept, capsys):
-    selection_loss.main([str(swept)])
-    rows = {cells[1].strip(): cells[2:4] for line in capsys.readouterr().out.splitlines() if (cells := line.split("|"))}
-    oracle, last = (
-        plbench.load_results(swept, rule).query("chosen and setting == 'partial'")["mAP"].mean()
-        for rule in ("oracle", "last")
-    )
-    assert float(rows["last"][0]) == pytest.approx(oracle - last, abs=0.006)
-    assert rows["criterion known_mAP"][1].strip() == "undefined"
 
 
 def test_rules_that_need_validation_say_so(tmp_path, command):

@@ -14,7 +14,7 @@ from plbench.results.best_model import choose
 from plbench.results.reading import read_results
 from plbench.review import folds
 from plbench.review.suggestions import calibrated, rank
-from plbench.tools.maintenance.suggestion_precision import damage, precisions
+from scripts.studies.suggestion_precision import damage, precisions
 from tests.tables import QUICK, rows_in, shapes_table
 
 

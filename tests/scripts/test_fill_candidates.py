@@ -22,7 +22,7 @@ INPUTS = normalize(FEATURES - FEATURES.mean(axis=0))
 @pytest.fixture(scope="module")
 def candidates():
     with mock.patch("plbench.register_method"):
-        return runpy.run_path(str(PROJECT / "tools/maintenance/fill_candidates.py"))
+        return runpy.run_path(str(PROJECT / "scripts/studies/fill_candidates.py"))
 
 
 def estimates(head):

@@ -10,12 +10,12 @@ import pytest
 from scipy import stats
 
 import plbench
-from plbench.leaderboards.claims import CLAIMS, tuning_luck_table, verdict_tables
-from plbench.leaderboards.correlations import correlation_table
-from plbench.leaderboards.new_method import best_candidate
-from plbench.leaderboards.studies import Study
 from plbench.results.reading import read_results
-from plbench.tools.maintenance import results
+from scripts.studies import results
+from scripts.studies.claims import CLAIMS, tuning_luck_table, verdict_tables
+from scripts.studies.correlations import correlation_table
+from scripts.studies.new_method import best_candidate
+from scripts.studies.study import Study
 from tests.boards import pretend, stand_ins
 from tests.helpers import PROBE, PROJECT, tiny_grid
 from tests.pages import block, words

@@ -1,4 +1,4 @@
-"""The candidates in the search for a better method: --plugin plbench.tools.maintenance.fill_candidates
+"""The candidates in the search for a better method: --plugin scripts/studies/fill_candidates.py
 
 A model that takes unknown labels as negatives learns its own mistakes. Each candidate instead fills them in from scores
 that did not fit that image's labels. Each head also runs under a plain loss, to tell the fill's gain from the head's:

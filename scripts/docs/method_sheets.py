@@ -1,6 +1,6 @@
 """Rewrite what is generated from the built-in plugins: the end of the methods page, and the list of their titles.
 
-python -m plbench.tools.maintenance.method_sheets docs/methods.md
+python -m scripts.docs.method_sheets docs/methods.md
 """
 
 import json
@@ -12,7 +12,7 @@ from plbench.method.registry import METHODS
 from plbench.method.sheets import facts_of, kind_of, verification_of
 from plbench.results.titles import BUILT_IN
 
-GENERATED = "<!-- The rest is generated: python -m plbench.tools.maintenance.method_sheets docs/methods.md -->"
+GENERATED = "<!-- The rest is generated: python -m scripts.docs.method_sheets docs/methods.md -->"
 
 
 def as_markdown() -> str:

@@ -1,6 +1,6 @@
 """Draw the README's picture: the labels of a few built-in images under `full`, `partial` and `bdl`.
 
-python -m plbench.tools.maintenance.label_picture docs/pictures/block-diagonal.png
+python -m scripts.docs.label_picture docs/pictures/block-diagonal.png
 """
 
 import io

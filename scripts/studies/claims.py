@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .statistics.intervals import CONFIDENCE, EQUIVALENT, Difference, Sample, against_baseline
-from .statistics.verdicts import INTERVALS
-from .studies import Score, Study, sample_key, where
-from .tables.model import Entry, Row, Table
+from plbench.leaderboards.statistics.intervals import CONFIDENCE, EQUIVALENT, Difference, Sample, against_baseline
+from plbench.leaderboards.statistics.verdicts import INTERVALS
+from plbench.leaderboards.tables.model import Entry, Row, Table
+
+from .study import Score, Study, sample_key, where
 
 NOT_RUN = "not run"
 Searches = Sequence[Study]

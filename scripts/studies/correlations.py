@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping
 
-from .papers import published_tables
-from .studies import Score, Study
-from .tables.model import Entry, Row, Table
+from plbench.leaderboards.papers import published_tables
+from plbench.leaderboards.tables.model import Entry, Row, Table
+
+from .study import Score, Study
 
 _METHODS = {name: name.lower() for name in ("AI", "AN", "ASL", "SPLC", "PASL", "Selective", "APL")} | {"LL": "ll-ct"}
 """Ours, by the paper's name."""

@@ -7,12 +7,11 @@ import numpy as np
 
 from plbench.base.errors import InputError
 from plbench.base.hashing import digest
+from plbench.leaderboards.conditions import Condition, arrange, conditions_of
+from plbench.leaderboards.tables.entries import map_entry
+from plbench.leaderboards.tables.model import Entry, ReportOptions
 from plbench.results.comparability import training_key
 from plbench.results.schema import Result
-
-from .conditions import Condition, arrange, conditions_of
-from .tables.entries import map_entry
-from .tables.model import Entry, ReportOptions
 
 ImageSamples = Mapping[str, np.ndarray]
 """Rows' mean mAP on each bootstrap sample of the test images, by a hash of their cells.

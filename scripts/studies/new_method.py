@@ -1,9 +1,10 @@
 """The search for a better method: candidates are compared on validation, and the best is confirmed on fresh seeds."""
 
+from plbench.leaderboards.tables.entries import average, entries
+from plbench.leaderboards.tables.model import Entry, ReportOptions, Row, Table
+
 from .claims import Claim, beats
-from .studies import Study, where
-from .tables.entries import average, entries
-from .tables.model import Entry, ReportOptions, Row, Table
+from .study import Study, where
 
 PROPORTIONS = (None, 0.1)
 

@@ -1,0 +1,1 @@
+"""Scripts that write the generated parts of the manual."""

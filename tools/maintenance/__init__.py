@@ -1,1 +1,0 @@
-"""The maintainers' scripts, which make the docs' tables and figures. Run them with `python -m`."""
