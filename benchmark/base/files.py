@@ -1,7 +1,14 @@
-"""Writing files so that a reader sees either the whole of one or none of it."""
+"""Writing files so that a reader sees the whole of one or none of it, and so that a user's edits are never lost.
+
+Each output leaves two receipts in the cache: one for its content, and one for its place. A file with the first is as
+plbench wrote it, and is replaced. A file with only the second was edited, and is refused. Nothing is known of a file
+with neither, such as one from another machine, so it is kept under another name.
+"""
 
 import fcntl
 import glob
+import hashlib
+import itertools
 import json
 import os
 import re
@@ -12,6 +19,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+import platformdirs
+
+from .console import warn
 from .errors import InputError
 
 PathName = str | os.PathLike[str]
@@ -62,22 +72,70 @@ def remove_drafts(path: Path) -> None:
 
 @contextmanager
 def output_file(path: Path) -> Iterator[IO[bytes]]:
-    """`atomic_write` for a file that the user named, among the user's own."""
+    """`atomic_write` for a file that the user may edit."""
     remove_drafts(path)
     with atomic_write(path) as file:
         yield file
+        file.flush()
+        refuse_edited(path)
+        leave_receipts(Path(file.name), path)
+        if not is_as_written(path):
+            keep_aside(path)
 
 
-def check_replaceable(path: Path, kind: str, is_ours: Callable[[bytes], bool], flag: str = "--out") -> None:
-    """A slip in a file's name must not cost the user a file. Only an empty one, or one of this `kind`, is replaced."""
-    if os.path.lexists(path) and not (path.is_file() and (not (data := path.read_bytes()) or is_ours(data))):
+def check_replaceable(path: Path, kind: str, is_kind: Callable[[bytes], bool], flag: str = "--out") -> None:
+    """Before the work: refuse to replace a file of another `kind`, which a slip may have named, or an edited one."""
+    if os.path.lexists(path) and not (path.is_file() and (not (data := path.read_bytes()) or is_kind(data))):
         raise InputError(f"{path} holds something other than {kind}, and is kept. Name another place in {flag}.")
+    refuse_edited(path, f"Name another place in {flag}")
+
+
+def refuse_edited(path: Path, fix: str = "Name another place") -> None:
+    if was_edited(path):
+        raise InputError(f"{path} was changed after plbench wrote it, and is kept. {fix}, or move it away.")
+
+
+def was_edited(path: Path) -> bool:
+    return not is_as_written(path) and os.path.lexists(_place_receipt(path))
+
+
+def is_as_written(path: Path) -> bool:
+    """Whether replacing it would lose nothing of the user's. So also if it is empty, or does not exist."""
+    return not (path.is_file() and path.stat().st_size) or os.path.lexists(_content_receipt(path))
+
+
+def leave_receipts(draft: Path, path: Path) -> None:
+    """For a finished `draft` that is about to become `path`."""
+    with suppress(OSError):  # an output needs no cache
+        for receipt in (_content_receipt(draft), _place_receipt(path)):
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            receipt.touch()
+
+
+def _content_receipt(path: Path) -> Path:
+    with path.open("rb") as file:
+        return _cache() / "written" / hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _place_receipt(path: Path) -> Path:
+    return _cache() / "written" / f"at-{hashlib.sha256(os.fsencode(path.resolve())).hexdigest()}"
+
+
+def keep_aside(path: Path) -> None:
+    kept = path.rename(free_name(path, "kept"))
+    warn(f"plbench cannot tell whether the earlier {path} was edited, so it is kept as {kept.name}.")
+
+
+def free_name(path: Path, word: str) -> Path:
+    """The first of `name.word-1.csv`, `name.word-2.csv` and so on that does not exist."""
+    names = (path.with_name(f"{path.stem[:50]}.{word}-{number}{path.suffix}") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def free_disk(folder: Path) -> int:
     """In bytes. The folder need not exist yet."""
     folder = folder.absolute()
-    return shutil.disk_usage(next(own for own in (folder, *folder.parents) if own.exists())).free
+    return shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
 
 
 def is_plot(data: bytes) -> bool:
@@ -113,6 +171,8 @@ def user_path(text: PathName) -> Path:
 
 def cache_folder(kind: str) -> Path:
     """Where to keep what can be rebuilt and is shared between grids."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plbench"
-    root = user_path(os.environ.get("PLBENCH_CACHE") or default).absolute()
-    return writable_folder(root / kind, "Set PLBENCH_CACHE to a folder that you can write to.")
+    return writable_folder(_cache() / kind, "Set PLBENCH_CACHE to a folder that you can write to.")
+
+
+def _cache() -> Path:
+    return user_path(os.environ.get("PLBENCH_CACHE") or platformdirs.user_cache_dir("plbench")).absolute()
