@@ -6,9 +6,9 @@ import os
 import stat
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
@@ -17,7 +17,7 @@ from ..base.console import progress_bar
 from ..base.errors import InputError, describe, some
 from ..base.files import atomic_write, cache_folder
 from ..base.hashing import digest
-from .dataset import Images
+from .dataset import Images, Split
 
 MOST_PIXELS = 250_000_000
 # Pillow's own limit is below what phone cameras write.
@@ -92,13 +92,21 @@ def _white_of(image: Image.Image) -> int | None:
     )
 
 
-class CheckedImages(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class CheckedImages:
     """Images as they were when a grid was planned. Its cells may train days later, at the end of a queue."""
 
     images: Images
     hash: str
     digests: np.ndarray | None = None
     """Of each file. None for images in memory."""
+    groups: Sequence[str] | None = None
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """A number from 0 for each image, equal for those that a chain of groups and exact copies joins."""
+        digests = Survey(self.images, "images").digests if self.digests is None else self.digests
+        return joined_by(digests.tolist(), () if self.groups is None else list(map(str, self.groups)))
 
     def read(self, row: int) -> bytes:
         data = Path(self.images[row]).read_bytes()
@@ -157,10 +165,11 @@ class Survey:
     def good(self) -> np.ndarray:
         return np.ones(len(self.images), bool) if isinstance(self.images, np.ndarray) else self.digests != _NO_DIGEST
 
-    def checked(self, good_images: Images) -> CheckedImages:
+    def checked(self, good: Split) -> CheckedImages:
         if isinstance(self.images, np.ndarray):
-            return CheckedImages(good_images, digest(self.images))
-        return CheckedImages(good_images, digest(self.digests[self.good].tobytes()), self.digests[self.good])
+            return CheckedImages(good.images, digest(self.images), groups=good.groups)
+        digests = self.digests[self.good]
+        return CheckedImages(good.images, digest(digests.tobytes()), digests, good.groups)
 
     def paths(self, rows: np.ndarray) -> list[str]:
         return [f"image {row}" if isinstance(self.images, np.ndarray) else self.images[row] for row in rows.tolist()]

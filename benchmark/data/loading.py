@@ -83,7 +83,7 @@ def load(
     dataset = accept_images(reader, dataset, surveys, skip_bad_images)
     if reader.is_table:
         refuse_unless_rankable(reader, dataset)
-    return with_test_note(dataset), train.checked(dataset.train.images), test.checked(dataset.test.images)
+    return with_test_note(dataset), train.checked(dataset.train), test.checked(dataset.test)
 
 
 def with_test_note(dataset: Dataset) -> Dataset:
