@@ -55,6 +55,8 @@ class _Strict(BaseModel):
 
 class SuiteRow(_Strict):
     label: str
+    latex: str = ""
+    """The label as LaTeX source, which LaTeX tables print in its place."""
     method: Names = []
     """With several, the row is the best of them."""
     settings: Names = []
