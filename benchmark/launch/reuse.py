@@ -6,8 +6,8 @@ from pathlib import Path
 from ..base.errors import InputError
 from ..planning.cells import Cell
 from ..results.comparability import newest_versions, on_current_data
-from ..results.corrections import correct
 from ..results.metrics import defined, evaluate
+from ..results.migrations import correct
 from ..results.reading import read_results
 from ..results.records import now, read_record, write_record
 from ..results.schema import Record

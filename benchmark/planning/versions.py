@@ -4,7 +4,6 @@ import json
 import re
 import sys
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from ..base.console import warn
@@ -13,17 +12,13 @@ from ..base.files import atomic_write, write_json
 from ..plugins.fingerprint import file_of, local_imports
 from ..plugins.plugin import Plugin
 from ..plugins.source import Version
-from ..results.records import CHECKPOINT, RECORD
 
 FOLDER, _INDEX = "sources", "version.json"
 FORMAT, VERSION = "plbench-source", 1
 
 
 class Versions:
-    """Gives each plugin the hash that its cells carry in `out`.
-
-    That is its fingerprint, or the hash of release 64e3450 if cells there have it and it missed nothing.
-    """
+    """Gives each plugin the hash that its cells carry in `out`: the one stored for its fingerprint, or else that."""
 
     def __init__(self, out: Path, quiet: bool = False) -> None:
         self._out, self._quiet = out, quiet
@@ -32,7 +27,8 @@ class Versions:
     def of(self, plugin: Plugin) -> str | None:
         if plugin not in self._found:
             version = plugin.source.version()
-            self._found[plugin] = version and (version, self._carried_hash(plugin, version))
+            known = _known(self._out, plugin.name) if version else {}
+            self._found[plugin] = version and (version, known.get(version.hash, version.hash))
             if version and version.unseen and not self._quiet:
                 warn(
                     f"The fingerprint of {plugin.name} cannot follow {some(sorted(version.unseen), 3)}. If that "
@@ -41,33 +37,6 @@ class Versions:
                 )
         found = self._found[plugin]
         return found[1] if found else None
-
-    def _carried_hash(self, plugin: Plugin, version: Version) -> str:
-        known = _known(self._out, plugin.name)
-        if version.hash in known:
-            return known[version.hash]
-        released = plugin.source.released() if self._stored else None
-        if released is None or released.hash in known.values():
-            return version.hash
-        # An interrupted cell has no record yet. Taking the old hash for it does no harm if it was another's.
-        if not (released.hash in self._stored or (not known and _has_checkpoint(self._out, plugin.name))):
-            return version.hash
-        if released.blind_spot and not self._quiet:
-            warn(
-                f"The cells of {plugin.name} that an earlier plbench finished run again: it could not see "
-                f"{released.blind_spot}, which may have been different then."
-            )
-        return version.hash if released.blind_spot else released.hash
-
-    @cached_property
-    def _stored(self) -> set[str]:
-        """The plugins' hashes in the folder's records, found without parsing them. Any folder of a cell counts."""
-        hashes = set()
-        for cell in self._out.glob("cells/*"):
-            hashes.add("")
-            with suppress(OSError):
-                hashes.update(re.findall(r'"source": "(\w+)"', (cell / RECORD).read_text(encoding="latin-1")))
-        return hashes
 
     def keep(self) -> None:
         """Copy the files of each version that the folder has not seen."""
@@ -97,10 +66,6 @@ def kept_file(out: Path, name: str, carried: str | None) -> Path | None:
 
 def _slug(name: str) -> str:
     return re.sub(r"[^a-z0-9.]+", "-", name).strip(".-")[:60]
-
-
-def _has_checkpoint(out: Path, name: str) -> bool:
-    return any(out.glob(f"cells/{_slug(name)}-on-*/{CHECKPOINT}"))
 
 
 def _known(out: Path, name: str) -> dict[str, str]:

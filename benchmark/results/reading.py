@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..base.errors import InputError, describe
 from ..base.files import PathName, user_path
-from .corrections import correct
+from .migrations import correct
 from .packs import SUFFIX, read_pack
 from .records import parse_record, read_record
 from .schema import Record

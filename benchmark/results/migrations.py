@@ -1,4 +1,4 @@
-"""Version 1 of the records gave an AP of 100 to a class with no known negative. Reading one corrects that."""
+"""Upgrades of what earlier releases stored. Each is applied as the file is read, and no file is changed."""
 
 from collections.abc import Sequence
 
