@@ -25,7 +25,7 @@ from .planning.assignments import Assignments
 from .planning.cells import Prepared
 from .planning.own_recipes import find_recipe
 from .recipes import Recipe
-from .training.own_step import SharedNetwork, Workshop
+from .training.custom_step import SharedNetwork, StepContext
 from .training.ranks import Ranks
 from .training.reports import Reports
 from .training.streams import FeatureStream, Need
@@ -49,7 +49,7 @@ class _Model(nn.Module):
 
     def __init__(self, method: Method, options: Mapping[str, Any], setup: Setup, recipe: Recipe) -> None:
         super().__init__()
-        self.workshop: Workshop | None = None
+        self.step_context: StepContext | None = None
 
         def network(number: int) -> Network:
             head, pool = build_head(method, options, setup), bind(method.pooling, setup.values_for(method, options))
@@ -58,14 +58,14 @@ class _Model(nn.Module):
 
         if method.owns_step:
             scaler, ranks = torch.amp.GradScaler("cpu", enabled=False), Ranks(torch.device("cpu"))
-            self.workshop = own = Workshop(recipe, ranks, torch.float32, scaler, 100, _CLASSES, network)
-            setup = dataclasses.replace(setup, new_network=own.new_network, new_optimizer=own.new_optimizer)
-            self.network = SharedNetwork(network(0), own)
-            self.optimizer = own.new_optimizer(self.network)
+            self.step_context = context = StepContext(recipe, ranks, torch.float32, scaler, 100, _CLASSES, network)
+            setup = dataclasses.replace(setup, new_network=context.new_network, new_optimizer=context.new_optimizer)
+            self.network = SharedNetwork(network(0), context)
+            self.optimizer = context.new_optimizer(self.network)
         self.objective, self.head = Objective(method, options, setup), build_head(method, options, setup)
 
     def forward(self, given: Tensor) -> dict[str, Tensor]:
-        if self.workshop:
+        if self.step_context:
             return self.network(given)
         if self.head is not None:
             return head_outputs(self.head, given.clone())
@@ -77,11 +77,11 @@ class _Model(nn.Module):
         }
 
     def get_extra_state(self) -> dict[str, Any]:
-        return self.workshop.state_dict() if self.workshop else {}
+        return self.step_context.state_dict() if self.step_context else {}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        if self.workshop:
-            self.workshop.load_state_dict(state)
+        if self.step_context:
+            self.step_context.load_state_dict(state)
 
 
 def checking_values(method: Method) -> dict[str, Any]:
@@ -94,11 +94,11 @@ class _Subject:
     """A method, called as training calls it, on seeded inputs."""
 
     def __init__(self, method: Method, overrides: Mapping[str, Any]) -> None:
-        own = Assignments(overrides, [method]).of(method)
+        assigned = Assignments(overrides, [method]).of(method)
         asked = checking_values(method)
         self.method, self.overrides = (
             method,
-            {name: asked[name] for name in asked if name.rpartition(".")[2] not in own},
+            {name: asked[name] for name in asked if name.rpartition(".")[2] not in assigned},
         )
         self.overrides |= overrides
         given = Assignments(self.overrides, [method])
@@ -149,8 +149,8 @@ class _Subject:
         indices = torch.arange(len(labels), device=labels.device) + step % 3 * _BATCH
         report = functools.partial(Reports((_BATCH, _CLASSES), 1, labels.device).add, 0, 0)
         values: dict[str, Any] = {"epoch": step // 3, "step": step, "indices": indices, "report": report}
-        if model.workshop:
-            model.workshop.begin_step(step, step, step)
+        if model.step_context:
+            model.step_context.begin_step(step, step, step)
             inputs, *strong = (saturate(view.detach()).float() for view in given)
             values |= {"network": model.network, "network_ema": model.network, "optimizer": model.optimizer}
             return model.objective.training_step(inputs, labels, inputs_strong=next(iter(strong), None), **values)
@@ -196,7 +196,7 @@ class _Subject:
                     yield indices[kept], batch[kept], model(self.outputs(step + number)[0][kept])
 
         if step % 3 == 0:
-            model.eval().objective.before_epoch(step // 3, scan)
+            model.eval().objective.call_hook("before_epoch", step // 3, scan)
         leaves = [output.requires_grad_() for output in self.outputs(step, rows)]
         loss = self.loss(model.train(), leaves, batches[step % 3][:rows], step, saturated)
         model.zero_grad()
@@ -211,7 +211,7 @@ class _Subject:
         gradients = [
             torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in (*leaves, *model.parameters())
         ]
-        return [loss.detach(), *gradients, *(own.detach().clone() for own in model.parameters())]
+        return [loss.detach(), *gradients, *(parameter.detach().clone() for parameter in model.parameters())]
 
 
 def _require_finite(results: list[Tensor], given: str) -> None:
@@ -305,7 +305,7 @@ def advice(method: Method, overrides: Mapping[str, Any] | None = None) -> list[s
             head = _Subject(method, overrides or {}).build().head
     except Exception:  # the checks report it
         return []
-    layers = [] if head is None else [own for own in head.modules() if any(True for _ in own.parameters(recurse=False))]
+    layers = [layer for layer in (() if head is None else head.modules()) if list(layer.parameters(recurse=False))]
     if len(layers) == 1 and isinstance(layers[0], nn.Linear | nn.Conv2d) and layers[0].weight.any():
         return [
             "has a linear head that starts at random weights. On a frozen backbone the built-in classifier starts at "

@@ -63,7 +63,6 @@ def scaled_cosines(features: Tensor, classes: Tensor, scale: Tensor) -> Tensor:
 class PromptHead(nn.Module):
     """A head whose learned part never sees the image: `class_side` gives tensors, and `match` applies them."""
 
-    pooled = raw_features = True  # for copies of the first release's methods, which do not declare them
     match: Callable[..., Tensor] = staticmethod(scaled_cosines)
 
     def class_side(self) -> dict[str, Tensor]:
@@ -74,13 +73,13 @@ class PromptHead(nn.Module):
 
     def deployed(self) -> nn.Module:
         """What an export keeps: the class side worked out once, so that it needs no text encoder."""
-        return _SettledHead(self.match, self.class_side(), self.pooled)
+        return _SettledHead(self.match, self.class_side())
 
 
 class _SettledHead(nn.Module):
-    def __init__(self, match: Callable[..., Tensor], class_side: Mapping[str, Tensor], pooled: bool) -> None:
+    def __init__(self, match: Callable[..., Tensor], class_side: Mapping[str, Tensor]) -> None:
         super().__init__()
-        self.match, self.pooled = match, pooled
+        self.match = match
         for name, value in class_side.items():
             self.register_buffer(name, value.detach().to(torch.float32, copy=True))
 

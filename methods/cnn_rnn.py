@@ -84,14 +84,14 @@ class LabelDecoder(nn.Module):
         state = (state[0].expand(image.shape[0], 1, -1), state[1].expand(image.shape[0], 1, -1))
         mass = torch.ones_like(image[..., 0])  # [B, paths]: the probability of the paths that have not ended
         unused = mass[..., None].expand(-1, -1, self.end)  # [B, paths, C]: 0 for the labels on a path
-        found = torch.zeros_like(unused[:, 0])
+        on_path = torch.zeros_like(unused[:, 0])
         classes = torch.arange(self.end, device=image.device)
         for length in range(1, self.max_labels + 1):
             barred = F.pad(unused - 1, (0, 1)) * 1e30
             longer = mass[..., None] * (self.scores(image, state[0]) + barred).softmax(-1)[..., :-1]
             # The kept paths stand in for the dropped ones, so they can claim more of a class than is left of it.
             claimed = (mass[..., None] * unused).sum(1)
-            found = found + longer.sum(1) * ((1 - found) / claimed.clamp(min=1e-30)).clamp(0, 1)
+            on_path = on_path + longer.sum(1) * ((1 - on_path) / claimed.clamp(min=1e-30)).clamp(0, 1)
             if length == self.max_labels:
                 break
             mass, best = longer.flatten(1).topk(min(self.beam, longer.shape[1] * self.end))
@@ -100,7 +100,7 @@ class LabelDecoder(nn.Module):
             output, cell, unused = (part.gather(1, parents.expand(-1, -1, part.shape[-1])) for part in (*state, unused))
             unused = unused * (tokens[..., None] != classes)
             state = self.advance(tokens, (output, cell))
-        return found.clamp(min=1e-30).log() - (1 - found).clamp(min=1e-7).log()
+        return on_path.clamp(min=1e-30).log() - (1 - on_path).clamp(min=1e-7).log()
 
 
 @register_method(

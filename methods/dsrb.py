@@ -82,5 +82,5 @@ class DualBlending(Blending):
         super().__init__(num_images, means, start_epoch, refresh_every)
 
     def draw_slots(self, outputs: Outputs) -> Tensor:
-        own = outputs["quadrants"].detach().long()
-        return (own - torch.randint_like(own, 1, _QUADRANTS)) % _QUADRANTS
+        quadrants = outputs["quadrants"].detach().long()
+        return (quadrants - torch.randint_like(quadrants, 1, _QUADRANTS)) % _QUADRANTS

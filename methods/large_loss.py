@@ -6,13 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from plbench import About, NonNegative, Report, register_group, register_method
-from plbench.methods.terms import (
-    bce,
-    largest_unknowns,
-    positives,
-    require_table_fits,
-    unknowns,
-)
+from plbench.methods.terms import bce, largest_unknowns, positives, require_table_fits, unknowns
 
 register_group("ll", ["ll-r", "ll-ct", "ll-cp"])
 

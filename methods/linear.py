@@ -1,4 +1,4 @@
-"""The floor that a method should beat: ridge and class-balanced logistic regression on a frozen backbone.
+"""The baselines that a method should beat: ridge and class-balanced logistic regression on a frozen backbone.
 
 Both are solved to convergence, on features that are centred and scaled to length 1. They take no gradient step, so the
 recipe's learning rate, epochs and weight decay have no effect on them.
@@ -33,7 +33,7 @@ class SolvedHead(nn.Module):
         nn.init.zeros_(self.linear.weight)
 
     def forward(self, features: Tensor) -> Tensor:
-        return in_float32(lambda own: self.linear(F.normalize(own - self.centre, dim=1)), features)
+        return in_float32(lambda precise: self.linear(F.normalize(precise - self.centre, dim=1)), features)
 
     def solve(self, features: Tensor, labels: Tensor) -> None:
         """`features` [N, D] and `labels` [N, C] are those of all training images."""
@@ -114,11 +114,11 @@ def minimise(features: Tensor, derivatives: Derivatives, classes: int, penalty: 
         if is_near.all():
             break
         for _ in range(20):  # a class whose loss would rise, beyond rounding, takes half the step
-            found = at(solution - step)
-            if not (has_risen := found[0] > loss * (1 + 1e-5)).any():
+            reached = at(solution - step)
+            if not (has_risen := reached[0] > loss * (1 + 1e-5)).any():
                 break
             step = torch.where(has_risen, step / 2, step)
-        solution, (loss, slopes, curvatures) = solution - step, found
+        solution, (loss, slopes, curvatures) = solution - step, reached
     solution = solution - step * is_near
     return (axes @ solution[:-1]).T, solution[-1]
 

@@ -61,34 +61,3 @@ def require_table_fits(images: int, classes: int, entry_bytes: int, instead: str
     """For a method that keeps something for every image and class."""
     if images * classes * entry_bytes > _MOST_TABLE_BYTES:
         raise Decline(f"it would keep a table of {images:,} × {classes:,} entries; use {instead}")
-
-
-# Copies of the first release's methods import the names below. No built-in method uses them.
-
-
-def once_per_batch(derive: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return derive
-
-
-def total(terms: Tensor) -> Tensor:
-    return terms.sum(dim=(-2, -1))
-
-
-def entries(batch: Tensor) -> int:
-    return batch.shape[-2] * batch.shape[-1]
-
-
-def mean(terms: Tensor) -> Tensor:
-    return total(terms) / max(entries(terms), 1)
-
-
-def exceeds(values: Tensor, threshold: Tensor | float) -> Tensor:
-    return (values > threshold).to(values.dtype)
-
-
-def error_logits(logits: Tensor, positive: Tensor) -> Tensor:
-    return logits * (1 - 2 * positive)
-
-
-def cross_entropy(errors: Tensor) -> Tensor:
-    return F.softplus(errors, threshold=40)

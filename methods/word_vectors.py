@@ -82,8 +82,8 @@ def _best_entries(file: Path, member: str | None, names: Sequence[str]) -> dict[
         wanted.update(_spellings(word), *_halves(word))
     entries: dict[str, Entry] = {}
     unsettled = {_spellings(name)[0] for name in names}
-    with closing(read_entries(file, member, wanted)) as found:
-        for entry in found:
+    with closing(read_entries(file, member, wanted)) as candidates:
+        for entry in candidates:
             key = folded(entry.word)
             if key not in entries or (_is_lower(entry) and not _is_lower(entries[key])):
                 entries[key] = entry

@@ -32,7 +32,7 @@ def drawn_from(name, shape):
     return torch.from_numpy(np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape))
 
 
-def assert_close(found, expected, rtol=1e-6, atol=1e-8):
+def assert_close(actual, expected, rtol=1e-6, atol=1e-8):
     np.testing.assert_allclose(
-        found.detach().numpy(), torch.as_tensor(expected, dtype=torch.float64).detach(), rtol=rtol, atol=atol
+        actual.detach().numpy(), torch.as_tensor(expected, dtype=torch.float64).detach(), rtol=rtol, atol=atol
     )

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from plbench import __version__
 from plbench.base.errors import InputError, Question
+from plbench.training.allocator import reuse_freed_memory
 
 COMMANDS = {
     "run": "run_grid",
@@ -75,6 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run_and_exit(arguments: Sequence[str] | None = None) -> NoReturn:
     # Collecting garbage among torch's objects, as they are imported and again at exit, takes over a second.
     gc.set_threshold(50_000)
+    reuse_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII terminal has no ± or ≈
     status = main(arguments)

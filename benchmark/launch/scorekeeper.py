@@ -12,6 +12,7 @@ import torch
 
 from ..base.files import atomic_write
 from ..base.labels import Labels, dense_rows
+from ..models.network import Network
 from ..planning.cells import Cell
 from ..planning.inputs import visible_entries
 from ..planning.tuning import merit
@@ -95,7 +96,9 @@ class Scorekeeper:
     def _visible_entries(self) -> np.ndarray | EllipsisType:
         return visible_entries(*self._validation_labels)
 
-    def scored(self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray]) -> Failure | None:
+    def scored(
+        self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray], network: Network
+    ) -> Failure | None:
         if not self._active:
             return None
         data, trial = self._cell.data, self._cell.trial

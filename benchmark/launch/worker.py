@@ -24,12 +24,14 @@ def main() -> None:
 
     from ..base.console import relay_messages
     from ..training import preemption, runner  # noqa: F401
+    from ..training.allocator import reuse_freed_memory
     from ..training.contract import Failure
     from ..training.ranks import Ranks
     from .execution import run_job
 
     gc.freeze()
     gc.enable()
+    reuse_freed_memory()
     for number in _checkpoint_signals():
         signal.signal(number, lambda *_: preemption.request_checkpoint())
     relay_messages(connection.send, with_progress)

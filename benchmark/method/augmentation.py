@@ -61,6 +61,6 @@ def register_augmentation(name: str) -> Callable[[Augment], Augment]:
 
 
 def check_augmentation(name: str, function: Any) -> None:
-    parameters = parameters_of(function) if callable(function) and not inspect.isclass(function) else None
-    if parameters is None or any(own.default is REQUIRED and own.name != "seed" for own in parameters[1:]):
+    is_function = callable(function) and not inspect.isclass(function)
+    if not is_function or any(p.default is REQUIRED and p.name != "seed" for p in parameters_of(function)[1:]):
         raise InputError(f"{name}: an augmentation is a function of one image, and of `seed` if it asks for that.")

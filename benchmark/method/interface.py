@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..base.errors import unknown_name
 from ..base.options import REQUIRED, resolve
@@ -17,7 +17,7 @@ STEP_NAMES = frozenset(
     {"epoch", "step", "indices", "report", "logits_strong", "logits_ema", "features", "views"}
     | {"outputs", "head", "mixing_weights"}
 )
-OWN_STEP_NAMES = frozenset(
+CUSTOM_STEP_NAMES = frozenset(
     {"epoch", "step", "indices", "report", "inputs_strong", "network", "network_ema", "optimizer"}
 )
 """Those of a `training_step`."""
@@ -25,10 +25,10 @@ SETUP_NAMES = frozenset(
     {"num_classes", "num_images", "num_features", "num_epochs", "num_steps", "class_names", "train_labels"}
     | {"initial_bias", "prior", "prepared", "backbone", "teacher", "teacher_features"}
 )
-OWN_SETUP_NAMES = frozenset({"new_network", "new_optimizer"})
+CUSTOM_SETUP_NAMES = frozenset({"new_network", "new_optimizer"})
 PLANNING_NAMES = frozenset({"class_names", "backbone", "download"})
-YIELDING_NAMES = frozenset({"step", "num_steps", "logits_ema", "features", "views"})
-"""An argument with one of these names and a default is a hyperparameter, as it was in the first release."""
+OPTIONAL_NAMES = frozenset({"step", "num_steps", "logits_ema", "features", "views"})
+"""An argument with one of these names and a default is a hyperparameter."""
 HOOKS = ("before_epoch", "after_epoch", "after_step")
 MASK_REPORTS = ("ignored", "flipped")
 
@@ -117,15 +117,7 @@ class Method(Plugin):
         values = {**self.dataset_defaults.get(family, {}), **given}
         for name, option in self.options.items():
             if option.default is REQUIRED and name not in values and values.keys() <= self.options.keys():
-                known = OWN_STEP_NAMES | OWN_SETUP_NAMES if self.owns_step else STEP_NAMES
+                known = CUSTOM_STEP_NAMES | CUSTOM_SETUP_NAMES if self.owns_step else STEP_NAMES
                 fix = f"If it is a hyperparameter, it has no default. Give it a value: --set {self.name}.{name}=VALUE."
                 raise unknown_name(f"argument of {self.name}:", name, known | SETUP_NAMES, fix)
         return resolve(self.name, self.options, values)
-
-
-Target = TypeVar("Target", bound=Callable[..., Any])
-
-
-def stackable(function: Target) -> Target:
-    """It stays for copies of the first release's methods, and does nothing: the runner batches all that it can."""
-    return function

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..base.errors import Decline, InputError
 from ..base.labels import Labels
 from .augmentation import View
-from .interface import HOOKS, MASK_REPORTS, Method, Outputs, Piece, Report, Scan
+from .interface import HOOKS, MASK_REPORTS, Method, Outputs, Piece, Report
 
 if TYPE_CHECKING:
     from ..models.backbone import Backbone
@@ -90,10 +90,7 @@ class Objective(nn.Module):
         self.weight = options[method.weight_option] if method.weight_option else None
         self._mixing_weights: Tensor | None = None
         self._hooks = [name for name in HOOKS if hasattr(self.loss, name)]
-        if (
-            any(isinstance(own, torch.optim.Optimizer) for own in getattr(self.loss, "__dict__", {}).values())
-            and method.owns_step
-        ):
+        if method.owns_step and any(isinstance(value, torch.optim.Optimizer) for value in vars(self.loss).values()):
             raise InputError(f"{method.name} would lose its optimiser's state when it resumes. Use `new_optimizer`.")
 
     def has_hook(self, name: str) -> bool:
@@ -103,9 +100,6 @@ class Objective(nn.Module):
         if self.has_hook(name):
             with torch.no_grad():
                 getattr(self.loss, name)(*arguments)
-
-    def before_epoch(self, epoch: int, scan: Scan) -> None:
-        self.call_hook("before_epoch", epoch, scan)
 
     def asked_of_step(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """All keywords of its loss or its training step, given what the runner has to offer."""
@@ -165,8 +159,8 @@ class Objective(nn.Module):
 
     def _one_number(self, loss: Any) -> Tensor:
         if not isinstance(loss, Tensor) or loss.numel() != 1:
-            found = f"a tensor of shape {list(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
-            raise TypeError(f"{self.method.name} returned {found}. Return one number as a tensor, such as loss.sum().")
+            kind = f"a tensor of shape {list(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
+            raise TypeError(f"{self.method.name} returned {kind}. Return one number as a tensor, such as loss.sum().")
         return loss.reshape(()) if loss.ndim else loss
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from torch import Tensor, nn
 
@@ -14,10 +14,12 @@ from ..plugins.registry import plugin_name
 from ..plugins.source import Source
 from .about import About
 from .augmentation import AUGMENTATIONS, check_augmentation
-from .interface import PLANNING_NAMES, Method, Target
+from .interface import PLANNING_NAMES, Method
 from .registry import METHODS
 from .search_space import check_space
 from .signatures import Signatures, is_module_class, owns_step
+
+Target = TypeVar("Target", bound=Callable[..., Any])
 
 
 def register_method(
@@ -40,9 +42,9 @@ def register_method(
     trains: bool = True,
     about: About | None = None,
     views: Mapping[str, str | Callable[..., Any]] | None = None,
-    pooled: bool | None = None,
-    raw_features: bool | None = None,
-    mixable: bool | None = None,
+    pooled: bool = False,
+    raw_features: bool = False,
+    mixable: bool = True,
     **unknown: Any,
 ) -> Callable[[Target], Target]:
     """Register a loss `f(logits, labels, ...)`, or an `nn.Module` with that `forward` or with a `training_step`.
@@ -88,12 +90,9 @@ def register_method(
     name = plugin_name(name, "register_method")
     for argument in unknown:
         raise unknown_name(
-            "argument of register_method:", argument, [own.name for own in parameters_of(register_method)]
+            "argument of register_method:", argument, [parameter.name for parameter in parameters_of(register_method)]
         )
     augmentations = _augmentations(name, views or {})
-    # The first release read these from attributes.
-    is_pooled = getattr(head, "pooled", False) if pooled is None else pooled
-    is_raw = getattr(head, "raw_features", False) if raw_features is None else raw_features
     if reduction not in ("sum", "mean"):
         raise unknown_name(f"reduction of {name}", reduction, ("sum", "mean"))
     check_space(name, search or {})
@@ -103,14 +102,14 @@ def register_method(
     def register(target: Target) -> Target:
         signatures = Signatures(name)
         constructor, step = signatures.of_loss(target)
-        own_head = signatures.of_class(head) if head else None
-        own_pooling = signatures.of_function(pooling) if pooling else None
-        own_mixing = signatures.of_function(mixing) if mixing else None
+        head_piece = signatures.of_class(head) if head else None
+        pooling_piece = signatures.of_function(pooling) if pooling else None
+        mixing_piece = signatures.of_function(mixing) if mixing else None
         preparations = (signatures.piece(prepare, PLANNING_NAMES, parameters_of(prepare)),) if prepare else ()
         if loss_weight:
             signatures.options["loss_weight"] = Option(loss_weight, Positive)
         code = target, pooling, head, mixing, prepare, *augmentations.values()
-        # What is not used stays out, so that older plugins keep their fingerprints.
+        # An argument at its default stays out, so that adding one to this decorator changes no fingerprint.
         declared = reduction, bias, loss_weight, *filter(None, [list(augmentations), pooled, raw_features and "raw"])
         method = Method(
             name=name,
@@ -121,9 +120,9 @@ def register_method(
             about=about,
             constructor=constructor,
             step=step,
-            head=own_head,
-            pooling=own_pooling,
-            mixing=own_mixing,
+            head=head_piece,
+            pooling=pooling_piece,
+            mixing=mixing_piece,
             preparations=preparations,
             options=signatures.options,
             reserved=frozenset(signatures.reserved),
@@ -136,9 +135,9 @@ def register_method(
             trains=trains,
             first_stage=first_stage,
             views=augmentations,
-            pooled=bool(is_pooled),
-            raw_features=bool(is_raw),
-            mixable=not getattr(target, "counts_positives", False) if mixable is None else mixable,
+            pooled=bool(pooled),
+            raw_features=bool(raw_features),
+            mixable=mixable,
             owns_step=owns_step(target),
         )
         _refuse_contradictions(method)
@@ -152,17 +151,18 @@ def register_method(
 
 def register_group(name: str, methods: Iterable[str]) -> None:
     """Register one name that `--methods` accepts in place of several methods."""
-    members = [normalise(own) for own in (methods.split(",") if isinstance(methods, str) else methods)]
+    members = [normalise(member) for member in (methods.split(",") if isinstance(methods, str) else methods)]
     METHODS.add_group(plugin_name(name, "register_group"), members, Source().module)
 
 
 def _augmentations(method: str, views: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:
     if "weak" in views:
         raise InputError(f'{method}: the view "weak" is the recipe\'s. Give your own another name.')
-    found = {name: AUGMENTATIONS.get(own).target if isinstance(own, str) else own for name, own in views.items()}
-    for function in found.values():
-        check_augmentation(method, function)
-    return found
+    functions = {}
+    for name, view in views.items():
+        functions[name] = AUGMENTATIONS.get(view).target if isinstance(view, str) else view
+        check_augmentation(method, functions[name])
+    return functions
 
 
 def _refuse_contradictions(method: Method) -> None:

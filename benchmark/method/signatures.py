@@ -10,7 +10,7 @@ from torch import nn
 
 from ..base.errors import InputError, unknown_name
 from ..base.options import REQUIRED, Option, options_of, parameters_of
-from .interface import HOOKS, OWN_SETUP_NAMES, OWN_STEP_NAMES, SETUP_NAMES, STEP_NAMES, YIELDING_NAMES, Piece
+from .interface import CUSTOM_SETUP_NAMES, CUSTOM_STEP_NAMES, HOOKS, OPTIONAL_NAMES, SETUP_NAMES, STEP_NAMES, Piece
 
 _LIKE_A_HOOK = re.compile(r"(on|before|after|pre|post|begin|end)_\w*(epoch|step|batch|iter)\w*|train\w*_step")
 
@@ -21,10 +21,10 @@ def owns_step(target: Any) -> bool:
 
 def _refuse_misspelt_hooks(method: str, target: type) -> None:
     """One would never be called, and the method would quietly be another. A helper that the class calls is no hook."""
-    own = {
+    members = {
         name: value for base in target.__mro__ if not issubclass(nn.Module, base) for name, value in vars(base).items()
     }
-    functions = {name: value for name, value in own.items() if inspect.isfunction(value)}
+    functions = {name: value for name, value in members.items() if inspect.isfunction(value)}
     codes = [function.__code__ for function in functions.values()]
     for code in codes:
         codes += filter(inspect.iscode, code.co_consts)
@@ -54,24 +54,20 @@ class Signatures:
         if is_module:
             _refuse_misspelt_hooks(self.method, target)
         if owns_step(target):
-            return self._of_own_step(target)
+            parameters = self._after_tensors(parameters_of(target.training_step)[1:], "a training_step", "inputs")
+            constructor = self.of_class(target, CUSTOM_SETUP_NAMES)
+            return constructor, self.piece(target, SETUP_NAMES | CUSTOM_STEP_NAMES, parameters)
         parameters = parameters_of(target.forward)[1:] if is_module else parameters_of(target)
-        if len(parameters) < 2 or parameters[1].kind == inspect.Parameter.KEYWORD_ONLY:
-            raise InputError(f"{self.method}: a method's first two arguments are the logits and the labels.")
-        constructor = self.of_class(target) if is_module else None
-        return constructor, self.piece(target, SETUP_NAMES | STEP_NAMES, parameters[2:])
+        parameters = self._after_tensors(parameters, "a method", "logits")
+        return self.of_class(target) if is_module else None, self.piece(target, SETUP_NAMES | STEP_NAMES, parameters)
 
-    def _of_own_step(self, target: Any) -> tuple[Piece, Piece]:
-        parameters = parameters_of(target.training_step)[1:]
+    def _after_tensors(self, parameters: list[inspect.Parameter], owner: str, first: str) -> list[inspect.Parameter]:
         if len(parameters) < 2 or parameters[1].kind == inspect.Parameter.KEYWORD_ONLY:
-            raise InputError(
-                f"{self.method}: the first two arguments of a training_step are the inputs and the labels."
-            )
-        constructor = self.piece(target, SETUP_NAMES | OWN_SETUP_NAMES, parameters_of(target.__init__)[1:])
-        return constructor, self.piece(target, SETUP_NAMES | OWN_STEP_NAMES, parameters[2:])
+            raise InputError(f"{self.method}: {owner}'s first two arguments are the {first} and the labels.")
+        return parameters[2:]
 
-    def of_class(self, target: Any) -> Piece:
-        return self.piece(target, SETUP_NAMES, parameters_of(target.__init__)[1:])
+    def of_class(self, target: Any, further_names: frozenset[str] = frozenset()) -> Piece:
+        return self.piece(target, SETUP_NAMES | further_names, parameters_of(target.__init__)[1:])
 
     def of_function(self, target: Any) -> Piece:
         """One whose first argument is a tensor."""
@@ -79,8 +75,9 @@ class Signatures:
 
     def piece(self, target: Any, provided: Collection[str], parameters: list[inspect.Parameter]) -> Piece:
         names = {parameter.name for parameter in parameters}
-        yielded = {own.name for own in parameters if own.default is not REQUIRED} | self.options.keys()
-        provided, asked = set(provided) - (yielded & YIELDING_NAMES), names - (yielded & YIELDING_NAMES)
+        with_default = {parameter.name for parameter in parameters if parameter.default is not REQUIRED}
+        as_options = OPTIONAL_NAMES & (with_default | self.options.keys())
+        provided, asked = set(provided) - as_options, names - as_options
         if misplaced := (asked & STEP_NAMES) - provided:
             if "network" in provided:
                 raise unknown_name(f"argument of {self.method}'s training_step:", min(misplaced), provided)
@@ -90,10 +87,10 @@ class Signatures:
             )
         if misplaced := (asked & SETUP_NAMES) - provided:
             raise InputError(f"{self.method}: {min(misplaced)} is not known yet when a grid is planned.")
-        own = options_of(parameters, provided)
+        options = options_of(parameters, provided)
         # Pieces that name one hyperparameter share its value, and any of them may give the default.
-        self.options |= {
-            name: option for name, option in own.items() if option.default is not REQUIRED or name not in self.options
-        }
+        for name, option in options.items():
+            if option.default is not REQUIRED or name not in self.options:
+                self.options[name] = option
         self.reserved |= names.intersection(provided)
-        return Piece(target, {name: name for name in sorted(names) if name in own or name in provided})
+        return Piece(target, {name: name for name in sorted(names) if name in options or name in provided})

@@ -33,10 +33,10 @@ def checkpoint_filter_fn(state: dict[str, Tensor], model: Clip) -> dict[str, Ten
     """Fit a file's weights to the model's image size. `load_weights` looks for this name, which is timm's."""
     if any(key.startswith("vision_model.") for key in state):
         raise ValueError("they are laid out for transformers. Give open_clip's file, open_clip_model.safetensors.")
-    state, own = {key: value for key, value in state.items() if key not in _NOT_WEIGHTS}, model.state_dict()
+    state, expected = {key: value for key, value in state.items() if key not in _NOT_WEIGHTS}, model.state_dict()
     for key in _POSITIONS:
-        if key in state and key in own and len(state[key]) != len(own[key]):
-            state[key] = _resized(state[key].float(), math.isqrt(len(own[key]) - 1))
+        if key in state and key in expected and len(state[key]) != len(expected[key]):
+            state[key] = _resized(state[key].float(), math.isqrt(len(expected[key]) - 1))
     return state
 
 

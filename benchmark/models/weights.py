@@ -44,8 +44,8 @@ def load_weights(model: nn.Module, path: Path, backbone: str) -> str:
     try:
         if dinov2.is_transformers_layout(state):
             state = dinov2.to_timm_layout(state)
-        own = model.state_dict()
-        resized = {key: value for key, value in state.items() if key in own and value.shape != own[key].shape}
+        expected = model.state_dict()
+        resized = {key: value for key, value in state.items() if key in expected and value.shape != expected[key].shape}
         # timm's own adapter renames older layouts and resizes position embeddings.
         adapt = getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None)
         outcome = model.load_state_dict(adapt(state, model) if adapt else state, strict=False)

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -26,7 +26,7 @@ from ..base.hashing import digest
 
 REVISIONS: dict[str, dict[str, int]] = {}
 """By module, those built-in methods whose revision has been raised. Plugins that use the module follow them."""
-READS_OUTSIDE = frozenset(
+_READS_OUTSIDE = frozenset(
     {"open", "read_text", "read_bytes", "load", "load_file", "loadtxt", "genfromtxt", "fromfile", "read_csv"}
     | {"environ", "getenv", "argv"}
 )
@@ -55,15 +55,6 @@ def is_installed(file: Path) -> bool:
     return file.is_relative_to(_LIBRARIES) or not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
 
 
-class Read(NamedTuple):
-    """A value that the code reads by name."""
-
-    module: str | None
-    """That binds the name, or None for a default or a closure's variable."""
-    name: str
-    value: Any
-
-
 class Fingerprint:
     """Of `values`, for a plugin that was registered in the module `home`."""
 
@@ -74,8 +65,6 @@ class Fingerprint:
         """Those of them that a function imports when it runs."""
         self.unseen: set[str] = set()
         """What the plugin may depend on, and the hash cannot follow."""
-        self.reads: list[Read] = []
-        self.follows_revisions = False
         self._home, self._place = home, "its definition"
         self._visited: dict[int, tuple[int, Any]] = {}
         self._used_whole: list[ModuleType] = []
@@ -86,20 +75,19 @@ class Fingerprint:
         """Of each module that is used as an object: the attributes whose names occur in the code that was reached."""
         hashes: dict[tuple[int, str], str] = {}
         while wanted := [
-            (number, name, module, value)
+            (number, name, value)
             for number, module in enumerate(self._used_whole)
             for name, value in sorted(vars(module).items())
             if (number, name) not in hashes and not _is_special(name) and self._may_be_read(name)
         ]:
-            for number, name, module, value in wanted:
-                hashes[number, name] = self._read(module.__name__, name, value)
+            for number, name, value in wanted:
+                hashes[number, name] = self._read(name, value)
         return [(*key, value) for key, value in hashes.items()]
 
     def _may_be_read(self, attribute: str) -> bool:
         return attribute in self._names or not self._names.isdisjoint(_REFLECTION)
 
-    def _read(self, module: str | None, name: str, value: Any) -> str:
-        self.reads.append(Read(module, name, value))
+    def _read(self, name: str, value: Any) -> str:
         outer, self._place = self._place, name
         try:
             return self._hash(value)
@@ -169,9 +157,7 @@ class Fingerprint:
 
     def _library(self, module: str | None, name: str) -> list[Any]:
         """Without the module's full name, which moves between a library's versions."""
-        revisions = REVISIONS.get(module or "", {})
-        self.follows_revisions |= bool(revisions)
-        return [(module or "").partition(".")[0], name, revisions]
+        return [(module or "").partition(".")[0], name, REVISIONS.get(module or "", {})]
 
     def _module(self, module: ModuleType) -> Any:
         if not self._is_users(module.__name__):
@@ -185,7 +171,7 @@ class Fingerprint:
             return self._library(cls.__module__, cls.__qualname__)
         self.modules.add(cls.__module__)
         members = {
-            name: self._read(cls.__module__, name, value)
+            name: self._read(name, value)
             for name, value in sorted(vars(cls).items())
             if name != "_abc_impl" and (not _is_special(name) or hasattr(value, "__get__"))
         }
@@ -204,14 +190,14 @@ class Fingerprint:
         assert module is not None
         self.modules.add(module)
         codes = list(_with_nested(code))
-        names = {name for own in codes for name in own.co_names}
+        names = {name for nested in codes for name in nested.co_names}
         self._names |= names
-        if outside := names & READS_OUTSIDE:
+        if outside := names & _READS_OUTSIDE:
             self.unseen.add(f"what `{min(outside)}` reads in {code.co_qualname}")
         used = {
             step.argval
-            for own in codes
-            for step in dis.get_instructions(own)
+            for nested in codes
+            for step in dis.get_instructions(nested)
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
         }
         if used & {"globals", "eval", "exec"}:
@@ -219,9 +205,9 @@ class Fingerprint:
         used = used & function.__globals__.keys() - {"__name__", "__file__"}
         return [
             _instructions(code),
-            {name: self._read(None, name, value) for name, value in bound.items()},
-            {name: self._read(module, name, function.__globals__[name]) for name in sorted(used)},
-            [self._hash(imported) for own in codes for imported in self._imports(own, function)],
+            {name: self._read(name, value) for name, value in bound.items()},
+            {name: self._read(name, function.__globals__[name]) for name in sorted(used)},
+            [self._hash(imported) for nested in codes for imported in self._imports(nested, function)],
         ]
 
     def _is_made_for_user(self, function: FunctionType) -> bool:
@@ -255,18 +241,19 @@ class Fingerprint:
 
 def local_imports(modules: Iterable[str]) -> set[str]:
     """These modules, and all the user's others that importing them needs."""
-    found, waiting = set(), set(modules)
+    needed, waiting = set(), set(modules)
     while waiting:
-        found.add(name := waiting.pop())
+        needed.add(name := waiting.pop())
         with suppress(OSError, SyntaxError, ValueError, ImportError):  # edited since, or compiled
             if (file := file_of(name)) and name in sys.modules:
                 codes, package = _with_nested(compile(file.read_bytes(), file, "exec")), sys.modules[name].__package__
                 names = {
-                    importlib.util.resolve_name(own, package) for code in codes for own in _import_statements(code)
+                    importlib.util.resolve_name(other, package) for code in codes for other in _import_statements(code)
                 }
-                files = {own: file_of(own) for own in names & sys.modules.keys() - found if not is_built_in(own)}
-                waiting |= {own for own, path in files.items() if path and not is_installed(path)}
-    return found
+                for other in names & sys.modules.keys() - needed:
+                    if not is_built_in(other) and (path := file_of(other)) and not is_installed(path):
+                        waiting.add(other)
+    return needed
 
 
 def _is_special(name: str) -> bool:
@@ -286,7 +273,8 @@ def _import_statements(code: CodeType) -> Iterator[str]:
     for level, members, statement in zip(steps, steps[1:], steps[2:], strict=False):
         if statement.opname == "IMPORT_NAME":
             parts = [part for part in statement.argval.split(".") if part]
-            paths = [parts[:end] for end in range(1, len(parts) + 1)] + [[*parts, own] for own in members.argval or ()]
+            paths = [parts[:end] for end in range(1, len(parts) + 1)]
+            paths += [[*parts, member] for member in members.argval or ()]
             yield from ("." * level.argval + ".".join(path) for path in paths)
 
 

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from ..base.hashing import digest
-from .blind_spots import blind_spot
 from .fingerprint import Fingerprint, file_of, is_built_in, is_installed
-from .released_hash import released_hash
 
 
 class Version(NamedTuple):
@@ -19,13 +17,6 @@ class Version(NamedTuple):
     modules: frozenset[str]
     """The user's modules that it is made of."""
     unseen: frozenset[str]
-
-
-class Released(NamedTuple):
-    """How release 64e3450 saw a plugin."""
-
-    hash: str
-    blind_spot: str | None
 
 
 class Source:
@@ -44,27 +35,21 @@ class Source:
     def version(self) -> Version | None:
         if self.is_ours:
             return None
-        found = Fingerprint(self._values, self.module)
+        fingerprint = Fingerprint(self._values, self.module)
         if self._pinned is not None:
-            return Version(digest("pinned", str(self._pinned)), frozenset(found.modules), frozenset())
-        return Version(found.hash, frozenset(found.modules), frozenset(found.unseen))
-
-    def released(self) -> Released | None:
-        if self.is_ours:
-            return None
-        value, texts = released_hash(self._values, self.module)
-        return Released(value, blind_spot(Fingerprint(self._values, self.module), texts))
+            return Version(digest("pinned", str(self._pinned)), frozenset(fingerprint.modules), frozenset())
+        return Version(fingerprint.hash, frozenset(fingerprint.modules), frozenset(fingerprint.unseen))
 
     def travel_by_value(self) -> None:
         """Make jobs carry this code, so that workers need no file and later edits cannot reach them."""
         if self.is_ours:
             return
-        found = Fingerprint(self._values, self.module)
-        files = {name: file_of(name) for name in found.modules - {"__main__"} if not is_built_in(name)}
+        fingerprint = Fingerprint(self._values, self.module)
+        files = {name: file_of(name) for name in fingerprint.modules - {"__main__"} if not is_built_in(name)}
         local = {name for name, file in files.items() if name in sys.modules and not (file and is_installed(file))}
         for name in local:
             cloudpickle.register_pickle_by_value(sys.modules[name])
-        self._imported_late = {name: sys.modules[name] for name in local & found.imported_late}
+        self._imported_late = {name: sys.modules[name] for name in local & fingerprint.imported_late}
 
     def __getstate__(self) -> dict[str, Any]:
         return {"module": self.module, "is_ours": self.is_ours, "_imported_late": self._imported_late}
@@ -86,18 +71,13 @@ class JoinedSources(Source):
 
     def version(self) -> Version | None:
         versions = [source.version() for source in self._sources]
-        if not (found := [own for own in versions if own]):
+        if not (of_users := [version for version in versions if version]):
             return None
         return Version(
-            hash=digest([own and own.hash for own in versions]),
-            modules=frozenset(module for own in found for module in own.modules),
-            unseen=frozenset(item for own in found for item in own.unseen),
+            hash=digest([version and version.hash for version in versions]),
+            modules=frozenset(module for version in of_users for module in version.modules),
+            unseen=frozenset(item for version in of_users for item in version.unseen),
         )
-
-    def released(self) -> Released | None:
-        parts = [source.released() for source in self._sources]
-        spot = next((own.blind_spot for own in parts if own and own.blind_spot), None)
-        return Released(digest([own and own.hash for own in parts]), spot) if any(parts) else None
 
     def travel_by_value(self) -> None:
         for source in self._sources:

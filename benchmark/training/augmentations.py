@@ -61,7 +61,7 @@ def random_crop(image: Tensor, seed: int) -> Augmented:
     """A quarter to all of the image, stretched by up to a third, and a flip."""
     area, stretch, across, down, mirror = np.random.default_rng(seed).random(5)
     area, stretch, size = _LEAST_AREA + (1 - _LEAST_AREA) * area, _MOST_STRETCH ** (2 * stretch - 1), image.shape[1]
-    width, height = (min(size, round(size * math.sqrt(area * own))) for own in (stretch, 1 / stretch))
+    width, height = (min(size, round(size * math.sqrt(area * factor))) for factor in (stretch, 1 / stretch))
     left, top = int(across * (size - width + 1)), int(down * (size - height + 1))
     crop, is_flipped = image[:, top : top + height, left : left + width], bool(mirror < 0.5)
     box = left / size, top / size, (left + width) / size, (top + height) / size

@@ -22,10 +22,9 @@ from ..base.errors import describe
 from ..method.interface import HOOKS, MASK_REPORTS
 from ..method.objective import Objective
 from .compiling import compiled
-from .contract import contained, method_failure
+from .contract import Step, contained, method_failure
 from .learner import Learner
 from .reports import one_number
-from .step import Step
 
 State = dict[str, Tensor]
 """A loss's buffers, and its prior."""
@@ -53,7 +52,7 @@ def gather_into_one(tensors: Sequence[Tensor]) -> Tensor:
     return stacked
 
 
-class LikeLosses:
+class BatchedLoss:
     def __init__(self, learners: Sequence[Learner], losses: Tensor) -> None:
         """`losses` [cells, steps] is where the cells' own are kept."""
         self.learners, self._first, self._losses = learners, learners[0], losses
@@ -74,8 +73,8 @@ class LikeLosses:
                 return self._run_batched(outputs, step)
             except Exception as error:  # a loss with no state may fail at any step; each cell then meets that alone
                 self._set_path(f"alone: {_reason(error)}")
-        for learner, own in zip(self.learners, outputs, strict=True):
-            own.copy_(_gradient_alone(learner, own, step))
+        for learner, of_cell in zip(self.learners, outputs, strict=True):
+            of_cell.copy_(_gradient_alone(learner, of_cell, step))
 
     def _set_path(self, path: str) -> None:
         self._is_batched, name = not path.startswith("alone"), self._first.spec.method.name
@@ -118,7 +117,7 @@ class LikeLosses:
         with contained(), _Recorder() as recorder:
             loss = torch.func.grad(self._function(trial, step), argnums=1, has_aux=True)
             torch.vmap(loss, (0, 0, 0, None))(
-                *torch.utils._pytree.tree_map(lambda own: own[None], tensors), step.indices
+                *torch.utils._pytree.tree_map(lambda tensor: tensor[None], tensors), step.indices
             )
         if _python_state(trial) != before:
             raise _Unbatchable("it keeps state outside its buffers, or draws random numbers")
@@ -134,8 +133,8 @@ class LikeLosses:
             def report(**values: Any) -> None:
                 for name, value in values.items():
                     if value is not None:
-                        own = value.detach().bool() if name in MASK_REPORTS else one_number(name, value)
-                        reported[name] = own if isinstance(own, Tensor) else outputs.new_full((), own).detach()
+                        kept = value.detach().bool() if name in MASK_REPORTS else one_number(name, value)
+                        reported[name] = kept if isinstance(kept, Tensor) else outputs.new_full((), kept).detach()
 
             weak, *strong = (
                 first.network.logits(outputs).chunk(2) if first.need.strong_view else [first.network.logits(outputs)]
@@ -161,9 +160,8 @@ class LikeLosses:
             loss = torch.vmap(self._function(self._first.objective, step), (0, 0, 0, None))
             losses, reported = loss(self._stacked, leaf, step.labels[masks], step.indices)
         outputs.copy_(torch.autograd.grad(losses, leaf, torch.ones_like(losses))[0])
-        self._keep(
-            losses.detach(), [{name: own[at] for name, own in reported.items()} for at in range(len(leaf))], step
-        )
+        reports = [{name: by_cell[place] for name, by_cell in reported.items()} for place in range(len(leaf))]
+        self._keep(losses.detach(), reports, step)
 
     def _compile(self, outputs: Tensor, step: Step, operations: str) -> Callable[..., Any] | None:
         """Only what the loss runs in its last two epochs too, since a warm-up or a schedule would never repay it."""
@@ -179,15 +177,15 @@ class LikeLosses:
         whole = outputs.new_zeros(rows * first.need.view_count, *outputs.shape[1:])
         examples = whole, whole.new_zeros(rows, whole.shape[-1]), step.indices.new_zeros(rows)
         return compiled(
-            self._function(trial, step), {name: own.clone() for name, own in _state_of(trial).items()}, examples
+            self._function(trial, step), {name: tensor.clone() for name, tensor in _state_of(trial).items()}, examples
         )
 
     def _run_compiled(self, kernel: Callable[..., Any], outputs: Tensor, step: Step) -> None:
         """The kernel is for one cell, so that it serves stacks of any size."""
         losses, reports = [], []
-        for learner, state, own in zip(self.learners, self._states, outputs.unbind(), strict=True):
-            gradient, loss, reported = kernel(state, own, step.labels[id(learner.labels)], step.indices)
-            own.copy_(gradient)
+        for learner, state, of_cell in zip(self.learners, self._states, outputs.unbind(), strict=True):
+            gradient, loss, reported = kernel(state, of_cell, step.labels[id(learner.labels)], step.indices)
+            of_cell.copy_(gradient)
             losses.append(loss)
             reports.append(reported)
         self._keep(torch.stack(losses), reports, step)
@@ -223,7 +221,7 @@ class _Recorder(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         leaves = torch.utils._pytree.tree_leaves((args, kwargs))
-        constants = [own.tobytes() if isinstance(own, np.ndarray) else own for own in leaves if _is_constant(own)]
+        constants = [leaf.tobytes() if isinstance(leaf, np.ndarray) else leaf for leaf in leaves if _is_constant(leaf)]
         self.operations.append((getattr(function, "__name__", ""), constants))
         return function(*args, **(kwargs or {}))
 
@@ -251,8 +249,8 @@ def _python_state(objective: Objective) -> list[Any]:
             return id(value), value._version
         return value.tobytes() if isinstance(value, np.ndarray) else repr(value)
 
-    own = [item for module in objective.modules() if module is not objective for item in vars(module).items()]
-    attributes = [(name, value) for name, value in own if name not in vars(nn.Module())]
+    members = [item for module in objective.modules() if module is not objective for item in vars(module).items()]
+    attributes = [(name, value) for name, value in members if name not in vars(nn.Module())]
     leaves = torch.utils._pytree.tree_leaves(attributes)
     return [*map(version, leaves), random.getstate(), pickle.dumps(np.random.get_state())]
 

@@ -36,7 +36,7 @@ def build_network(spec: LearnerSpec, setup: Setup, stream: Stream, number: int =
     return network.to(stream.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
 
 
-def rate_scales(network: Network, recipe: Recipe, classes: int) -> list[tuple[Tensor, float]]:
+def lr_scales(network: Network, recipe: Recipe, classes: int) -> list[tuple[Tensor, float]]:
     """A head, or any module in it, may set its own with the attribute `lr_scale`."""
 
     def scale(name: str, value: Tensor) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..base.console import warn
-from ..base.errors import InputError, describe
+from ..base.errors import check_version, describe
 from ..base.files import atomic_write
 
 FORMAT, VERSION = "plbench-checkpoint", 2
@@ -17,7 +17,7 @@ FORMAT, VERSION = "plbench-checkpoint", 2
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
     """A checkpoint that cannot be written is no reason to stop training: the last one stays."""
     content = io.BytesIO()  # torch would turn a full disk into an error that does not say so
-    torch.save({"format": FORMAT, "version": VERSION, **_own_copies(state)}, content)
+    torch.save({"format": FORMAT, "version": VERSION, **_detached(state)}, content)
     try:
         with atomic_write(path) as file:
             file.write(content.getbuffer())
@@ -25,12 +25,12 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
         warn(f"The checkpoint {path} could not be written ({error.strerror}). Training goes on without it.")
 
 
-def _own_copies(value: Any) -> Any:
+def _detached(value: Any) -> Any:
     """Saving a view would save the whole stack behind it."""
     if isinstance(value, torch.Tensor):
         return value.detach().to("cpu", copy=True)
     if isinstance(value, dict):
-        return {key: _own_copies(item) for key, item in value.items()}
+        return {key: _detached(item) for key, item in value.items()}
     return value
 
 
@@ -48,6 +48,5 @@ def load_checkpoint(path: Path) -> dict[str, Any] | None:
     except Exception as error:
         warn(f"The checkpoint {path} is damaged ({describe(error)[:120]}). Its cell starts again.")
         return None
-    if state["version"] > VERSION:
-        raise InputError(f"{path} was written by a newer plbench. Upgrade, or delete it to start its cell again.")
+    check_version(path, state["version"], VERSION)
     return state

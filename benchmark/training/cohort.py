@@ -13,11 +13,10 @@ from ..base.labels import dense_rows
 from ..results.schema import Weights
 from . import hooks, preemption
 from .checkpoint import load_checkpoint, save_checkpoint
-from .contract import Failure, LearnerSpec, contained, not_finite
+from .contract import Failure, LearnerSpec, Step, contained, not_finite
 from .hardware import OutOfMemory, autocast, environment, to_device
 from .learner import Learner
 from .stack import build_stacks
-from .step import Step
 from .streams import Batch, Stream
 
 # Checkpoints are written whenever that keeps their cost under this share of the training time.
@@ -34,7 +33,7 @@ class Cohort(nn.Module):
         super().__init__()
         self.stream, self.ranks, self._advance = stream, stream.ranks, advance
         self.learners = [learner for spec in specs if (learner := self._start(spec))]
-        self._score_as_built([own for own in self.learners if not (own.spec.method.trains or own.epochs_done)])
+        self._score_as_built()
         self.first_epoch = min((learner.epochs_done for learner in self.learners), default=0)
         self.epoch, self.active, self._trainers = self.first_epoch, list[Learner](), list[Any]()
         self._stepping: list[Learner] = []
@@ -63,8 +62,9 @@ class Cohort(nn.Module):
         self._advance(spec, learner.epochs_done / spec.recipe.epochs)
         return learner
 
-    def _score_as_built(self, learners: Sequence[Learner]) -> None:
+    def _score_as_built(self) -> None:
         """A method that trains nothing is at its last epoch from the start."""
+        learners = [learner for learner in self.learners if not (learner.spec.method.trains or learner.epochs_done)]
         began = time.monotonic()
         for learner in learners:
             learner.epochs_done = learner.recipe.epochs
@@ -95,8 +95,8 @@ class Cohort(nn.Module):
             self._stepping = self._trainers = learners
             if self.stream.backbone.trained is None and self.ranks.size == 1:
                 _, height, width = self.stream.spec.backbone.map_shape
-                linear, others = ([own for own in learners if own.is_linear == kind] for kind in (True, False))
-                self._trainers = [*build_stacks(linear, height * width), *others]
+                stacks = build_stacks([learner for learner in learners if learner.is_linear], height * width)
+                self._trainers = [*stacks, *(learner for learner in learners if not learner.is_linear)]
         return self._trainers
 
     def next_step(self, batch: Batch) -> Step:
@@ -132,7 +132,7 @@ class Cohort(nn.Module):
             learner.steps_done += 1
             self._advance(learner.spec, (step.number + 1) / (learner.recipe.epochs * learner.steps_per_epoch))
         if self._step < self.stream.steps_per_epoch:  # or else the epoch's end follows
-            self._save_if_due([own for own in stepping if not own.failure], _LEAST_SECONDS_WITHIN_EPOCH)
+            self._save_if_due([learner for learner in stepping if not learner.failure], _LEAST_SECONDS_WITHIN_EPOCH)
         return {}
 
     def end_epoch(self) -> None:
@@ -192,7 +192,8 @@ class Cohort(nn.Module):
                 scores[place][name], pieces[place] = np.concatenate([logits for _, logits in ordered]), []
         for (learner, weights), by_part in zip(wanted, scores, strict=True):
             if all(np.isfinite(logits).all() for logits in by_part.values()):
-                verdict = learner.spec.observer.scored(learner.epochs_done - 1, weights, by_part)
+                network = learner.networks()[weights]
+                verdict = learner.spec.observer.scored(learner.epochs_done - 1, weights, by_part, network)
                 learner.failure = learner.failure or self.ranks.from_leader(verdict)
             else:
                 learner.failure = not_finite(learner.spec.method.name, learner.epochs_done - 1, [])

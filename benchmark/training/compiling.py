@@ -46,8 +46,8 @@ def compiled(
         graph = make_fx(flat, tracing_mode="fake")(*inputs)
     except Exception:
         return None
-    constants = [own.tolist() for own in (*graph.buffers(), *vars(graph).values()) if isinstance(own, Tensor)]
-    key = repr((graph.code, constants, [(own.shape, own.dtype) for own in inputs], torch.get_num_threads()))
+    constants = [value.tolist() for value in (*graph.buffers(), *vars(graph).values()) if isinstance(value, Tensor)]
+    key = repr((graph.code, constants, [(tensor.shape, tensor.dtype) for tensor in inputs], torch.get_num_threads()))
     if key not in _kernels:
         _kernels[key] = _kernel(graph, inputs)
     if (kernel := _kernels[key]) is None:

@@ -11,11 +11,13 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..base.errors import Decline, InputError, describe
 from ..base.labels import Labels
 from ..method.interface import Method
 from ..method.objective import Setup
+from ..models.network import Network
 from ..recipes import Recipe
 from ..results.schema import Status, Weights
 from .hardware import breaks_device, is_out_of_memory
@@ -93,7 +95,9 @@ class Observer(Protocol):
         reports: Mapping[str, np.ndarray],
         scalars: Mapping[str, float],
     ) -> None: ...
-    def scored(self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray]) -> Failure | None: ...
+    def scored(
+        self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray], network: Network
+    ) -> Failure | None: ...
     def publish(self) -> None: ...
     def finished(self, details: Mapping[str, Any]) -> bool: ...
     def stopped(self, failure: Failure) -> None: ...
@@ -121,3 +125,21 @@ class LearnerSpec:
     def labels(self) -> Labels:
         """The visible labels of the training rows."""
         return self.setup.train_labels
+
+
+@dataclass(frozen=True)
+class Step:
+    """One batch, as every cell of the cohort sees it."""
+
+    epoch: int
+    number: int
+    """Counted from the start of training."""
+    first_position: int
+    """How many images came before it in this epoch."""
+    indices: Tensor
+    inputs: Mapping[Any, Tensor]
+    labels: dict[Any, Tensor]
+    """By the id of a spec's label matrix, or by a tuple of such ids for several that have been stacked."""
+    network_seed: int
+    loss_seed: int
+    """The same on all ranks, which each compute the whole batch's loss."""

@@ -1,51 +1,39 @@
 """The device that a cohort trains on, and the precision that suits it."""
 
-import ctypes
 import functools
 import importlib.metadata
-import math
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import joblib
 import psutil
 import torch
 
 from .. import __version__
 
-_CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-
-
-def _cgroup_values(controller: str, *names: str) -> Iterator[list[float]]:
-    """The numbers in these files, for this process's control group and each above it. "max" and -1 are no limit."""
-    try:
-        lines = [line.split(":", 2) for line in _OWN_CGROUP.read_text().splitlines()]
-    except OSError:
-        return
-    # Version 2 has one tree, whose line names no controller.
-    paths = [Path(path.lstrip("/")) for _, own, path in lines if controller in own.split(",")]
-    for folder in (folder for path in paths for folder in (path, *path.parents)):
-        with suppress(OSError, ValueError):
-            values = [
-                float(word) for name in names for word in (_CGROUPS / controller / folder / name).read_text().split()
-            ]
-            if min(values) >= 0:
-                yield values
+_CGROUPS, _MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_MEMORY_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+"""By controller. Version 2 of control groups has one tree, whose line names none."""
 
 
 def usable_cores() -> int:
     """A container sees all of its machine's cores, and may have the time of only a few."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [*_cgroup_values("", "cpu.max"), *_cgroup_values("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
+    return joblib.cpu_count()
 
 
 def usable_memory() -> int:
-    limits = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
-    return int(min([psutil.virtual_memory().available, *(limit for (limit,) in limits)]))
+    """Within the limits of this process's control group and of each above it, as under Docker or Slurm."""
+    limits = [psutil.virtual_memory().available]
+    for line in _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents) if controller in _MEMORY_FILES else ():
+            with suppress(OSError, ValueError):  # "max" is no limit
+                limits.append(int((_CGROUPS / controller / folder / _MEMORY_FILES[controller]).read_text()))
+    return min(limits)
 
 
 def device_memory(device: torch.device) -> int:
@@ -98,19 +86,9 @@ def using_threads(threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-@functools.cache
-def _reuse_freed_memory() -> None:
-    """By default glibc hands each step's tensors back to the system, and the next step faults their pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
-
-
 @contextmanager
 def borrowed(device: torch.device, threads: int) -> Iterator[None]:
     """Set this process up for training, and leave the caller's random state and threads as they were."""
-    _reuse_freed_memory()
     gpus = [device.index] if device.type == "cuda" else []
     with using_threads(threads), torch.random.fork_rng(devices=gpus), torch.enable_grad():
         if gpus:

@@ -15,16 +15,16 @@ from ..base.labels import dense_rows
 from ..method.interface import Outputs
 from ..results.schema import Weights
 from ..results.selection import WEIGHTS
-from .contract import contained, method_failure
+from .contract import Step, contained, method_failure
 from .hardware import autocast, reseed, to_device
 from .learner import NEEDS_EMA, Learner
-from .step import Step
 
 
 def before_epoch(learner: Learner, epoch: int) -> None:
     # Resuming within an epoch, the hook sets the method's plain attributes again, and must change nothing else.
     is_repeated = learner.steps_done and learner.objective.has_hook("before_epoch")
-    kept = [(own, copy.deepcopy(own.state_dict())) for own in (learner.objective, learner.network) if is_repeated]
+    modules = (learner.objective, learner.network) if is_repeated else ()
+    kept = [(module, copy.deepcopy(module.state_dict())) for module in modules]
     seed = seed_for(learner.stream.spec.seed, "before epoch", epoch)
     _call(learner, "before_epoch", seed, epoch, functools.partial(_scan, learner))
     for module, state in () if learner.failure else kept:

@@ -1,4 +1,4 @@
-"""One cell in training: its weights, their average, its method's state and its optimiser."""
+"""One cell in training: its weights, their EMA, its method's state and its optimiser."""
 
 import copy
 import dataclasses
@@ -17,15 +17,14 @@ from ..method.interface import Outputs, Report
 from ..method.objective import Objective
 from ..models.network import Network
 from ..results.schema import Weights
-from .building import build_network, rate_scales
-from .contract import Failure, LearnerSpec, contained, method_failure, not_finite
+from .building import build_network, lr_scales
+from .contract import Failure, LearnerSpec, Step, contained, method_failure, not_finite
+from .custom_step import Optimizer, SharedNetwork, StepContext
 from .hardware import autocast, is_out_of_memory, reseed, to_device
 from .optimizer import apply_schedule, build_optimizer, parameter_groups, schedule_at
-from .own_step import Optimizer, SharedNetwork, Workshop, workshop_of
 from .recompute import recompute_activations
 from .reports import Reports
 from .solving import solve_head
-from .step import Step
 from .streams import Geometry, Need, Stream
 
 _EMA = " logits of the EMA"
@@ -54,28 +53,32 @@ class Learner:
         prior = None if spec.setup.prior is None else spec.setup.prior.to(self.device)
         taught = functools.partial(stream.teacher_features, spec.setup.teacher) if spec.setup.teacher else None
         setup = dataclasses.replace(spec.setup, prior=prior, teacher_features=taught)
-        self.workshop = workshop_of(spec, setup, stream, self.precision, self.scaler) if spec.method.owns_step else None
-        if self.workshop:
-            setup = dataclasses.replace(
-                setup, new_network=self.workshop.new_network, new_optimizer=self.workshop.new_optimizer
+        self.step_context: StepContext | None = None
+        if spec.method.owns_step:
+            build, classes = functools.partial(build_network, spec, setup, stream), self.labels.shape[1]
+            context = StepContext(
+                self.recipe, self.ranks, self.precision, self.scaler, self.steps_per_epoch, classes, build
             )
+            setup = dataclasses.replace(setup, new_network=context.new_network, new_optimizer=context.new_optimizer)
+            self.step_context = context
         self.objective = Objective(spec.method, spec.options, setup).to(self.device)
         self.network = build_network(spec, setup, stream)
         solve_head(self.network, stream, self.need.in_scoring, self.labels)
         self.ema_decay = self.recipe.ema_decay_for(self.recipe.epochs * self.steps_per_epoch)
-        self.average = None if self.ema_decay is None else copy.deepcopy(self.network).requires_grad_(False).eval()
+        self.ema = None if self.ema_decay is None else copy.deepcopy(self.network).requires_grad_(False).eval()
         self._forward: Any = self.network
         for network in (self.network, *self._further_networks()):
             if spec.recompute and network.stages:
                 recompute_activations(network.stages)
 
-        self._scales = rate_scales(self.network, self.recipe, self.labels.shape[1])
+        self._scales = lr_scales(self.network, self.recipe, self.labels.shape[1])
         groups = parameter_groups(self.recipe, self._scales)
         self.optimizer: Any = build_optimizer(self.recipe.optimizer, groups) if spec.method.trains else None
-        own_scale = float(getattr(self.objective.loss, "lr_scale", 1))
-        own = [(parameter, own_scale) for parameter in self.objective.parameters() if parameter.requires_grad]
-        groups = parameter_groups(self.recipe, own, decay=False)
-        self.method_optimizer = build_optimizer(self.recipe.optimizer, groups) if own and not self.workshop else None
+        lr_scale = float(getattr(self.objective.loss, "lr_scale", 1))
+        scales = [(parameter, lr_scale) for parameter in self.objective.parameters() if parameter.requires_grad]
+        groups = parameter_groups(self.recipe, scales, decay=False)
+        is_needed = groups and not self.step_context
+        self.method_optimizer = build_optimizer(self.recipe.optimizer, groups) if is_needed else None
 
     @property
     def is_linear(self) -> bool:
@@ -85,7 +88,7 @@ class Learner:
 
     def join_ranks(self) -> None:
         """Separate from construction, which may fail on one rank: all ranks must call this together."""
-        is_ours_to_step = self.spec.method.trains and not self.workshop
+        is_ours_to_step = self.spec.method.trains and not self.step_context
         self._forward = self.ranks.wrap(self.network) if is_ours_to_step else self.network
         if self.recipe.compile and self.network.stages:
             self._forward = torch.compile(self._forward)
@@ -99,8 +102,8 @@ class Learner:
         So the backward pass has two halves: the loss's, down to the gathered outputs, and then the network's.
         A failure on any rank stops the cell on all.
         """
-        if self.workshop:
-            return self._own_step(self.workshop, step)
+        if self.step_context:
+            return self._custom_step(self.step_context, step)
         outputs, labels = self._run_network(step)
         if self.failure:
             return
@@ -116,12 +119,12 @@ class Learner:
         self._backpropagate_network(outputs, gathered, head)
         self._update(step)
 
-    def _own_step(self, workshop: Workshop, step: Step) -> None:
+    def _custom_step(self, context: StepContext, step: Step) -> None:
         views, failure = step.inputs[self.need].unflatten(0, (self.need.view_count, -1)), None
         # One layout on any number of ranks, since random numbers that are drawn like a tensor follow its layout.
         layout = torch.channels_last if views.ndim == 5 else torch.contiguous_format
-        inputs, *strong = (own.clone(memory_format=layout) for own in self.ranks.gather(views, len(step.indices)))
-        workshop.begin_step(step.number, step.network_seed, step.loss_seed)
+        inputs, *strong = (view.clone(memory_format=layout) for view in self.ranks.gather(views, len(step.indices)))
+        context.begin_step(step.number, step.network_seed, step.loss_seed)
         try:
             with contained():
                 loss = self.objective.training_step(
@@ -132,12 +135,12 @@ class Learner:
                     indices=step.indices.clone(),
                     report=self.reporter(step),
                     inputs_strong=strong[0] if strong else None,
-                    network=SharedNetwork(self.network, workshop),
-                    network_ema=self.average and SharedNetwork(self.average, workshop),
-                    optimizer=Optimizer(workshop, self.recipe, self._scales, self.optimizer),
+                    network=SharedNetwork(self.network, context),
+                    network_ema=self.ema and SharedNetwork(self.ema, context),
+                    optimizer=Optimizer(context, self.recipe, self._scales, self.optimizer),
                 )
             self.losses[step.number % self.steps_per_epoch] = loss.detach()
-            self._update_average()
+            self._update_ema()
         except Exception as error:
             if self.ranks.size > 1 and is_out_of_memory(error):
                 raise  # the other ranks may be waiting for this one
@@ -157,9 +160,9 @@ class Learner:
                 reseed(step.network_seed, self.device)
                 with autocast(self.device, self.precision):
                     outputs = {name: value.unflatten(0, (views, -1)) for name, value in self._forward(inputs).items()}
-                    if self.average and "logits_ema" in self.spec.method.reserved:
+                    if self.ema and "logits_ema" in self.spec.method.reserved:
                         with torch.no_grad():
-                            outputs[_EMA] = self.average(inputs[: len(inputs) // views])["logits"][None]
+                            outputs[_EMA] = self.ema(inputs[: len(inputs) // views])["logits"][None]
         except Exception as error:
             if self.device.type == "cuda" and self.ranks.size > 1:
                 raise  # other ranks may be waiting for this one inside a synchronised BatchNorm
@@ -191,14 +194,14 @@ class Learner:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        self._update_average()
+        self._update_ema()
 
     def _mixed(self, whole: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         """From the batch [views, B, ...]: this rank's share of its mixtures, past the frozen stages, and all labels."""
         reseed(seed_for(step.loss_seed, "mixing"), self.device)
         weights, labels = self.objective.mix(step.labels[id(self.labels)])
-        own = to_device(torch.from_numpy(self.ranks.share_of(np.arange(len(weights)))), self.device)
-        mixed = (weights[own].to(whole.dtype) @ whole.flatten(2)).view(-1, *whole.shape[2:])
+        rows = to_device(torch.from_numpy(self.ranks.share_of(np.arange(len(weights)))), self.device)
+        mixed = (weights[rows].to(whole.dtype) @ whole.flatten(2)).view(-1, *whole.shape[2:])
         mixed = mixed.contiguous(memory_format=torch.channels_last) if mixed.ndim == 4 else mixed
         return self.stream.run_frozen(mixed), labels
 
@@ -252,9 +255,9 @@ class Learner:
         places = [0, *range(1 + self.need.strong_view, self.need.view_count)]
         return {
             name: View(
-                outputs["logits"][at], outputs["maps"][at] if "maps" in outputs else None, own[:, :4], own[:, 4] > 0
+                outputs["logits"][at], outputs["maps"][at] if "maps" in outputs else None, crops[:, :4], crops[:, 4] > 0
             )
-            for name, at, own in zip(["weak", *self.spec.method.views], places, geometry, strict=True)
+            for name, at, crops in zip(["weak", *self.spec.method.views], places, geometry, strict=True)
         }
 
     def rescaled(self, loss: Tensor, logits: Tensor) -> Tensor:
@@ -270,20 +273,20 @@ class Learner:
         if self.recipe.clip_norm:
             nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_norm)
 
-    def _update_average(self) -> None:
-        if self.average and self.ema_decay is not None:
+    def _update_ema(self) -> None:
+        if self.ema and self.ema_decay is not None:
             with torch.no_grad():
-                torch._foreach_lerp_(_floats(self.average), _floats(self.network), 1 - self.ema_decay)
+                torch._foreach_lerp_(_floats(self.ema), _floats(self.network), 1 - self.ema_decay)
 
     def _further_networks(self) -> list[Network]:
-        return self.workshop.networks if self.workshop else []
+        return self.step_context.networks if self.step_context else []
 
     def all_networks(self) -> list[Network]:
         """With those of a method that owns its step, which are never scored."""
         return [*self.networks().values(), *self._further_networks()]
 
     def networks(self) -> dict[Weights, Network]:
-        return {"raw": self.network, "ema": self.average} if self.average else {"raw": self.network}
+        return {"raw": self.network, "ema": self.ema} if self.ema else {"raw": self.network}
 
     def divergence(self) -> Failure | None:
         """At the end of an epoch: where the loss or the weights stopped being finite, if they did."""
@@ -296,11 +299,11 @@ class Learner:
     def _stateful_parts(self) -> dict[str, Any]:
         parts = {
             "weights": self.network,
-            "ema": self.average,
+            "ema": self.ema,
             "method": self.objective,
             "optimizer": self.optimizer,
             "method_optimizer": self.method_optimizer,
-            "own_optimizers": self.workshop,
+            "own_optimizers": self.step_context,
             "scaler": self.scaler,
             "observer": self.spec.observer,
         }

@@ -92,11 +92,11 @@ class PixelBatches:
         plain = [load_checked(self.images, row, self.size) for row in rows]
         drawn = [self._view(plain, rows, self.augmentation)]
         drawn += [self._view(plain, rows, function, name) for name, function in self.further]
-        weak, *further = ([own.image for own in view] for view in drawn)
+        weak, *further = ([one.image for one in view] for view in drawn)
         views = [weak, plain, *further] if self.keep_plain else [weak, *further]
         stacked = [torch.stack([image.permute(1, 2, 0) for image in view]) for view in views]
         if self.with_geometry:
-            stacked.append(torch.tensor([[[*own.box, own.flipped] for own in view] for view in drawn]).float())
+            stacked.append(torch.tensor([[[*one.box, one.flipped] for one in view] for view in drawn]).float())
         return [view.numpy() for view in stacked] if self.through_pipes else stacked
 
     def _view(self, plain: Sequence[Tensor], rows: Sequence[int], function: Any, *name: str) -> list[Augmented]:
@@ -130,7 +130,7 @@ class PixelBatches:
         for views in batches:
             self.waited += time.monotonic() - (asked or time.monotonic())
             tensors = (to_device(torch.as_tensor(view), device) for view in views)
-            yield [own.permute(0, 3, 1, 2) if own.ndim == 4 else own for own in tensors]
+            yield [tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor for tensor in tensors]
             asked = time.monotonic()
 
 

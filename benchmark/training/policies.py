@@ -30,7 +30,7 @@ class _Fast:
             changed = cv2.LUT(pixels, original(_LEVELS).numpy().ravel())
         elif name == "AutoContrast":  # it stretches from each channel's lowest level to its highest
             used = [np.flatnonzero(counts) for counts in _histograms(pixels)]
-            levels = torch.stack([_LEVELS[0].clamp(int(own[0]), int(own[-1])) for own in used])
+            levels = torch.stack([_LEVELS[0].clamp(int(present[0]), int(present[-1])) for present in used])
             changed = cv2.LUT(pixels, original(levels).permute(1, 2, 0).contiguous().numpy())
         elif name == "Color":  # the offset turns rounding into torchvision's truncation
             changed = cv2.transform(pixels, np.c_[(1 + magnitude) * np.eye(3) - magnitude * _LUMA, [-0.499] * 3])

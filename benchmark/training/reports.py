@@ -46,7 +46,8 @@ class Reports:
         return masks, means
 
     def load(self, masks: Mapping[str, Tensor], scalars: Mapping[str, Tensor]) -> None:
-        self.masks, self.scalars = ({name: own[name].to(self._device) for name in own} for own in (masks, scalars))
+        self.masks = {name: mask.to(self._device) for name, mask in masks.items()}
+        self.scalars = {name: values.to(self._device) for name, values in scalars.items()}
 
 
 def one_number(name: str, value: Any) -> Tensor | float:

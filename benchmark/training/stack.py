@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..results.schema import Weights
-from .batching import LikeLosses, gather_into_one, loss_key
+from .batching import BatchedLoss, gather_into_one, loss_key
+from .contract import Step
 from .hardware import reseed
 from .learner import Learner
 from .optimizer import apply_schedule, build_optimizer
-from .step import Step
 
 # Class maps of many cells would otherwise take more memory than everything else.
 _MOST_OUTPUTS = 2**23
@@ -67,12 +67,12 @@ class _Group(NamedTuple):
         def parameters(weights: Weights) -> list[Tensor]:
             return [list(learner.networks()[weights].classifier.parameters())[place] for learner in learners]
 
-        leader, own = learners[0], parameters("raw")
+        leader, trained = learners[0], parameters("raw")
         values.grad = gradients
         ema = None if leader.ema_decay is None else gather_into_one(parameters("ema"))
-        (group,) = (group for group in leader.optimizer.param_groups if any(p is own[0] for p in group["params"]))
+        (group,) = (group for group in leader.optimizer.param_groups if any(p is trained[0] for p in group["params"]))
         settings = {"params": [values], "peak_lr": group["peak_lr"], "weight_decay": group["weight_decay"]}
-        states = [learner.optimizer.state[parameter] for learner, parameter in zip(learners, own, strict=True)]
+        states = [learner.optimizer.state[parameter] for learner, parameter in zip(learners, trained, strict=True)]
         return _Group(leader, values, ema, settings, _shared_state(states))
 
 
@@ -98,7 +98,7 @@ class Stack:
             self._gradients.append(gather_into_one([parameter.grad for parameter in parameters]))
 
         losses = gather_into_one([learner.losses for learner in learners])
-        self._like_losses = [(run, LikeLosses(learners[run], losses[run])) for run in _runs(learners, loss_key)]
+        self._losses = [(run, BatchedLoss(learners[run], losses[run])) for run in _runs(learners, loss_key)]
 
         # Neighbours with one update rule form one optimiser group for their weights, and one for their biases.
         self._groups = [
@@ -119,8 +119,8 @@ class Stack:
         outputs = F.linear(inputs, weights, self._values[1].view(-1) if len(self._values) > 1 else None)
         by_cell = outputs.view(*features.shape[:-1], cells, classes).movedim(-2, 0)
         gradients = by_cell.clone(memory_format=torch.contiguous_format)
-        for like, loss in self._like_losses:
-            loss.replace_by_gradients(gradients[like], step)
+        for run, loss in self._losses:
+            loss.replace_by_gradients(gradients[run], step)
         if len(self._values) > 1:  # cell by cell, so that its rounding does not depend on the stack's size
             torch.sum(gradients.flatten(1, -2), dim=1, out=self._gradients[1])
         by_cell.copy_(gradients)  # in place of the outputs, which are no longer needed

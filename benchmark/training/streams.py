@@ -208,11 +208,11 @@ class ImageStream(Stream):
         features = functools.cache(lambda place: self.run_frozen(images[place]))
         inputs: dict[Any, Tensor] = {}
         for need in needs:
-            own = [further.index(view) for view in need.views]
-            places = [*range(1 + need.strong_view), *(len(images) - len(further) + place for place in own)]
+            further_places = [further.index(view) for view in need.views]
+            places = [*range(1 + need.strong_view), *(len(images) - len(further) + place for place in further_places)]
             inputs[need] = _joined([images[place] if need.unmixed else features(place) for place in places])
             if need.geometry:
-                inputs[Geometry(need)] = torch.stack([geometry[0], *(geometry[1 + place] for place in own)])
+                inputs[Geometry(need)] = torch.stack([geometry[0], *(geometry[1 + place] for place in further_places)])
         return inputs
 
     def _notice_waiting(self, waited: float, elapsed: float) -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import re
 import shutil
 import sys
@@ -147,26 +146,18 @@ def test_under_torchrun_a_rank_that_runs_out_of_memory_alone_ends_the_run_with_t
 @pytest.mark.parametrize(
     ("line", "files"),
     [
-        ("0::/job/step", {"job/cpu.max": "150000 100000", "job/step/cpu.max": "max 100000", "job/memory.max": "1000"}),
-        (
-            "4:cpu,cpuacct:/\n3:memory:/",
-            {
-                "cpu/cpu.cfs_quota_us": "200000",
-                "cpu/cpu.cfs_period_us": "100000",
-                "memory/memory.limit_in_bytes": "1000",
-            },
-        ),
+        ("0::/job/step", {"job/step/memory.max": "max", "job/memory.max": "1000"}),
+        ("4:cpu,cpuacct:/\n3:memory:/", {"memory/memory.limit_in_bytes": "1000"}),
     ],
     ids=["version 2", "version 1"],
 )
-def test_the_limits_of_a_control_group_count(tmp_path, monkeypatch, line, files):
+def test_the_memory_limit_of_a_control_group_counts(tmp_path, monkeypatch, line, files):
     for name, content in {"own": line, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     monkeypatch.setattr(hardware, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(hardware, "_OWN_CGROUP", tmp_path / "own")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    assert (hardware.usable_cores(), hardware.usable_memory()) == (2, 1000)
+    monkeypatch.setattr(hardware, "_MEMBERSHIPS", tmp_path / "own")
+    assert hardware.usable_memory() == 1000
 
 
 @pytest.mark.parametrize("shared_memory", [10**9, 1000], ids=["shared memory", "pipes"])

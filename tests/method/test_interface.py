@@ -69,16 +69,14 @@ def test_heads_scans_and_mixing_mean_the_same_on_two_processes(tmp_path, argumen
     two = tiny_grid(tmp_path / "two", methods, overrides=overrides, devices="cpu,cpu", devices_per_cell=2, **options)
     assert list(two["status"]) == ["done"] * 4
     assert_same_scores(tmp_path / "one", tmp_path / "two", atol=2e-5)
-    theirs = checkpoints(tmp_path / "two")
+    on_two = checkpoints(tmp_path / "two")
     for cell, state in checkpoints(tmp_path / "one").items():
         for part in ("weights", "method"):
-            torch.testing.assert_close(theirs[cell][part], state[part], rtol=0, atol=2e-5)
+            torch.testing.assert_close(on_two[cell][part], state[part], rtol=0, atol=2e-5)
 
 
 def test_a_head_that_the_loss_calls_gets_the_gradient_that_it_would_in_the_network(tmp_path):
     class Linear(torch.nn.Module):
-        pooled = True
-
         def __init__(self, num_features, num_classes):
             super().__init__()
             self.last = torch.nn.Linear(num_features, num_classes)
@@ -86,11 +84,11 @@ def test_a_head_that_the_loss_calls_gets_the_gradient_that_it_would_in_the_netwo
         def forward(self, features):
             return {"logits": self.last(features), "features": features}
 
-    @plbench.register_method("direct", head=Linear)
+    @plbench.register_method("direct", head=Linear, pooled=True)
     def direct(logits, labels):
         return torch.nn.functional.softplus(-logits * labels).sum()
 
-    @plbench.register_method("half-by-hand", head=Linear)
+    @plbench.register_method("half-by-hand", head=Linear, pooled=True)
     def half_by_hand(logits, labels, outputs, head):
         return direct((logits + head.last(outputs["features"])) / 2, labels)
 

@@ -124,12 +124,12 @@ def test_a_cohort_runs_the_frozen_encoder_once_and_probe_gives_the_same(tmp_path
         assert sum(value.numel() for value in state["weights"].values()) < 24 * 77 * 32  # no encoder of its own
     tiny_grid(tmp_path / "images", methods[2:], overrides=values)
     tiny_grid(tmp_path / "cached", methods, overrides=values, recipe="probe")
-    ours, cached = (
+    direct, cached = (
         {cell.rpartition("-")[0]: arrays["test/raw/0"] for cell, arrays in scores(tmp_path / name).items()}
         for name in ("images", "cached")
     )
-    assert len(ours) == 3
-    for cell, logits in ours.items():
+    assert len(direct) == 3
+    for cell, logits in direct.items():
         np.testing.assert_allclose(cached[cell], logits, atol=0.05)  # cached maps are in half precision
 
 
@@ -233,7 +233,7 @@ def test_the_suites_rows_on_clip_run_with_their_own_recipes(tmp_path, command, s
 
 def test_table_4_gives_each_row_its_authors_backbone(tmp_path):
     records = read_results([pretend(tmp_path, suite="bdl-table4", methods="vlpl,dualcoop,hspnet,scpnet")])
-    assert {own.method.name: (own.backbone.name, own.recipe.values["image_size"]) for own in records} == {
+    assert {record.method.name: (record.backbone.name, record.recipe.values["image_size"]) for record in records} == {
         "vlpl": ("resnet50.tv_in1k", 448),
         "dualcoop": ("clip-rn101.openai", 448),
         "hspnet": ("clip-rn50.openai", 224),

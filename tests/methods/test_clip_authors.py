@@ -49,13 +49,13 @@ def build(weights):
     return built
 
 
-def assert_close(ours, theirs):
-    theirs = torch.tensor(theirs)
-    torch.testing.assert_close(ours.detach(), theirs, rtol=1e-3, atol=1e-4 * theirs.abs().max().item())
+def assert_close(actual, authors):
+    authors = torch.tensor(authors)
+    torch.testing.assert_close(actual.detach(), authors, rtol=1e-3, atol=1e-4 * authors.abs().max().item())
 
 
-def assert_gradients(parameters, theirs):
-    for parameter, expected in zip(parameters, theirs, strict=True):
+def assert_gradients(parameters, authors):
+    for parameter, expected in zip(parameters, authors, strict=True):
         assert_close(parameter.grad.flatten()[:12], expected)
 
 
@@ -104,14 +104,14 @@ def test_scpnets_loss_over_three_epochs(build):
     network, objective = build("scpnet", SCPNET, images=12)
     labels, expected = single_positives(12), AUTHORS["scpnet/loss"]
     labels[5] = 0
-    for step, theirs in enumerate(expected["steps"]):
+    for step, authors in enumerate(expected["steps"]):
         rows = torch.arange(4) + step % 3 * 4
         weak, strong = (drawn(f"{view} {step}", 4, 8, spread=2).sub(3).requires_grad_() for view in ("weak", "strong"))
         loss = objective(weak, labels[rows], epoch=step // 3, indices=rows, logits_strong=strong, head=network.head)
         loss.backward()
-        assert_close(loss, theirs["loss"])
-        assert_close(weak.grad.sum(dim=1), theirs["weak"])
-        assert_close(strong.grad.sum(dim=1), theirs["strong"])
+        assert_close(loss, authors["loss"])
+        assert_close(weak.grad.sum(dim=1), authors["weak"])
+        assert_close(strong.grad.sum(dim=1), authors["strong"])
     assert objective.loss.counts.tolist() == expected["chosen"]
 
 

@@ -69,8 +69,8 @@ def test_largest_unknowns_agrees_with_a_stable_sort(seed):
     k = int(rng.integers(0, 40))
     expected = np.zeros(35)
     expected[[place for place in np.argsort(-logits.ravel(), kind="stable") if unknown.flat[place]][:k]] = 1
-    found = largest_unknowns(torch.tensor(logits), torch.tensor(unknown).float(), k)
-    assert found.flatten().tolist() == expected.tolist()
+    mask = largest_unknowns(torch.tensor(logits), torch.tensor(unknown).float(), k)
+    assert mask.flatten().tolist() == expected.tolist()
 
 
 def test_defaults_follow_the_papers_for_each_dataset():

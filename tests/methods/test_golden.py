@@ -44,27 +44,27 @@ def run_step(objective, step, dtype, params):
     labels, epoch = torch.tensor(step["labels"]), step["epoch"] or 0
     if "adjacency" in step["expected"]:
         return {"adjacency": adjacency(np.array(step["labels"], np.int8), **params)}
-    found = {"logits": logits_of(objective, leaves, params)}
+    computed = {"logits": logits_of(objective, leaves, params)}
     if objective.method.needs_strong_view:
-        found["logits_strong"] = objective.pool(leaves["maps_strong"])
+        computed["logits_strong"] = objective.pool(leaves["maps_strong"])
     if "estimator_logits" in step:
         leaves["estimator_logits"] = objective.loss.estimates
         objective.loss.estimates.data = torch.tensor(step["estimator_logits"], dtype=dtype)
     if hasattr(objective.loss, "thresholds"):
-        found["thresholds"] = objective.loss.thresholds(epoch)
+        computed["thresholds"] = objective.loss.thresholds(epoch)
     reports = dict.fromkeys(("ignored", "flipped"), torch.zeros(labels.shape, dtype=dtype))
-    found["loss"] = objective(
-        found["logits"],
+    computed["loss"] = objective(
+        computed["logits"],
         labels,
         epoch=epoch,
         indices=torch.tensor(step.get("indices", range(len(labels)))),
-        logits_strong=found.get("logits_strong"),
+        logits_strong=computed.get("logits_strong"),
         report=reports.update,
     )
-    found["loss"].backward()
+    computed["loss"].backward()
     ignored, flipped = reports["ignored"], reports["flipped"]
     return {
-        **found,
+        **computed,
         **{f"grad_{name}": leaf.grad for name, leaf in leaves.items()},
         "ignored": ignored,
         "selected": ignored + flipped,
@@ -88,8 +88,8 @@ def test_reference_values(case, precision):
     if case["method"] == "dualcoop" and precision == "float32":  # 100 times a difference of cosines
         tolerance = {**tolerance, "atol": 1e-4}
 
-    def compare(found, expected, name):
-        np.testing.assert_allclose(found.detach().numpy(), expected, err_msg=name, **tolerance)
+    def compare(computed, expected, name):
+        np.testing.assert_allclose(computed.detach().numpy(), expected, err_msg=name, **tolerance)
 
     steps = case.get("steps") or [
         {**GOLDEN["inputs"][case["input"]], "epoch": case["epoch"], "expected": case["expected"]}
@@ -97,20 +97,20 @@ def test_reference_values(case, precision):
     all_labels = case.get("dataset_labels", steps[0]["labels"])
     objective = build(case, all_labels, dtype)
     for step in steps:
-        found = run_step(objective, step, dtype, case["params"])
+        computed = run_step(objective, step, dtype, case["params"])
         if "loss_supervised" in step["expected"]:
             without, whole = (
                 run_step(build(case, all_labels, dtype, lambda_u=u), step, dtype, {})["loss"] for u in (0, 1)
             )
-            found |= {"loss_supervised": without, "loss_unsupervised": whole - without}
+            computed |= {"loss_supervised": without, "loss_unsupervised": whole - without}
         if "labels_after" in step["expected"]:
-            found["labels_after"] = torch.tensor(all_labels) + objective.loss.corrected
+            computed["labels_after"] = torch.tensor(all_labels) + objective.loss.corrected
         for name, expected in step["expected"].items():
             if name == "bank_after":
                 for bank, expected_bank in zip(banks_oldest_first(objective.loss), expected, strict=True):
                     compare(bank, expected_bank, name)
             else:
-                compare(found[name], expected, name)
+                compare(computed[name], expected, name)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case["reduction"]], ids=lambda case: case["id"])

@@ -73,7 +73,7 @@ class Model:
                 yield rows, torch.from_numpy(self.labels)[rows].float(), self.head(maps[rows])
 
         self.head.eval()
-        self.objective.before_epoch(epoch, scan)
+        self.objective.call_hook("before_epoch", epoch, scan)
         self.head.train()
 
     def set_prototypes(self):
@@ -135,8 +135,8 @@ def test_dsrb_has_its_authors_prototypes_without_their_row_of_zeros():
 
 
 def test_dsrb_draws_each_quadrant_but_the_images_own():
-    own = torch.arange(4.0).expand(200, 4)
-    drawn = Model("dsrb").loss.draw_slots({"quadrants": own})
+    quadrants = torch.arange(4.0).expand(200, 4)
+    drawn = Model("dsrb").loss.draw_slots({"quadrants": quadrants})
     assert [set(column.tolist()) for column in drawn.T] == [{0, 1, 2, 3} - {quadrant} for quadrant in range(4)]
 
 
@@ -197,7 +197,7 @@ def test_prototypes_are_cluster_centres_or_the_few_positives_that_there_are():
 def test_prototypes_are_made_at_epochs_5_10_and_15(name):
     objective, epochs = Model(name).objective, []
     for epoch in range(20):
-        objective.before_epoch(epoch, lambda epoch=epoch: epochs.append(epoch) or [])
+        objective.call_hook("before_epoch", epoch, lambda epoch=epoch: epochs.append(epoch) or [])
     assert epochs == [5, 10, 15]
 
 

@@ -28,12 +28,12 @@ def test_both_agree_with_scikit_learn(images, depth, blank_weight):
     labels[labels[:, 3] == -1, 3] = 0  # positives only
     ridge = solved(RidgeHead, features, labels, penalty=0.7, blank_weight=blank_weight)
     logistic = solved(LogisticHead, features, labels, penalty=0.05, blank_weight=blank_weight)
-    for column, own in enumerate(labels.T):
-        weights = np.where(own == 0, max(blank_weight, 0.3 * (column == 3)), 1)
-        expected = Ridge(alpha=0.7).fit(inputs, np.where(own == 1, 2, -2), weights).predict(inputs)
+    for column, of_class in enumerate(labels.T):
+        weights = np.where(of_class == 0, max(blank_weight, 0.3 * (column == 3)), 1)
+        expected = Ridge(alpha=0.7).fit(inputs, np.where(of_class == 1, 2, -2), weights).predict(inputs)
         np.testing.assert_allclose(ridge[:, column], expected, atol=2e-3)
         model = LogisticRegression(C=20, class_weight="balanced", tol=1e-9, max_iter=1000).fit(
-            inputs, own == 1, weights
+            inputs, of_class == 1, weights
         )
         np.testing.assert_allclose(logistic[:, column], model.decision_function(inputs), atol=1e-2)
 

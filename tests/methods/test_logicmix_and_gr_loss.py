@@ -70,7 +70,7 @@ def test_logicmix_fills_in_only_unknown_labels_before_mixing_and_forgets_them_ea
     weights = torch.tensor([[0.5, 0.5], [0, 1]])
 
     def targets(epoch, scores):
-        objective.before_epoch(epoch, lambda: [(indices, labels, {"logits": torch.tensor(scores)})])
+        objective.call_hook("before_epoch", epoch, lambda: [(indices, labels, {"logits": torch.tensor(scores)})])
         logits = leaf(np.zeros((2, 4)))
         mixed_loss(objective, logits, weights, labels, epoch).backward()
         return (-logits.grad.sign()).tolist()

@@ -32,9 +32,9 @@ def test_focal_loss_is_torchvisions_when_attached(gamma):
     expected = sigmoid_focal_loss(logits, torch.tensor(labels == 1).double(), alpha=-1, gamma=gamma, reduction="sum")
     for detach in (True, False):
         loss = build("focal", labels, gamma=gamma, detach_focal=detach)
-        found = loss(logits, torch.tensor(labels), epoch=0, indices=torch.arange(6))
-        torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(torch.autograd.grad(found, logits), torch.autograd.grad(expected, logits))
+        actual = loss(logits, torch.tensor(labels), epoch=0, indices=torch.arange(6))
+        torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(torch.autograd.grad(actual, logits), torch.autograd.grad(expected, logits))
 
 
 def test_the_curriculum_relabels_twice_from_the_original_labels():
@@ -43,7 +43,9 @@ def test_the_curriculum_relabels_twice_from_the_original_labels():
     scored = {10: [[-9, 2.0, -2.0, -2.1], [9, 1.9, 0, -9]], 15: [[0, 0, 0, 0], [0, 0, 5.0, 0]]}
     losses = []
     for epoch in range(20):
-        plcl.before_epoch(epoch, lambda epoch=epoch: [(indices, None, {"logits": torch.tensor(scored[epoch])})])
+        plcl.call_hook(
+            "before_epoch", epoch, lambda epoch=epoch: [(indices, None, {"logits": torch.tensor(scored[epoch])})]
+        )
         logits = torch.zeros(2, 4, requires_grad=True)
         losses.append(plcl(logits, torch.tensor(labels), epoch=epoch, indices=indices))
         if epoch == 10:

@@ -53,7 +53,9 @@ def test_mime_keeps_confident_unknown_labels_as_positives_after_its_warm_up():
     objective, head = build("mime", labels * 2, MIME["sizes"], num_features=8)
 
     def flipped(epoch, probabilities):
-        objective.before_epoch(epoch, lambda: [(indices, None, {"logits": torch.tensor([probabilities]).logit()})])
+        objective.call_hook(
+            "before_epoch", epoch, lambda: [(indices, None, {"logits": torch.tensor([probabilities]).logit()})]
+        )
         reports = {}
         head.zero_grad()
         loss_of(objective, head, torch.ones(1, 8, 1, 1), labels, epoch, [1], report=reports.update).backward()
@@ -162,7 +164,9 @@ def test_imcl_builds_its_dictionary_and_graph_from_visible_positives(form):
 
 def test_imcl_reads_only_its_dictionary_from_the_scan():
     objective, _ = build("imcl", [[0, -1], [1, 0], [0, 0], [0, 1]], {"warmup_share": 0}, num_features=1)
-    objective.before_epoch(0, lambda rows: [(row, None, {"features": 10.0 * row[:, None]}) for row in rows.split(1)])
+    objective.call_hook(
+        "before_epoch", 0, lambda rows: [(row, None, {"features": 10.0 * row[:, None]}) for row in rows.split(1)]
+    )
     assert objective.loss.atom_features.tolist() == [[10], [30]]
 
 

@@ -32,9 +32,9 @@ def test_cap_gives_the_authors_pseudo_labels_loss_and_gradient(case):
         assert weights == "ema"
         return [(indices, labels, {"logits": torch.cat([9 * known, ema])})]
 
-    cap.before_epoch(2, scan)
+    cap.call_hook("before_epoch", 2, scan)
     assert not cap.loss.guesses.any()
-    cap.before_epoch(3, scan)
+    cap.call_hook("before_epoch", 3, scan)
     assert cap.loss.guesses[len(known) :].tolist() == case["pseudo_labels"]
     strong = torch.tensor(CAP["strong_logits"], dtype=torch.float64, requires_grad=True)
     loss = cap(torch.zeros_like(strong), labels, epoch=3, indices=indices, logits_strong=strong)

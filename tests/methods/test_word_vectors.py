@@ -91,8 +91,8 @@ def test_files_as_people_have_them(tmp_path, form):
 def test_any_dimension(tmp_path, size, header):
     vectors = np.random.default_rng(size).normal(size=(150, size)).astype(np.float32)
     lines = [f"w{row} {' '.join(map(str, vector))}\n" for row, vector in enumerate(vectors)]
-    found = read(tmp_path / "v.vec", ["w149", "w0"], f"150 {size}\n" * header + "".join(lines))
-    np.testing.assert_array_equal(found["vectors"], vectors[[149, 0]])
+    prepared = read(tmp_path / "v.vec", ["w149", "w0"], f"150 {size}\n" * header + "".join(lines))
+    np.testing.assert_array_equal(prepared["vectors"], vectors[[149, 0]])
 
 
 def archive(path, members):
@@ -137,8 +137,8 @@ def test_refusals_name_the_cause(tmp_path, content, names, message):
 
 
 def test_numbered_classes_can_have_lines_of_their_own(tmp_path):
-    found = read(tmp_path / "v.txt", ["class 0", "class 1"], "class_1 3 4\nclass_0 1 2\n")
-    assert found["vectors"].tolist() == [[1, 2], [3, 4]]
+    prepared = read(tmp_path / "v.txt", ["class 0", "class 1"], "class_1 3 4\nclass_0 1 2\n")
+    assert prepared["vectors"].tolist() == [[1, 2], [3, 4]]
 
 
 def test_a_word_is_cut_only_into_common_words(tmp_path, monkeypatch):

@@ -126,8 +126,8 @@ def test_one_cycle_is_torchs(steps):
     scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.0, total_steps=steps, pct_start=0.2)
     for step in range(steps):
         group = optimizer.param_groups[0]
-        ours = schedule_at(dataclasses.replace(RECIPES["demo"], epochs=1), step, steps)
-        assert ours == pytest.approx((group["lr"], group["betas"][0]))
+        scheduled = schedule_at(dataclasses.replace(RECIPES["demo"], epochs=1), step, steps)
+        assert scheduled == pytest.approx((group["lr"], group["betas"][0]))
         optimizer.step()
         scheduler.step()
 
@@ -168,25 +168,29 @@ def test_the_paper_recipes_take_a_few_steps_with_their_own_architectures(tmp_pat
 def test_dinov2_loads_from_the_layout_that_its_authors_publish(tmp_path):
     """The keys are those of transformers' Dinov2Model, which keeps query, key and value apart."""
     model = timm.create_model("vit_small_patch14_dinov2", img_size=28)
-    ours = {name: torch.randn_like(value) for name, value in model.state_dict().items()}
-    theirs = {"embeddings.cls_token": ours["cls_token"], "embeddings.position_embeddings": ours["pos_embed"]}
-    theirs["embeddings.mask_token"] = torch.zeros(1, 384)
+    for_timm = {name: torch.randn_like(value) for name, value in model.state_dict().items()}
+    renamed = {"embeddings.cls_token": for_timm["cls_token"], "embeddings.position_embeddings": for_timm["pos_embed"]}
+    renamed["embeddings.mask_token"] = torch.zeros(1, 384)
     for kind in ("weight", "bias"):
-        theirs[f"embeddings.patch_embeddings.projection.{kind}"] = ours[f"patch_embed.proj.{kind}"]
-        theirs[f"layernorm.{kind}"] = ours[f"norm.{kind}"]
+        renamed[f"embeddings.patch_embeddings.projection.{kind}"] = for_timm[f"patch_embed.proj.{kind}"]
+        renamed[f"layernorm.{kind}"] = for_timm[f"norm.{kind}"]
         for block in range(12):
             source, target = f"blocks.{block}", f"encoder.layer.{block}"
-            for name, part in zip(("query", "key", "value"), ours[f"{source}.attn.qkv.{kind}"].chunk(3), strict=True):
-                theirs[f"{target}.attention.attention.{name}.{kind}"] = part.clone()
-            theirs[f"{target}.attention.output.dense.{kind}"] = ours[f"{source}.attn.proj.{kind}"]
-            theirs |= {
-                f"{target}.{name}.{kind}": ours[f"{source}.{name}.{kind}"]
+            for name, part in zip(
+                ("query", "key", "value"), for_timm[f"{source}.attn.qkv.{kind}"].chunk(3), strict=True
+            ):
+                renamed[f"{target}.attention.attention.{name}.{kind}"] = part.clone()
+            renamed[f"{target}.attention.output.dense.{kind}"] = for_timm[f"{source}.attn.proj.{kind}"]
+            renamed |= {
+                f"{target}.{name}.{kind}": for_timm[f"{source}.{name}.{kind}"]
                 for name in ("norm1", "norm2", "mlp.fc1", "mlp.fc2")
             }
-            theirs |= {f"{target}.layer_scale{number}.lambda1": ours[f"{source}.ls{number}.gamma"] for number in (1, 2)}
-    save_file(theirs, tmp_path / "model.safetensors")
+            renamed |= {
+                f"{target}.layer_scale{number}.lambda1": for_timm[f"{source}.ls{number}.gamma"] for number in (1, 2)
+            }
+    save_file(renamed, tmp_path / "model.safetensors")
     load_weights(model, tmp_path / "model.safetensors", "dinov2-small")
-    torch.testing.assert_close(model.state_dict(), ours, rtol=0, atol=0)
+    torch.testing.assert_close(model.state_dict(), for_timm, rtol=0, atol=0)
 
 
 def test_the_hash_of_weights_does_not_depend_on_how_their_positions_were_resized(tmp_path):

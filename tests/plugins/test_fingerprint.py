@@ -5,15 +5,13 @@ import os
 import shlex
 import shutil
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 
 import plbench
-from plbench.registry import METHODS
+from plbench.method.registry import METHODS
 from tests.helpers import PLBENCH, PROBE, PROJECT, TINY, assert_same_scores, flags, run_process, tiny_grid, write_plugin
-from tests.release import commands
 
 LOSS = """
 @plbench.register_method("mine")
@@ -190,27 +188,3 @@ def test_a_subclass_of_a_built_in_runs_again_when_its_revision_is_raised(tmp_pat
     file = package / "methods/large_loss.py"
     file.write_text(file.read_text().replace('"LL-Cp", revision=1', '"LL-Cp", revision=12'))
     assert "0 already finished, 1 to run" in run_process(*PLBENCH, *arguments, env=environment).stderr
-
-
-class TestCellsOfTheRelease:
-    @pytest.fixture(autouse=True)
-    def project(self, fresh_imports, tmp_path):
-        shutil.copytree(PROJECT / "tests/release/project", tmp_path, dirs_exist_ok=True)
-
-    def test_they_outlive_a_later_comment_and_take_new_seeds(self, command):
-        line = ["run", *commands.FINISHED["a plugin file"].split()]
-        assert " 0 to run" in command(*line)[2]
-        Path("mine.py").write_text("# A remark.\n" + Path("mine.py").read_text())
-        assert "2 already finished, 2 to run" in command(*line, "--seeds", "0,1")[2]
-        assert list(plbench.load_results("runs").query("method == 'weak-negative'")["seed"]) == [0, 1]
-
-    def test_they_run_again_with_a_reason_if_its_hash_missed_a_value(self, command):
-        with Path("setter.py").open("w") as file:
-            file.write(
-                textwrap.dedent("""
-                from plbench.registry import METHODS
-                METHODS.get("weak-negative").target.__globals__["FLOOR"] = 0.5
-            """)
-            )
-        errors = command("run", *commands.FINISHED["a plugin file"].split(), "--plugin", "setter.py")[2]
-        assert "could not see the value of `FLOOR`" in errors and "1 already finished, 1 to run" in errors

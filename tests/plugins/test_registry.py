@@ -104,9 +104,9 @@ def loss(logits, labels): return FACTOR * CRITERION(helper(logits), labels)
 def helper(x): return {helper}
 """
         exec(source, {"__name__": "__main__"})
-        found = METHODS.get("scripted").source.version().hash
+        fingerprint = METHODS.get("scripted").source.version().hash
         METHODS.forget_module("__main__")
-        return found
+        return fingerprint
 
     assert source_hash() == source_hash(unrelated=5)
     edits = [{}, {"factor": 3}, {"helper": "-x"}, {"weight": 30.0}, {"bias": False}]

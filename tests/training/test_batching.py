@@ -68,7 +68,7 @@ def paths(out):
 
 def run_alone(monkeypatch, out, methods, **arguments):
     with monkeypatch.context() as patch:
-        patch.setattr(batching.LikeLosses, "_plan", lambda *_: None)
+        patch.setattr(batching.BatchedLoss, "_plan", lambda *_: None)
         tiny_grid(out, methods, **arguments)
 
 
@@ -80,24 +80,24 @@ def test_the_path_of_each_built_in_loss(tmp_path):
 def test_a_loss_that_cannot_be_batched_runs_alone_with_a_note(tmp_path, monkeypatch, capsys):
     arguments = {"plugins": write_plugin(tmp_path, AWKWARD), **TWO_MASKS}
     assert set(tiny_grid(tmp_path / "a", NAMES, **arguments)["status"]) == {"done"}
-    found, message = paths(tmp_path / "a"), capsys.readouterr().err
-    assert {name for name in NAMES if found[name] == "batched"} == {
+    path_of, message = paths(tmp_path / "a"), capsys.readouterr().err
+    assert {name for name in NAMES if path_of[name] == "batched"} == {
         "later",
         "in-place",
         "global",
         "stepping",
         "rebinds",
     }
-    assert "reads a tensor's values" in found["reads"] and "outside its buffers" in found["counts"]
+    assert "reads a tensor's values" in path_of["reads"] and "outside its buffers" in path_of["counts"]
     assert message.count("The loss of draws runs for each cell alone: it draws random numbers") == 1
     assert "The loss of later runs for each cell alone" in message
     run_alone(monkeypatch, tmp_path / "b", NAMES, **arguments)
     assert_same_scores(tmp_path / "a", tmp_path / "b", atol=1e-5)
-    ours, theirs = (
-        [own.epochs[-1]["scalars"] for own in read_results([tmp_path / side]) if own.method.name == "rebinds"]
+    batched, alone = (
+        [record.epochs[-1]["scalars"] for record in read_results([tmp_path / side]) if record.method.name == "rebinds"]
         for side in "ab"
     )
-    assert ours == [pytest.approx(own, abs=1e-5) for own in theirs] and ours[0]["constant"] == 2
+    assert batched == [pytest.approx(scalars, abs=1e-5) for scalars in alone] and batched[0]["constant"] == 2
 
 
 @pytest.mark.slow
@@ -114,9 +114,9 @@ def test_compiled_losses_give_the_results_of_plain_ones(tmp_path, monkeypatch):
     }
     run_alone(monkeypatch, tmp_path / "b", methods, **arguments)
     assert_same_scores(tmp_path / "a", tmp_path / "b", atol=1e-4)
-    for ours, theirs in zip(read_results([tmp_path / "a"]), read_results([tmp_path / "b"]), strict=True):
-        assert ours.epochs[-1]["loss"] == pytest.approx(theirs.epochs[-1]["loss"], rel=1e-4)
-        assert ours.epochs[-1].get("ignored") == theirs.epochs[-1].get("ignored")
+    for compiled, plain in zip(read_results([tmp_path / "a"]), read_results([tmp_path / "b"]), strict=True):
+        assert compiled.epochs[-1]["loss"] == pytest.approx(plain.epochs[-1]["loss"], rel=1e-4)
+        assert compiled.epochs[-1].get("ignored") == plain.epochs[-1].get("ignored")
 
 
 def test_the_whole_request_decides_what_is_compiled(tmp_path, monkeypatch):

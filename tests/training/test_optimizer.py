@@ -14,19 +14,19 @@ def test_adam_under_a_cosine_schedule_is_torchs(name, kind):
     values = {"optimizer": name, "schedule": "cosine", "lr": 0.05, "weight_decay": 0.3, "epochs": 4}
     recipe, generator = build_recipe("demo", changes=values), torch.Generator().manual_seed(0)
     start = [torch.randn(shape, generator=generator, dtype=torch.float64) for shape in ((3, 5), (3,))]
-    ours, theirs = ([value.clone().requires_grad_() for value in start] for _ in range(2))
-    optimizer = build_optimizer(name, parameter_groups(recipe, [(value, 1.0) for value in ours]))
-    reference = kind([{"params": theirs[:1]}, {"params": theirs[1:], "weight_decay": 0}], lr=0.05, weight_decay=0.3)
+    actual, expected = ([value.clone().requires_grad_() for value in start] for _ in range(2))
+    optimizer = build_optimizer(name, parameter_groups(recipe, [(value, 1.0) for value in actual]))
+    reference = kind([{"params": expected[:1]}, {"params": expected[1:], "weight_decay": 0}], lr=0.05, weight_decay=0.3)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(reference, T_max=4 * 7)
     for step in range(4 * 7):
-        for mine, other in zip(ours, theirs, strict=True):
-            mine.grad = torch.randn(mine.shape, generator=generator, dtype=torch.float64)
-            other.grad = mine.grad.clone()
+        for parameter, other in zip(actual, expected, strict=True):
+            parameter.grad = torch.randn(parameter.shape, generator=generator, dtype=torch.float64)
+            other.grad = parameter.grad.clone()
         apply_schedule(optimizer.param_groups, *schedule_at(recipe, step, 7))
         optimizer.step()
         reference.step()
         scheduler.step()
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-12)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-12)
 
 
 def test_a_stack_under_adam_does_what_separate_optimisers_do(tmp_path, monkeypatch):
@@ -49,4 +49,4 @@ def test_the_papers_recipes_decay_what_their_programs_do(name, decayed):
     apply_schedule(optimizer.param_groups, 1.0, 0.9)
     optimizer.step()
     moved = [1 - value.max().item() for value in values]
-    assert moved == pytest.approx([recipe.lr * own for own in decayed], rel=0.01)
+    assert moved == pytest.approx([recipe.lr * share for share in decayed], rel=0.01)

@@ -24,14 +24,16 @@ NOT_COMPARED = ("OP", "OF1")
 def test_a_whole_run_is_the_authors(tmp_path, empty_cache, name):
     golden, results = dict(np.load(GOLDEN / f"{name}.npz")), train(RUNS[name], tmp_path / "runs")
     assert {key.partition("/")[0] for key in golden} == results.keys() == set(RUNS[name].methods)
-    for key, theirs in golden.items():
+    for key, authors in golden.items():
         method, _, quantity = key.partition("/")
         if quantity == "losses":
-            np.testing.assert_allclose(results[method][quantity], theirs, rtol=1e-7, err_msg=key)
+            np.testing.assert_allclose(results[method][quantity], authors, rtol=1e-7, err_msg=key)
         elif quantity.endswith("logits"):  # they are stored in float32
-            np.testing.assert_allclose(results[method][quantity][: len(theirs)], theirs, rtol=0, atol=5e-6, err_msg=key)
+            np.testing.assert_allclose(
+                results[method][quantity][: len(authors)], authors, rtol=0, atol=5e-6, err_msg=key
+            )
         elif quantity.split()[-1] not in ("source", *NOT_COMPARED):
-            assert results[method][quantity] == pytest.approx(theirs, abs=1e-6), key
+            assert results[method][quantity] == pytest.approx(authors, abs=1e-6), key
 
 
 def test_the_methods_that_claim_a_whole_run_are_those_that_have_one():
@@ -42,11 +44,11 @@ def test_the_methods_that_claim_a_whole_run_are_those_that_have_one():
 @pytest.mark.slow
 def test_the_strong_view_and_cutout_are_distributed_as_the_authors():
     """Theirs are 200 quantiles of 4,000 draws. Chance alone puts 0.03 between two such samples once in twenty times."""
-    golden, ours = np.load(GOLDEN / "views.npz"), our_statistics(4000)
+    golden, statistics = np.load(GOLDEN / "views.npz"), our_statistics(4000)
     for view, names in STATISTICS.items():
-        for name, own, theirs in zip(names, ours[view].T, golden[view].T, strict=True):
+        for name, values, authors in zip(names, statistics[view].T, golden[view].T, strict=True):
             if name == "covered share":  # their rectangle is one pixel longer each way
-                assert (own.max(), theirs.max()) == (0.25, pytest.approx((0.5 + 1 / SIZE) ** 2))
-                assert own.mean() == pytest.approx(theirs.mean(), abs=1 / SIZE)
+                assert (values.max(), authors.max()) == (0.25, pytest.approx((0.5 + 1 / SIZE) ** 2))
+                assert values.mean() == pytest.approx(authors.mean(), abs=1 / SIZE)
             else:
-                assert ks_2samp(own, theirs, method="asymp").statistic < 0.05, f"{view}: {name}"
+                assert ks_2samp(values, authors, method="asymp").statistic < 0.05, f"{view}: {name}"

@@ -39,11 +39,13 @@ def steps_saved(out):
 
 
 def assert_same_training(first, second):
-    ours, theirs = checkpoints(first), checkpoints(second)
-    for cell, state in ours.items():
+    states, expected = checkpoints(first), checkpoints(second)
+    for cell, state in states.items():
         for part in ("weights", "ema", "method"):
-            torch.testing.assert_close(theirs[cell][part], state[part], rtol=0, atol=0)
-    assert ours and [own.epochs for own in read_results([first])] == [own.epochs for own in read_results([second])]
+            torch.testing.assert_close(expected[cell][part], state[part], rtol=0, atol=0)
+    assert states and [record.epochs for record in read_results([first])] == [
+        record.epochs for record in read_results([second])
+    ]
 
 
 @pytest.mark.parametrize("arguments", [{}, PROBE], ids=["images", "stacked"])
@@ -128,7 +130,7 @@ def test_kills_within_epochs_and_during_tuning_change_no_result(tmp_path):
 
     def outcome(out):
         records = [*read_results([out]), *read_results([out / "tuning"])]
-        return [(own.id, own.status, own.evaluations, own.epochs) for own in records], (
+        return [(record.id, record.status, record.evaluations, record.epochs) for record in records], (
             out / "winners.toml"
         ).read_text()
 

@@ -47,17 +47,17 @@ def plugins(tmp_path):
 @pytest.mark.parametrize("arguments", [{}, PROBE], ids=["images", "features"])
 def test_a_step_that_does_what_the_runner_does_gives_the_runners_scores(tmp_path, plugins, arguments):
     tiny_grid(tmp_path, "an,own-an", overrides={"clip_norm": 9.0, "dropout": 0.2}, plugins=plugins, **arguments)
-    ours, theirs = scores(tmp_path).values()
-    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=0)
+    stepped, plain = scores(tmp_path).values()
+    torch.testing.assert_close(stepped, plain, atol=2e-4, rtol=0)
 
 
 def test_co_teaching_trains_two_networks_and_resumes_exactly_within_an_epoch(tmp_path, plugins, monkeypatch):
     arguments = {"methods": "co-teaching,adversarial", "plugins": plugins, "keep_checkpoints": True}
     tiny_grid(tmp_path / "whole", **arguments)
-    state = next(own for name, own in checkpoints(tmp_path / "whole").items() if name.startswith("co-"))
-    peer = {name.removeprefix("loss.peer.network."): own for name, own in state["method"].items()}
+    state = next(state for name, state in checkpoints(tmp_path / "whole").items() if name.startswith("co-"))
+    peer = {name.removeprefix("loss.peer.network."): value for name, value in state["method"].items()}
     assert peer.keys() == state["weights"].keys() and state["own_optimizers"]["0"]["state"][0]["step"] == 9
-    assert not any(torch.equal(peer[name], own) for name, own in state["weights"].items() if own.ndim > 1)
+    assert not any(torch.equal(peer[name], value) for name, value in state["weights"].items() if value.ndim > 1)
 
     def save_and_stop(self, learners, least_seconds):
         if (self.epoch, self._step) == (1, 2):
@@ -69,11 +69,11 @@ def test_co_teaching_trains_two_networks_and_resumes_exactly_within_an_epoch(tmp
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cohort.Cohort, "_save_if_due", save_and_stop)
         tiny_grid(tmp_path / "stopped", **arguments)
-    assert {own["schedule"]["step"] for own in checkpoints(tmp_path / "stopped").values()} == {5}
+    assert {state["schedule"]["step"] for state in checkpoints(tmp_path / "stopped").values()} == {5}
     tiny_grid(tmp_path / "stopped", **arguments)
     assert_same_scores(tmp_path / "whole", tmp_path / "stopped")
-    ours, theirs = (next((tmp_path / own).glob("cells/co-*/record.json")) for own in ("whole", "stopped"))
-    assert json.loads(ours.read_text())["epochs"] == json.loads(theirs.read_text())["epochs"]
+    whole, resumed = (next((tmp_path / out).glob("cells/co-*/record.json")) for out in ("whole", "stopped"))
+    assert json.loads(whole.read_text())["epochs"] == json.loads(resumed.read_text())["epochs"]
 
 
 @pytest.mark.slow
@@ -100,7 +100,7 @@ def test_an_optimiser_that_could_not_resume_is_refused(tmp_path):
     class Lossy(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.own = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], 0.1)
+            self.optimizer = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], 0.1)
 
         def training_step(self, inputs, labels): ...
 

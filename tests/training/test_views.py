@@ -15,7 +15,7 @@ NORMALISE = views.Normaliser([0.5] * 3, [0.25] * 3, torch.device("cpu"))
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "amounts"),
+    ("batched", "reference", "amounts"),
     [
         (views.brightness, reference.adjust_brightness, [0.6, 0.9, 1.1, 1.4]),
         (views.contrast, reference.adjust_contrast, [0.6, 0.9, 1.1, 1.4]),
@@ -24,9 +24,9 @@ NORMALISE = views.Normaliser([0.5] * 3, [0.25] * 3, torch.device("cpu"))
         (views.blur, lambda image, sigma: reference.gaussian_blur(image, [13, 13], [sigma]), [0.1, 0.7, 1.3, 2]),
     ],
 )
-def test_batched_operations_equal_torchvisions_on_each_image(ours, theirs, amounts):
-    expected = torch.stack([theirs(image, amount) for image, amount in zip(IMAGES, amounts, strict=True)])
-    torch.testing.assert_close(ours(IMAGES, torch.tensor(amounts).view(-1, 1, 1, 1)), expected, atol=1e-5, rtol=0)
+def test_batched_operations_equal_torchvisions_on_each_image(batched, reference, amounts):
+    expected = torch.stack([reference(image, amount) for image, amount in zip(IMAGES, amounts, strict=True)])
+    torch.testing.assert_close(batched(IMAGES, torch.tensor(amounts).view(-1, 1, 1, 1)), expected, atol=1e-5, rtol=0)
 
 
 def test_an_images_strong_view_depends_on_its_own_seed_alone():

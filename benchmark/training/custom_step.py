@@ -4,7 +4,6 @@ Such a method still knows nothing of ranks. Every rank runs its step on the whol
 the rank's share and gathers the outputs, and an optimiser averages the ranks' gradients.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,21 +13,18 @@ from torch import Tensor, nn
 
 from ..base.errors import unknown_name
 from ..base.hashing import seed_for
-from ..method.objective import Setup
 from ..models.network import Network
 from ..recipes import Recipe
-from .building import build_network, rate_scales
-from .contract import LearnerSpec
+from .building import lr_scales
 from .hardware import autocast, reseed
 from .optimizer import apply_schedule, build_optimizer, parameter_groups, schedule_at
 from .ranks import Ranks
-from .streams import Stream
 
 _OPTIMIZER_VALUES = ("optimizer", "lr", "weight_decay", "schedule", "lr_drop_epochs", "clip_norm")
 
 
 @dataclass(eq=False)
-class Workshop:
+class StepContext:
     """What one cell's networks and optimisers share."""
 
     recipe: Recipe
@@ -55,7 +51,7 @@ class Workshop:
             raise unknown_name("argument of new_optimizer:", name, _OPTIMIZER_VALUES)
         recipe = self.recipe.with_values(values)
         if isinstance(trained, SharedNetwork):
-            scales = rate_scales(trained.network, recipe, self.classes)
+            scales = lr_scales(trained.network, recipe, self.classes)
         else:
             parameters = trained.parameters() if isinstance(trained, nn.Module) else trained
             scales = [(parameter, 1.0) for parameter in parameters if parameter.requires_grad]
@@ -79,36 +75,29 @@ class Workshop:
         return {name: _Gather.apply(value, self.ranks, len(inputs)) for name, value in outputs.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return {str(number): own.optimizer.state_dict() for number, own in enumerate(self.optimizers)}
+        return {str(number): wrapper.optimizer.state_dict() for number, wrapper in enumerate(self.optimizers)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for number, own in enumerate(self.optimizers):
-            own.optimizer.load_state_dict(state[str(number)])
-
-
-def workshop_of(
-    spec: LearnerSpec, setup: Setup, stream: Stream, precision: torch.dtype, scaler: torch.amp.GradScaler
-) -> Workshop:
-    build = functools.partial(build_network, spec, setup, stream)
-    return Workshop(spec.recipe, stream.ranks, precision, scaler, stream.steps_per_epoch, spec.labels.shape[1], build)
+        for number, wrapper in enumerate(self.optimizers):
+            wrapper.optimizer.load_state_dict(state[str(number)])
 
 
 class SharedNetwork(nn.Module):
     """From a whole batch's inputs to its "logits", its "features" and whatever else a head gives."""
 
-    def __init__(self, network: Network, workshop: Workshop) -> None:
+    def __init__(self, network: Network, context: StepContext) -> None:
         super().__init__()
-        self.network, self._workshop = network, workshop
+        self.network, self._context = network, context
 
     def forward(self, inputs: Tensor) -> dict[str, Tensor]:
-        return self._workshop.run(self.network, inputs)
+        return self._context.run(self.network, inputs)
 
 
 class Optimizer:
     def __init__(
-        self, workshop: Workshop, recipe: Recipe, scales: Sequence[tuple[Tensor, float]], built: Any = None
+        self, context: StepContext, recipe: Recipe, scales: Sequence[tuple[Tensor, float]], built: Any = None
     ) -> None:
-        self._workshop, self._recipe, self._scales, self._built = workshop, recipe, scales, built
+        self._context, self._recipe, self._scales, self._built = context, recipe, scales, built
 
     @property
     def optimizer(self) -> torch.optim.Optimizer:
@@ -119,16 +108,16 @@ class Optimizer:
 
     def step(self, loss: Tensor) -> None:
         """One step down the gradient of `loss`, for this optimiser's parameters alone, on the recipe's schedule."""
-        workshop, parameters = self._workshop, [parameter for parameter, _ in self._scales]
+        context, parameters = self._context, [parameter for parameter, _ in self._scales]
         # Another optimiser's loss may share this one's graph.
-        workshop.scaler.scale(loss).backward(inputs=parameters, retain_graph=True)
-        workshop.ranks.average([parameter.grad for parameter in parameters if parameter.grad is not None])
+        context.scaler.scale(loss).backward(inputs=parameters, retain_graph=True)
+        context.ranks.average([parameter.grad for parameter in parameters if parameter.grad is not None])
         if self._recipe.clip_norm:
-            workshop.scaler.unscale_(self.optimizer)
+            context.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(parameters, self._recipe.clip_norm)
-        apply_schedule(self.optimizer.param_groups, *schedule_at(self._recipe, workshop.step, workshop.steps_per_epoch))
-        workshop.scaler.step(self.optimizer)
-        workshop.scaler.update()
+        apply_schedule(self.optimizer.param_groups, *schedule_at(self._recipe, context.step, context.steps_per_epoch))
+        context.scaler.step(self.optimizer)
+        context.scaler.update()
         self.optimizer.zero_grad()
 
 
