@@ -1,7 +1,6 @@
 """Fine-tuning ResNet-18: eight cells that train its last stage, and one that trains all of it."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,8 +19,8 @@ from plbench.planning.plan import plan_cells
 from plbench.suites.description import Grid
 from plbench.training.hardware import autocast, usable_cores, using_threads
 
-from .common import cohort_of, data_parser, in_turns, report, seconds, wait_for_device
-from .peer import Items, photo_loader, train_cell
+from .common import cohort_of, data_parser, in_turns, report, seconds
+from .plain_loop import Items, photo_loader, train_cell
 
 _METHODS = ["ai", "an", "asl", "splc", "ll-ct", "pasl", "hpl", "apl"]
 
@@ -42,16 +41,8 @@ def main() -> None:
 
     def cells(methods: Sequence[str], **values: Any) -> list[Cell]:
         overrides = {"backbone": "resnet18.a1_in1k", "coco-start.images": options.images, **values}
-        return plan_cells(
-            Grid(
-                methods=list(methods),
-                settings=["bdl"],
-                datasets=["coco-start"],
-                recipe="finetune",
-                data_root=options.data_root,
-                overrides=overrides,
-            )
-        )
+        data = {"datasets": ["coco-start"], "settings": ["bdl"], "data_root": options.data_root}
+        return plan_cells(Grid(methods=list(methods), recipe="finetune", overrides=overrides, **data))
 
     time_whole_network(cells(["apl"], freeze="none"))
     time_last_stage(cells(_METHODS, freeze="stage3", epochs=1))
@@ -73,9 +64,9 @@ def time_last_stage(cells: Sequence[Cell]) -> None:
             train_cell(cell, parts.frozen, trained, train, test, loaders=min(usable_cores(), 8), device=device)
 
     with TemporaryDirectory() as out:
-        ours = seconds(lambda: run_locally(make_jobs(cells, Path(out), False, devices.memory_for_cells()), devices))
+        time = seconds(lambda: run_locally(make_jobs(cells, Path(out), False, devices.memory_for_cells()), devices))
     with using_threads(usable_cores()):
-        report(f"Last stage, {len(cells)} cells", ("baseline", seconds(one_by_one)), ("plbench", ours))
+        report(f"Last stage, {len(cells)} cells", ("plain loop", seconds(one_by_one)), ("plbench", time))
 
 
 def time_whole_network(cells: Sequence[Cell]) -> None:
@@ -96,15 +87,12 @@ def time_whole_network(cells: Sequence[Cell]) -> None:
             nn.functional.binary_cross_entropy_with_logits(logits.float(), targets).backward()
             optimizer.step()
             optimizer.zero_grad()
-            wait_for_device()
 
-        def ours() -> None:
-            for batch in itertools.islice(batches, 1):
-                cohort.train_step(batch)
-            wait_for_device()
+        def from_files() -> None:
+            cohort.train_step(next(batches))
 
-        bare_seconds, our_seconds = in_turns([bare, ours], min(9, cohort.stream.steps_per_epoch - 1))
-    report("Whole network, one step", ("bare", bare_seconds), ("plbench from files", our_seconds))
+        bare_seconds, step_seconds = in_turns([bare, from_files], min(9, cohort.stream.steps_per_epoch - 1))
+    report("Whole network, one step", ("bare", bare_seconds), ("plbench from files", step_seconds))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,5 @@
 """One augmented 448 px image from a JPEG of COCO's size, on one core, against Pillow and torchvision."""
 
-import io
-import time
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,7 +16,7 @@ from plbench.training.augmentations import auto_augment
 from plbench.training.hardware import using_threads
 from plbench.training.pixels import PixelBatches, load_pixels
 
-from .common import data_parser, report
+from .common import data_parser, in_turns, report
 
 _SIZE, _BATCH, _BATCHES = 448, 16, 24
 
@@ -29,21 +26,21 @@ def main() -> None:
     with TemporaryDirectory() as folder, using_threads(1):
         files = [_full_size_copy(Path(photos[row]), Path(folder)) for row in range(_BATCH * _BATCHES)]
         batches = np.split(np.arange(len(files)), _BATCHES)
-        ours, policy = PixelBatches(CheckedImages(files, ""), batches, _SIZE, auto_augment), v2.AutoAugment()
+        loaded, policy = PixelBatches(CheckedImages(files, ""), batches, _SIZE, auto_augment), v2.AutoAugment()
+        rows, numbers = iter(batches), iter(range(_BATCHES))
 
-        def baseline(number: int) -> None:
-            torch.stack([_augmented(load_pixels(files, row, _SIZE), row, policy) for row in batches[number].tolist()])
+        def baseline() -> None:
+            torch.stack([_augmented(load_pixels(files, row, _SIZE), row, policy) for row in next(rows).tolist()])
 
-        rounds = [[_cpu_seconds(work, number) for work in (baseline, ours.__getitem__)] for number in range(_BATCHES)]
-    theirs, own = 1000 * np.mean(rounds[1:], axis=0) / _BATCH
-    report("One augmented image", ("baseline", theirs), ("plbench", own), "ms")
+        times = in_turns([baseline, lambda: loaded[next(numbers)]], _BATCHES)
+    baseline_time, time = (1000 * time / _BATCH for time in times)
+    report("One augmented image", ("Pillow and torchvision", baseline_time), ("plbench", time), "ms")
 
 
 def _full_size_copy(photo: Path, folder: Path) -> str:
-    content = io.BytesIO()
-    Image.open(photo).convert("RGB").resize((640, 480), Image.Resampling.BICUBIC).save(content, "JPEG", quality=95)
-    (folder / photo.name).write_bytes(content.getvalue())
-    return str(folder / photo.name)
+    path = str(folder / photo.name)
+    Image.open(photo).convert("RGB").resize((640, 480), Image.Resampling.BICUBIC).save(path, "JPEG", quality=95)
+    return path
 
 
 def _augmented(image: torch.Tensor, row: int, policy: Any) -> torch.Tensor:
@@ -54,12 +51,6 @@ def _augmented(image: torch.Tensor, row: int, policy: Any) -> torch.Tensor:
         image = image.clone()
         image[:, max(top, 0) : top + _SIZE // 2, max(left, 0) : left + _SIZE // 2] = torch.randint(256, (3, 1, 1))
         return policy(image).permute(1, 2, 0)
-
-
-def _cpu_seconds(work: Callable[[int], Any], number: int) -> float:
-    began = time.process_time()
-    work(number)
-    return time.process_time() - began
 
 
 if __name__ == "__main__":

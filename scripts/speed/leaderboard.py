@@ -8,14 +8,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from tabulate import tabulate
-
 import plbench
-from plbench.base.console import format_bytes
 from plbench.results.reading import read_results
 from plbench.results.records import RECORD, stored_form
 
-from .common import PLBENCH, in_turns, run
+from .common import in_turns, run_plbench
 
 _METHODS, _PROPORTIONS, _SEEDS = 20, 10, 5
 
@@ -42,14 +39,11 @@ def main() -> None:
     parser.add_argument("--records", type=int, default=10_000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         write_records(Path(scratch), options.records)
         for kind in ("markdown", "csv", "latex", "html"):
-            out = Path(scratch) / f"leaderboard.{kind}"
-            command = [*PLBENCH, "leaderboard", scratch, "--format", kind, "--out", out]
-            rows.append([kind, *in_turns([partial(run, command)], options.repeats), format_bytes(out.stat().st_size)])
-    print(tabulate(rows, [f"{options.records:,} records", "median seconds", "size"], "github", floatfmt=".1f"))
+            (time,) = in_turns([partial(run_plbench, "leaderboard", scratch, "--format", kind)], options.repeats)
+            print(f"{options.records:,} records as {kind}: {time:.1f} s")
 
 
 if __name__ == "__main__":

@@ -1,64 +1,138 @@
-"""96 `probe` cells of mixed methods on a warm cache: the whole command against a baseline that shares nothing."""
+"""A `probe` grid of 96 cells on a warm cache, against its matrix products alone and against a plain loop."""
 
-import functools
+import dataclasses
+import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from importlib import resources
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 from torch import nn
 
-import plbench
-from plbench.launch.devices import read_devices
-from plbench.launch.execution import build_stream
+from plbench.method.registry import METHODS
 from plbench.planning.cells import Cell
 from plbench.planning.plan import plan_cells
+from plbench.plugins.registry import load_plugins
 from plbench.suites.description import Grid
+from plbench.training.cohort import Cohort
 from plbench.training.hardware import usable_cores, using_threads
-from plbench.training.ranks import Ranks
-from plbench.training.streams import Need, Resources
+from plbench.training.streams import Batch
 
-from .common import MIXED_METHODS, PLBENCH, data_parser, report, run, seconds
-from .peer import Items, train_cell
+from .common import cohort_of, data_parser, in_turns, report, run_plbench, seconds
+from .plain_loop import Items, train_cell
 
-_POOLED = Need(maps=False, strong_view=False)
+_METHODS = ["ai", "an", "asl", "splc", "ll-ct", "selective", "hpl", "apl"]
+_SEEDS = 3
+
+
+def copy_out(module: str, folder: Path) -> Path:
+    """A built-in file of methods as a user would copy it, with `my-` before each name that it registers."""
+    text = (resources.files("plbench.methods") / f"{module}.py").read_text(encoding="utf-8")
+    path = folder / f"my_{module}.py"
+    path.write_text(re.sub(r'(register_(?:method|group)\(\s*")', r"\1my-", text), encoding="utf-8")
+    return path
 
 
 def main() -> None:
-    options = data_parser(__doc__).parse_args()
-    cells = plan_cells(Grid(methods=MIXED_METHODS, datasets=["coco2014"], seeds=[0, 1, 2], data_root=options.data_root))
-    build_stream(cells[:1], Ranks(read_devices(None, 1).first), Resources(threads=1))  # which fills the cache
-    command = [*PLBENCH, "run", "--methods", ",".join(MIXED_METHODS), "--seeds", "0,1,2", "--datasets", "coco2014"]
-    ours, baseline, scores = [], 0.0, list[float]()
-    for seed in range(3):  # in turns, since a shared machine's speed drifts over minutes
-        with TemporaryDirectory() as out:
-            ours.append(seconds(functools.partial(run, [*command, "--data-root", options.data_root, "--out", out])))
-            our_score = plbench.load_results(out)["mAP"].mean()
-        baseline += time_baseline([cell for cell in cells if cell.seed == seed], scores)
-    title = f"{len(cells)} cells (plbench took {', '.join(f'{time:.0f}' for time in ours)} s)"
-    report(title, ("baseline", baseline), ("plbench's median", statistics.median(ours)))
-    print(f"Mean mAP: baseline {statistics.fmean(scores):.1f}, plbench {our_score:.1f}")
+    parser = data_parser(__doc__)
+    parser.add_argument("--step-only", action="store_true", help="skip the whole commands")
+    parser.add_argument("--release", metavar="DIR", help="also time the plbench that is installed there")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        modules = {METHODS.get(name).source.module.rpartition(".")[2] for name in _METHODS}
+        plugins = load_plugins([copy_out(module, Path(scratch)) for module in modules])
+        copies = [f"my-{name}" for name in _METHODS]
+        cells, plugin_cells = (
+            plan_cells(Grid(methods=methods, datasets=["coco2014"], data_root=options.data_root))
+            for methods in (_METHODS, copies)
+        )
+        time_steps({"compiled": _compiling(cells), "as plugins": _compiling(plugin_cells), "no compiler": cells})
+        if options.step_only:
+            return
+        grid = partial(run_plbench, "run", f"--seeds=0-{_SEEDS - 1}", "--datasets=coco2014")
+        grid = partial(grid, "--data-root", options.data_root)
+        built_in = partial(grid, "--methods", ",".join(_METHODS))
+        commands = {
+            "built in": built_in,
+            "as plugins": partial(grid, "--methods", ",".join(copies), *(f"--plugin={path}" for path in plugins)),
+            "no compiler": partial(built_in, CXX="no-compiler"),
+            **({"the release": partial(built_in, PYTHONPATH=options.release)} if options.release else {}),
+        }
+        built_in()  # which warms the caches
+        *times, products = in_turns([*commands.values(), partial(_all_products, cells)], options.repeats)
+    for name, time in zip(commands, times, strict=True):
+        report(f"96 cells, {name}", ("command", time), ("matrix products on all cores", products))
+    report("96 cells", ("plain loop", time_plain_loop(list(cells) * _SEEDS)), ("command", times[0]))
 
 
-def time_baseline(cells: Sequence[Cell], scores: list[float]) -> float:
-    """Its features are in memory before the clock starts. Loader processes would only slow it."""
-    device = read_devices(None, 1).first
-    stream = build_stream(cells[:1], Ranks(device), Resources(threads=1))
-    train, test = (
-        torch.cat([batch.inputs[_POOLED] for batch in stream.scoring_batches(part, [_POOLED])]).cpu()
-        for part in ("train", "test")
-    )
+def _compiling(cells: Sequence[Cell]) -> list[Cell]:
+    return [dataclasses.replace(cell, compiles=True) for cell in cells]
 
-    def train_all() -> None:
-        for cell in cells:
-            head = nn.Linear(train.shape[1], cell.mask.labels.shape[1])
-            nn.init.zeros_(head.weight)
-            nn.init.constant_(head.bias, cell.recipe.initial_bias)
-            items = Items(train.__getitem__, cell.mask.labels), Items(test.__getitem__, cell.data.dataset.test.labels)
-            scores.append(train_cell(cell, nn.Identity(), head, *items, loaders=0, device=device))
 
+def _products(cells: Sequence[Cell], device: torch.device) -> Callable[[], None]:
+    """Of one step of these cells: the logits, and the weights' gradient."""
+    rows, depth = cells[0].recipe.batch_size, cells[0].backbone.map_shape[0]
+    columns = len(cells) * len(cells[0].data.dataset.classes)
+    features, weights = torch.randn(rows, depth, device=device), torch.randn(columns, depth, device=device)
+    logits, gradient = features.new_empty(rows, columns), torch.empty_like(weights)
+
+    def multiply() -> None:
+        torch.mm(features, weights.T, out=logits)
+        torch.mm(logits.T, features, out=gradient)
+
+    return multiply
+
+
+def _all_products(cells: Sequence[Cell]) -> None:
+    multiply, cell = _products(cells, torch.device("cpu")), cells[0]
     with using_threads(usable_cores()):
-        return seconds(train_all)
+        for _ in range(round(_SEEDS * cell.recipe.epochs * len(cell.mask.training_rows) / cell.recipe.batch_size)):
+            multiply()
+
+
+def _step(cohort: Cohort, batches: Iterator[Batch]) -> None:
+    cohort.train_step(next(batches))
+
+
+def time_steps(variants: Mapping[str, Sequence[Cell]]) -> None:
+    """A step includes slicing the batch, the losses, their reports, the optimiser and the EMA."""
+    with ExitStack() as stack:
+        cohorts = [stack.enter_context(cohort_of(cells, threads=1)) for cells in variants.values()]
+        steps = [partial(_step, cohort, cohort.batches()) for cohort in cohorts]
+        in_turns(steps, 4)  # which compiles
+        cells = next(iter(variants.values()))
+        times = in_turns([*steps, _products(cells, cohorts[0].stream.device)], 31)
+    *step_times, products = (1000 * time / len(cells) for time in times)
+    for name, time in zip(variants, step_times, strict=True):
+        report(f"A step of {len(cells)} cells, {name}", ("step", time), ("matrix products", products), "ms a cell")
+
+
+def time_plain_loop(cells: Sequence[Cell]) -> float:
+    """Its features are in memory before the clock starts. Loader processes would only slow it."""
+    with cohort_of(cells[:1], usable_cores()) as cohort:
+        need, stream, scores = cells[0].need, cohort.stream, []
+        train, test = (
+            torch.cat([batch.inputs[need] for batch in stream.scoring_batches(split, [need])]).cpu()
+            for split in ("train", "test")
+        )
+
+        def train_all() -> None:
+            for cell in cells:
+                head = nn.Linear(train.shape[1], cell.mask.labels.shape[1])
+                nn.init.zeros_(head.weight)
+                nn.init.constant_(head.bias, cell.recipe.initial_bias)
+                train_items = Items(train.__getitem__, cell.mask.labels)
+                test_items = Items(test.__getitem__, cell.data.dataset.test.labels)
+                scores.append(train_cell(cell, nn.Identity(), head, train_items, test_items, 0, stream.device))
+
+        time = seconds(train_all)
+    print(f"The plain loop's mean mAP is {statistics.fmean(scores):.1f}.")
+    return time
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 The photos are replaced by 8 px noise in memory, which counts against the peak, so that it runs on a CPU in minutes.
 """
 
-import argparse
 import dataclasses
 import resource
 import sys
@@ -16,7 +15,7 @@ import plbench
 from plbench.data.dataset import DATASETS
 from plbench.results.reading import read_results
 
-from .common import report
+from .common import data_parser, report
 
 
 @plbench.register_dataset("openimages-labels", family="openimages")
@@ -30,8 +29,7 @@ def _labels_with_noise(root: Path) -> plbench.Dataset:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-root", required=True, help="the folder that holds openimages/")
+    parser = data_parser(__doc__)
     parser.add_argument("--method", default="an")
     options = parser.parse_args()
     arguments = {"datasets": "openimages-labels", "data_root": options.data_root, "recipe": "demo", "devices": "cpu"}

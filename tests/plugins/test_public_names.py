@@ -14,7 +14,7 @@ from plbench.plugins.registry import load_plugins
 from plbench.results.reading import read_results
 from plbench.tracking.cells import curve_points
 from plbench.training import streams
-from scripts.speed.losses import copy_out
+from scripts.speed.probe import copy_out
 from tests.helpers import (
     PLBENCH,
     PROBE,

@@ -8,7 +8,7 @@ from plbench.launch import kernels
 from plbench.results.reading import read_results
 from plbench.training import batching
 from plbench.training.compiling import has_compiler
-from scripts.speed.losses import copy_out
+from scripts.speed.probe import copy_out
 from tests.helpers import PROBE, TINY, assert_same_scores, linear_methods, plan, tiny_grid, write_plugin
 
 TWO_MASKS = {"settings": "partial", "proportions": [0.2, 0.7], **PROBE}

@@ -1,4 +1,4 @@
-"""The baseline: training as published scripts do it. One cell at a time, a per-item DataLoader, PIL and float32.
+"""Training as published scripts do it. One cell at a time, a per-item DataLoader, PIL and float32.
 
 It has plbench's model, data, steps, losses and metrics, and every core, so only the sharing and the plumbing differ.
 """
