@@ -4,7 +4,6 @@ set -euo pipefail
 data=$1 runs=$2
 shift 2
 
-candidates=(--plugin "$(dirname "$0")/../../scripts/studies/fill_candidates.py")
 baselines=ridge,logistic
 main=ai,an,asl,splc,ll-ct,selective,pasl,hpl,apl
 no_class_maps=$main,an-ls,bn-bce,em,epr,focal,gr-loss,hill,ll-r,ll-cp,partial-bce,plcl,role,s-bce,wan,logicmix,latent-noise
@@ -56,31 +55,9 @@ long-coco-resnet18() {
         --recipe finetune --backbone resnet18.a1_in1k --set freeze=stage3 --set image_size=96 --set batch_size=128
 }
 
-# Tunes the candidates, and then compares all methods' winners on held-out images. It needs probe-coco-resnet18.
-new-method-search() {
-    local study=new-method/validation
-    study=$study/search grid "${resnet[@]}" "${candidates[@]}" "${two_conditions[@]}" \
-        --methods linear-fill,kernel-ridge,kernel-fill,two-layer,two-layer-teacher
-    for searched in $study/search probe-coco-resnet18; do
-        grid --suite "$runs/$searched/winners.toml" "${candidates[@]}" "${two_conditions[@]}" \
-            --seeds 0-3 --set validation=0.2 --set evaluate_every=30
-    done
-}
-
-# The best candidate on validation, against the best published method of each condition and the linear baselines.
-# It would ship if, in one condition, it beat all four in all three studies, beyond the interval over seeds.
-new-method-confirmation() {
-    local fresh=(--seeds 10-19 --tune-seed 2 "${candidates[@]}" "${two_conditions[@]}")
-    fresh+=(--methods linear-fill,gr-loss,role,$baselines)
-    study=new-method/fresh-voc-resnet18 grid "${voc[@]}" "${fresh[@]}"
-    study=new-method/fresh-coco-resnet18 grid "${resnet[@]}" "${fresh[@]}"
-    study=new-method/fresh-coco-dinov2 grid "${dinov2[@]}" "${fresh[@]}"
-}
-
 studies=("$@")
 if [ $# = 0 ]; then
     studies=(probe-{coco-resnet18,coco-dinov2,voc-resnet18,features} long-{shapes,coco-resnet18})
-    studies+=(new-method-{search,confirmation})
 fi
 for study in "${studies[@]}"; do
     "$study"

@@ -99,7 +99,7 @@ def _commands() -> Iterator[str]:
             if title:
                 yield f"**{title[0].upper()}{title[1:]}**"
             if actions:
-                rows = [(f"`{_spelling(own)}`", described(f"{name} {own.dest}", own.help)) for own in actions]
+                rows = [(f"`{_spelling(flag)}`", described(f"{name} {flag.dest}", flag.help)) for flag in actions]
                 yield _table(["argument", "meaning"], rows)
 
 
@@ -147,14 +147,14 @@ def _source(module: ModuleType) -> str:
 
 
 def _definitions(body: Sequence[ast.stmt], module: ModuleType) -> dict[str, Definition]:
-    found = {}
+    definitions = {}
     for node, following in itertools.zip_longest(body, body[1:]):
         match node:
             case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-                found[name] = Definition(name, node, ast.get_docstring(node), module)
+                definitions[name] = Definition(name, node, ast.get_docstring(node), module)
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
-                found[name] = Definition(name, node, _as_docstring(following), module)
-    return found
+                definitions[name] = Definition(name, node, _as_docstring(following), module)
+    return definitions
 
 
 def _as_docstring(node: ast.stmt | None) -> str | None:
@@ -191,14 +191,14 @@ def _python_api() -> Iterator[str]:
 
 
 def _names(definitions: Sequence[Definition]) -> Iterator[str]:
-    functions = [own for own in definitions if isinstance(own.node, ast.FunctionDef)]
-    classes = [own for own in definitions if isinstance(own.node, ast.ClassDef)]
+    functions = [named for named in definitions if isinstance(named.node, ast.FunctionDef)]
+    classes = [named for named in definitions if isinstance(named.node, ast.ClassDef)]
     for definition in functions + classes:
         yield f"### `{definition.name}`"
         yield from _function(definition) if definition in functions else _class(definition)
-    others = [own for own in definitions if own not in functions + classes]
+    others = [named for named in definitions if named not in functions + classes]
     yield "### Types and constants"
-    yield _table(["name", "meaning"], [(f"`{own.name}`", own.description) for own in others])
+    yield _table(["name", "meaning"], [(f"`{named.name}`", named.description) for named in others])
 
 
 def _signature(function: Definition) -> str:
@@ -233,10 +233,10 @@ def _function(function: Definition) -> Iterator[str]:
 
 
 def _class(definition: Definition) -> Iterator[str]:
-    members = [own for own in definition.members if not own.name.startswith("_")]
-    functions = [own for own in members if isinstance(own.node, ast.FunctionDef)]
+    members = [member for member in definition.members if not member.name.startswith("_")]
+    functions = [member for member in members if isinstance(member.node, ast.FunctionDef)]
     yield definition.description
-    if fields := [_field(own) for own in members if own not in functions]:
+    if fields := [_field(member) for member in members if member not in functions]:
         yield _table(["field", "type", "default", "meaning"], fields)
     for function in functions:
         assert isinstance(function.node, ast.FunctionDef)
@@ -278,8 +278,8 @@ def _columns(meanings: Mapping[str, str]) -> str:
 def _record_part(model: str, path: str) -> Iterator[str]:
     """A table of the stored fields of one class of the schema, and then of each class within it."""
     defined, stored = _defined_in(schema), getattr(schema, model).model_fields
-    classes = [defined[own.__name__] for own in getattr(schema, model).__mro__ if own.__name__ in defined]
-    fields = [own for parent in reversed(classes) for own in parent.members if own.name in stored]
+    classes = [defined[base.__name__] for base in getattr(schema, model).__mro__ if base.__name__ in defined]
+    fields = [field for parent in reversed(classes) for field in parent.members if field.name in stored]
     rows, nested = [], {}
     for field in fields:
         if stored[field.name].exclude:

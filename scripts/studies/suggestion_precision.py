@@ -38,9 +38,9 @@ def write_table(path: Path, dataset: Dataset, labels: np.ndarray) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["image", "split", *dataset.classes])
-        for row, (image, own) in enumerate(zip(images, labels.tolist(), strict=True)):
+        for row, (image, image_labels) in enumerate(zip(images, labels.tolist(), strict=True)):
             split = "train" if row < len(dataset.train) else "test"
-            writer.writerow([image, split, *({1: "1", -1: "0", 0: ""}[label] for label in own)])
+            writer.writerow([image, split, *({1: "1", -1: "0", 0: ""}[label] for label in image_labels)])
 
 
 def precisions(scores: np.ndarray, labels: np.ndarray, truth: np.ndarray, top: int) -> list[list[object]]:
@@ -50,7 +50,7 @@ def precisions(scores: np.ndarray, labels: np.ndarray, truth: np.ndarray, top: i
         right, candidates = truth == suggested, labels == current
         by_class = (right & candidates).sum(axis=0) / np.maximum(candidates.sum(axis=0), 1)
         shares = [right[tuple(places)], right[candidates], by_class[places[1]]]
-        rows.append([_KINDS[current], len(places[0]), *(100 * own.mean() if own.size else None for own in shares)])
+        rows.append([_KINDS[current], len(places[0]), *(100 * hits.mean() if hits.size else None for hits in shares)])
     return rows
 
 
@@ -91,7 +91,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     reviewed = np.array(test.labels)
     _, _, rows, columns = rank(scores.test, reviewed, 5 * options.top)[0]
     reviewed[rows, columns] = np.maximum(test_truth[rows, columns], 0)
-    before, after, true = (mean_average_precision(scores.test, own) for own in (test.labels, reviewed, test_truth))
+    before, after, true = (
+        mean_average_precision(scores.test, labels) for labels in (test.labels, reviewed, test_truth)
+    )
     print(
         f"\nTest mAP on the known labels: {before:.1f}; with the true positives among {len(rows)} suggested blanks "
         f"filled in: {after:.1f}; on all true labels: {true:.1f}."
