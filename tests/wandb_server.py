@@ -15,6 +15,8 @@ class Server(ThreadingHTTPServer):
         self.runs, self.files, self.artifacts, self.requests = {}, {}, [], []
         self.refuses = lambda operation: None
         """The error status for an operation, if it is to get one."""
+        self.deleted = {}
+        """By id, the status that refuses a run that its owner deleted. Users have reported both 409 and 410."""
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def answer(self, operation, variables):
@@ -57,6 +59,10 @@ class Server(ThreadingHTTPServer):
         viewer = {"id": "u", "entity": "me", "username": "me", "flags": "{}", "teams": {"edges": []}}
         return {"project": {"artifact": None}, "viewer": viewer, "serverInfo": {"features": []}}
 
+    def delete(self, name, status):
+        self.deleted[name] = status
+        self.runs.pop(name, None)
+
     def stream(self, name, content):
         run, files = self.runs[name], content.get("files") or {}
         run["history"] += map(json.loads, files.get("wandb-history.jsonl", {}).get("content", []))
@@ -74,12 +80,16 @@ class _Handler(BaseHTTPRequestHandler):
         named = re.search(r"(?:query|mutation)\s+(\w+)", content.get("query", ""))
         operation, answer = named[1] if named else self.path.rpartition("/")[2], {}
         self.server.requests.append(operation)
+        variables = content.get("variables") or {}
+        run = self.path.split("/")[-2] if operation == "file_stream" else variables.get("name") or variables.get("id")
         if status := self.server.refuses(operation):
             answer = {"error": "refused"}
+        elif operation in ("UpsertBucket", "file_stream") and (status := self.server.deleted.get(run)):
+            answer = {"errors": [{"message": f"run {run} was previously created and deleted; try a new run id"}]}
         elif "query" in content:
-            answer = {"data": self.server.answer(operation, content.get("variables") or {})}
+            answer = {"data": self.server.answer(operation, variables)}
         elif operation == "file_stream":
-            self.server.stream(self.path.split("/")[-2], content)
+            self.server.stream(run, content)
         else:
             self.server.files[self.path] = body
         data = json.dumps(answer).encode()

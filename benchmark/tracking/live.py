@@ -1,7 +1,7 @@
 """Curves for W&B while a grid runs.
 
 A process of its own sends them, so that no outage can stop or slow training. It owes nothing: when the grid has ended,
-`tracking.log_cells` resumes each run and adds what is missing.
+`cells.log_cells` resumes each run and adds what is missing.
 """
 
 import json
@@ -11,12 +11,14 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Protocol
 
 from ..base.errors import describe
 from ..results.schema import Description
-from .cells import Project, Sender, run_options
+from .cells import Project, run_options
+from .sending import Sender, was_deleted
 
 _SECONDS_TO_FINISH = 30
 
@@ -81,16 +83,22 @@ def _send(project: Project) -> None:
     sender, runs = Sender(*project), {}
     if not (sender.online and sender.wandb.login(prompt=False)):
         return
-    while (line := inbox.get()) and not has_ended.is_set():
-        cell, options, points, exit_code = json.loads(line)
-        if options:
-            runs[cell] = sender.start(cell, options, resume="allow")
-        for epoch, values in points.items() if cell in runs else ():
-            runs[cell].log(values, step=int(epoch), commit=True)
-        if exit_code is not None and cell in runs:
-            runs.pop(cell).finish(exit_code)
-    for run in runs.values():
-        run.finish()
+    with ThreadPoolExecutor() as finishing:  # a run that was deleted is slow to give up, and must hold up no other
+        while (line := inbox.get()) and not has_ended.is_set():
+            cell, options, points, exit_code = json.loads(line)
+            try:
+                if options:
+                    runs[cell] = sender.start(cell, options, resume="allow")
+            except Exception as error:
+                if not was_deleted(error):
+                    raise
+            if run := runs.get(cell):
+                for epoch, values in points.items():
+                    run.log(values, step=int(epoch), commit=True)
+                if exit_code is not None:
+                    finishing.submit(runs.pop(cell).finish, exit_code)
+        for run in runs.values():
+            finishing.submit(run.finish)
 
 
 if __name__ == "__main__":

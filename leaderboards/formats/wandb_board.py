@@ -10,7 +10,7 @@ from plbench.base.hashing import digest
 from plbench.results.records import write_record
 from plbench.results.runs import Run, write_run
 from plbench.results.schema import Result
-from plbench.tracking.cells import Upload, send
+from plbench.tracking.sending import Upload, send
 
 from ..tables.model import Entry, ReportOptions, Table, slug
 from .plot_files import write_plots

@@ -17,8 +17,8 @@ from tests.wandb_server import Server, read_offline
 pytestmark = pytest.mark.slow
 LOG_CELLS = [
     *(sys.executable, "-P", "-c"),
-    "from plbench.results import records, tracking; "
-    "tracking.log_cells(records.read_results(['runs']), None, 'project')",
+    "from plbench.results.reading import read_results; from plbench.tracking.cells import log_cells; "
+    "log_cells(read_results(['runs']), None, 'project')",
 ]
 
 
@@ -37,12 +37,14 @@ def run(tmp_path, server):
     home.mkdir()
     kept = {name: value for name, value in os.environ.items() if not name.upper().startswith(("WANDB", "XDG", "NETRC"))}
     switches = {f"WANDB__DISABLE_{name}": "true" for name in ("STATS", "META", "MACHINE_INFO")}
-    own = {"WANDB_BASE_URL": server.url, "WANDB_ERROR_REPORTING": "false", "WANDB_API_KEY": "0" * 40}
-    own |= {f"WANDB_{name}_DIR": str(home) for name in ("CONFIG", "CACHE", "DATA")}
-    own |= {"NETRC": str(home / "netrc"), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+    loopback = {"WANDB_BASE_URL": server.url, "WANDB_ERROR_REPORTING": "false", "WANDB_API_KEY": "0" * 40}
+    loopback |= {f"WANDB_{name}_DIR": str(home) for name in ("CONFIG", "CACHE", "DATA")}
+    loopback |= {"NETRC": str(home / "netrc"), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
 
     def run(*command, **variables):
-        environment = {name: value for name, value in (kept | switches | own | variables).items() if value is not None}
+        environment = {
+            name: value for name, value in (kept | switches | loopback | variables).items() if value is not None
+        }
         result = run_process(*command, cwd=tmp_path, env=environment)
         assert "Traceback" not in result.stderr, result.stderr
         return result
@@ -60,7 +62,7 @@ def test_a_grid_logs_a_run_a_cell_offline_once_and_sync_sends_them(tmp_path, run
     for _ in range(2):
         result = run(*grid, "--wandb", "team/project", WANDB_MODE="offline")
         assert result.returncode == 1 and "2 runs saved offline" in result.stderr and "on Shapes" in result.stdout
-    runs = {own["run"].run_id: own for own in map(read_offline, offline_runs(tmp_path))}
+    runs = {logged["run"].run_id: logged for logged in map(read_offline, offline_runs(tmp_path))}
     done, failed = read_results([tmp_path / "runs"])
     assert len(offline_runs(tmp_path)) == 2 and not server.requests
     logged = runs[done.id]
@@ -70,7 +72,7 @@ def test_a_grid_logs_a_run_a_cell_offline_once_and_sync_sends_them(tmp_path, run
     )
     assert [line["train/loss"] for line in logged["history"]] == [epoch["loss"] for epoch in done.epochs]
     for weights, key in (("raw", "test/mAP"), ("ema", "test_ema/mAP")):
-        curve = {own.epoch: own.test["mAP"] for own in done.evaluations if own.weights == weights}
+        curve = {item.epoch: item.test["mAP"] for item in done.evaluations if item.weights == weights}
         assert {line["epoch"]: line[key] for line in logged["history"] if key in line} == curve
         assert logged["summary"][key] == curve[2]
     assert runs[failed.id]["exitcode"] == 1 and "ZeroDivisionError" in runs[failed.id]["summary"]["reason"]
@@ -91,7 +93,7 @@ def test_a_leaderboard_offline_holds_tables_plots_and_records(tmp_path, run):
     names = (f"Open Images V4 boxable mAP{part}" for part in ("", " quoted from paper", " minus paper"))
     assert row["Method"] == "APL" and [row[name] for name in names] == pytest.approx([61, 72.16, -11.16])
     assert len(list(folder.glob("files/media/images/plots/*.png"))) == 1
-    (artifact,) = (own for own in read_offline(folder)["artifacts"] if own.name == "plbench-records")
+    (artifact,) = (item for item in read_offline(folder)["artifacts"] if item.name == "plbench-records")
     for entry in artifact.manifest.contents:
         (tmp_path / "download" / entry.path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(entry.local_path, tmp_path / "download" / entry.path)
@@ -113,7 +115,9 @@ def test_online_nothing_is_sent_twice_even_from_another_machine(tmp_path, run, s
         assert [line["train/loss"] for line in cell["history"]] == [epoch["loss"] for epoch in record.epochs]
         assert cell["summary"]["test/mAP"] == record.evaluations[-2].test["mAP"] and cell["exitcode"] == 0
         assert len(board["history"]) == 1 and any("1-map-cf1-and-of1-on-shapes" in path for path in server.files)
-    assert len({own["digest"] for own in server.artifacts if own["artifactCollectionName"] == "plbench-records"}) == 1
+    assert (
+        len({item["digest"] for item in server.artifacts if item["artifactCollectionName"] == "plbench-records"}) == 1
+    )
     server.requests.clear()
     assert "1 sent before" in run(*publish, WANDB_ENTITY="team").stderr and not server.requests
 
@@ -184,12 +188,37 @@ def test_curves_arrive_while_the_grid_runs_and_each_epoch_once(tmp_path, run, se
     with ThreadPoolExecutor() as threads:
         command = [*PLBENCH, *grid, "--plugin", write_plugin(tmp_path, WAITING)]
         result = threads.submit(run, *command, WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL="0.2")
-        wait_until(lambda: any(len(own["history"]) == 2 for own in list(server.runs.values())), 100)
+        wait_until(lambda: any(len(logged["history"]) == 2 for logged in list(server.runs.values())), 100)
         assert not read_results([tmp_path / "runs"])
         (tmp_path / "go").touch()
     (record,), (logged,) = read_results([tmp_path / "runs"]), server.runs.values()
     assert result.result().returncode == 0 and logged["summary"]["status"] == "done" and logged["exitcode"] == 0
     assert [line["train/loss"] for line in logged["history"]] == [epoch["loss"] for epoch in record.epochs]
+
+
+@pytest.mark.parametrize("status", [409, 410])
+def test_a_deleted_run_is_left_out_and_the_others_upload(tmp_path, run, server, status):
+    first, second, third = read_results([pretend(tmp_path / "runs", methods="an,apl,asl", settings="bdl")])
+    server.delete(first.id, status)
+    server.delete(second.id, status)
+    assert "2 runs left out" in run(*LOG_CELLS, WANDB_INIT_TIMEOUT="3").stderr
+    assert list(server.runs) == [third.id] and not offline_runs(tmp_path)
+    server.requests.clear()
+    assert "2 runs left out" in run(*LOG_CELLS).stderr and not server.requests
+
+
+def test_a_run_that_is_deleted_while_it_trains_costs_no_other_run(tmp_path, run, server):
+    grid = ["run", "--methods", "waiting,wan", "--settings", "bdl", "--devices", "cpu", *flags(TINY)]
+    command = [*PLBENCH, *grid, "--wandb", "project", "--plugin", write_plugin(tmp_path, WAITING)]
+    with ThreadPoolExecutor() as threads:
+        result = threads.submit(run, *command, WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL="0.2")
+        wait_until(lambda: [len(logged["history"]) for logged in list(server.runs.values())] == [2, 2], 100)
+        server.delete(next(name for name, logged in server.runs.items() if logged["jobType"] == "waiting"), 410)
+        (tmp_path / "go").touch()
+    (logged,) = server.runs.values()
+    assert result.result().returncode == 0 and "1 run left out" in result.result().stderr
+    assert (logged["jobType"], logged["summary"]["status"], len(logged["history"])) == ("wan", "done", 3)
+    assert not offline_runs(tmp_path)
 
 
 def test_an_outage_stops_no_training(tmp_path, run, server):
