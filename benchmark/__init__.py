@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .data.settings import register_setting
     from .deploy.model import load_model
     from .grid import run_grid
-    from .leaderboards.compare import compare
+    from .leaderboards.verdicts import compare
     from .method.about import About
     from .method.augmentation import Augmented, View, register_augmentation
     from .method.interface import Outputs, Report, Scan
@@ -67,7 +67,7 @@ __getattr__ = lazy.getter(
         "data.settings": "register_setting",
         "deploy.model": "load_model",
         "grid": "run_grid",
-        "leaderboards.compare": "compare",
+        "leaderboards.verdicts": "compare",
         "method.about": "About",
         "method.augmentation": "Augmented View register_augmentation",
         "method.interface": "Outputs Report Scan",

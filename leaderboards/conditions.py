@@ -1,13 +1,19 @@
 """Sorting records into conditions, within which methods may be ranked, and conditions into boards."""
 
 import statistics
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from plbench.base.hashing import digest
-from plbench.base.names import normalise
-from plbench.results.comparability import comparable_groups, newest_version, protocol_key, setting_key, version_of
+from plbench.results.comparability import (
+    comparable_groups,
+    grouped,
+    newest_version,
+    protocol_key,
+    setting_key,
+    version_of,
+)
 from plbench.results.frame import choose_trial
 from plbench.results.schema import Evaluation, MethodInfo, Result
 from plbench.results.selection import Rule
@@ -27,6 +33,8 @@ class Condition:
     trials: dict[str, dict[int, list[Result]]] = field(default_factory=dict)
     """By row label and seed."""
     seeds_left_out: Sequence[int] = ()
+    contenders: dict[str, int] = field(default_factory=dict)
+    """By label: how many methods a suite's row is the best of."""
 
     @property
     def first(self) -> Result:
@@ -34,9 +42,7 @@ class Condition:
 
     @property
     def title(self) -> str:
-        setting = self.first.setting
-        share = "" if setting.proportion is None else f" {100 * setting.proportion:g}%"
-        return f"{self.first.dataset.name}, {setting.name}{share}"
+        return f"{self.first.dataset.name}, {self.first.setting.name} {self.head[2]}".rstrip()
 
     @property
     def head(self) -> tuple[str, str, str]:
@@ -59,10 +65,34 @@ class Condition:
         """Of the training labels, as a mean over seeds."""
         return statistics.fmean({record.seed: record.mask.known_share for record in self.records}.values())
 
+    def keep_seeds(self, seeds: set[int]) -> None:
+        self.seeds_left_out = sorted(self.seeds - seeds)
+        self.records = [record for record in self.records if record.seed in seeds]
+        for label, by_seed in self.trials.items():
+            self.trials[label] = {seed: trials for seed, trials in by_seed.items() if seed in seeds}
+
+    def rule_for(self, label: str, rule: Rule) -> Rule:
+        """With no validation images, the best of several methods can only be chosen on the test split."""
+        records = (record for trials in self.trials.get(label, {}).values() for record in trials)
+        if self.contenders.get(label, 1) > 1 and not all(record.has_validation for record in records):
+            return replace(rule, split="test", criterion="mAP")
+        return rule
+
+    def lacking(self, label: str, scored_seeds: int) -> str:
+        """Such as "2 of 3 seeds". Empty for a row that is whole."""
+        if scored_seeds < len(self.seeds):
+            return f"{scored_seeds} of {len(self.seeds)} seeds"
+        done = (
+            {trial.method.name for trial in trials if trial.status == "done"} for trials in self.trials[label].values()
+        )
+        finished, methods = min(map(len, done)), self.contenders.get(label, 0)
+        return f"{finished} of {methods} methods" if finished < methods else ""
+
     def picks(self, label: str, rule: Rule, weights: str) -> dict[int, Pick]:
         """For each seed, the trial and the epoch that the rule picks."""
+        rule = self.rule_for(label, rule)
         chosen = {seed: choose_trial(trials, rule, weights) for seed, trials in self.trials.get(label, {}).items()}
-        return {seed: Pick(*chosen_one) for seed, chosen_one in sorted(chosen.items()) if chosen_one}
+        return {seed: Pick(*pick) for seed, pick in sorted(chosen.items()) if pick}
 
 
 @dataclass(eq=False)
@@ -93,9 +123,12 @@ class Board:
         datasets = dict.fromkeys(condition.first.dataset.name for condition in self.conditions)
         return f"{', '.join(datasets)}, {self.first.setting.name}"
 
-    def heading(self, condition: Condition) -> str:
-        first = condition.first
-        return f"{100 * first.setting.proportion:g}%" if first.setting.proportion else first.dataset.name
+    @property
+    def by_dataset(self) -> list[list[Condition]]:
+        return [self.conditions] if self.by_proportion else [[condition] for condition in self.conditions]
+
+    def only(self, condition: Condition) -> "Board":
+        return Board([condition], self.each_trial)
 
 
 def conditions_of(boards: Iterable[Board]) -> list[Condition]:
@@ -130,45 +163,33 @@ def subject_of(boards: Sequence[Board]) -> str:
     return f"{in_words(datasets)}, {in_words(settings)} labels"
 
 
-def labels_named(labels: Collection[str], name: str) -> list[str]:
-    """The label that equals the name, or else those of its method with options, such as `sst (width=64)`."""
-    name = normalise(name)
-    exact = [label for label in labels if normalise(label) == name]
-    return exact or [label for label in labels if label.startswith(f"{name} (")]
-
-
 def listed(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in sorted(values.items()))
 
 
 def arrange(records: Iterable[Result], rule: Rule, each_trial: bool = False) -> list[Board]:
     """Trials share a row, unless `each_trial` or the rule has nothing to choose among them by."""
-    boards: dict[Any, list[Board]] = {}
+    by_protocol: dict[Any, list[Board]] = {}
     for place, group in enumerate(_in_order(records)):
         first = group[0]
-        by_proportion: dict[float, list[Result]] = {}
-        for record in group:
-            by_proportion.setdefault(record.setting.proportion or 0, []).append(record)
-        own = [Condition(members) for _, members in sorted(by_proportion.items())]
+        conditions = [Condition(members) for members in grouped(group, lambda record: record.setting.proportion)]
+        conditions.sort(key=lambda condition: condition.first.setting.proportion or 0)
         key = place if first.setting.proportion is not None else (setting_key(first), protocol_key(first))
-        candidates = boards.setdefault(key, [])
         # A dataset's name heads its columns, so two versions of one dataset cannot share a table.
-        name = first.dataset.name
-        free = [board for board in candidates if all(item.first.dataset.name != name for item in board.conditions)]
-        if free:
-            free[0].conditions += own
+        for board in by_protocol.setdefault(key, []):
+            if all(condition.first.dataset.name != first.dataset.name for condition in board.conditions):
+                board.conditions += conditions
+                break
         else:
-            candidates.append(Board(own))
-    result = [board for candidates in boards.values() for board in candidates]
-    by_method: dict[str, list[Result]] = {}
-    for record in (record for board in result for record in board.records):
-        by_method.setdefault(record.method.name, []).append(record)
-    tell_titles_apart([record for own in by_method.values() for record in own])
-    newest = {name: newest_version(own) for name, own in by_method.items()}
-    for board in result:
+            by_protocol[key].append(Board(conditions))
+    boards = [board for alike in by_protocol.values() for board in alike]
+    records = [record for board in boards for record in board.records]
+    tell_titles_apart(records)
+    newest = {group[0].method.name: newest_version(group) for group in grouped(records, lambda r: r.method.name)}
+    for board in boards:
         board.each_trial = each_trial or not (rule.split == "test" or board.first.has_validation or board.first.tuning)
         _fill_rows(board, newest)
-    return result
+    return boards
 
 
 def _in_order(records: Iterable[Result]) -> list[list[Result]]:

@@ -37,7 +37,7 @@ def merge_records(records: Iterable[Result]) -> list[Result]:
     copies: dict[str, list[Result]] = {}
     for record in records:
         copies.setdefault(record.id, []).append(record)
-    merged = [_settle(own) for own in copies.values()]
+    merged = list(map(_settle, copies.values()))
     conflicts = [record.conflict for record in merged if record.conflict]
     for conflict in conflicts[:10]:
         warn(f"Conflict: {conflict}.")
@@ -63,10 +63,12 @@ def _settle(copies: list[Result]) -> Result:
 
 def _agree(first: Result, second: Result) -> bool:
     """A pack rounds its metrics to four decimals, which is no conflict."""
-    ours, theirs = ([own.test.get("mAP") or 0 for own in record.evaluations] for record in (first, second))
-    is_rounded = first.pack or second.pack
-    same = all(abs(a - b) < 1e-4 for a, b in zip(ours, theirs, strict=False)) and len(ours) == len(theirs)
-    return first.status == second.status and (same if is_rounded else first.evaluations == second.evaluations)
+    if first.status != second.status or len(first.evaluations) != len(second.evaluations):
+        return False
+    if not (first.pack or second.pack):
+        return first.evaluations == second.evaluations
+    pairs = zip(first.evaluations, second.evaluations, strict=True)
+    return all(abs((one.test.get("mAP") or 0) - (other.test.get("mAP") or 0)) < 1e-4 for one, other in pairs)
 
 
 def _outcome(record: Result) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from plbench.base.errors import InputError, unknown_name
+from plbench.base.names import normalise
 from plbench.results.frame import require_validation
 from plbench.results.metrics import DEFAULT_THRESHOLD
 from plbench.results.rescoring import Threshold, read_threshold
@@ -10,12 +11,11 @@ from plbench.results.runs import Run
 from plbench.results.schema import Result
 from plbench.results.selection import WEIGHTS, find_rule
 
-from .conditions import Board, arrange, labels_named, labels_of
-from .narrowing import keep_shared_seeds
-from .statistics.verdicts import INTERVALS
+from .comparison import INTERVALS, shared_seeds
+from .conditions import Board, arrange, labels_of
 from .tables.apart import name_differences
-from .tables.comparisons import difference_table, rank_tables
 from .tables.details import DETAILS
+from .tables.differences import difference_table, rank_tables
 from .tables.layout import side_by_side, with_a_row_a_method
 from .tables.model import ReportOptions, Table
 from .tables.scores import main_table
@@ -57,19 +57,22 @@ def read_report_options(
 
 
 def boards_of(records: Sequence[Result], view: ReportOptions) -> list[Board]:
+    """What every table, plot and verdict is built from: the records by condition, on the seeds that are compared."""
+    require_validation(records, view.rule, view.threshold)
     boards = arrange(records, view.rule, each_trial="trials" in view.show)
+    if view.baseline and not any(baseline_row(board, view.baseline) for board in boards):
+        raise unknown_name("baseline", view.baseline, labels_of(boards))
     for board in () if view.has_chosen_seeds else boards:
-        keep_shared_seeds(board)
+        for conditions in board.by_dataset:  # its proportions go together, since they are averaged
+            seeds = shared_seeds([set(row) for condition in conditions for row in condition.trials.values()])
+            for condition in conditions:
+                condition.keep_seeds(seeds)
     return boards
 
 
 def build_report(records: Sequence[Result], view: ReportOptions, manifests: Iterable[Run] = ()) -> list[Table]:
     """The tables of suites come first. A board whose cells are all in those has no main table of its own."""
-    require_validation(records, view.rule, view.threshold)
-    boards = boards_of(records, view)
-    if view.baseline and not any(baseline_row(board, view.baseline) for board in boards):
-        raise unknown_name("baseline", view.baseline, labels_of(boards))
-    by_id = {record.id: record for record in records} | {own.id: own for board in boards for own in board.records}
+    boards, by_id = boards_of(records, view), {record.id: record for record in records}
     runs = [] if view.weights == "both" else merge_runs(manifests, by_id)  # a suite's row has one kind
     tables = []
     for run in runs:
@@ -102,17 +105,21 @@ def _tables_of(boards: Sequence[Board], view: ReportOptions, in_suites: set[str]
         yield main_table(shown, view)
     by_baseline: dict[str, list[Board]] = {}
     for board in boards:
-        if view.baseline and len(board.labels) > 1 and (baseline := baseline_row(board, view.baseline)):
+        if len(board.labels) > 1 and (baseline := baseline_row(board, view.baseline)):
             by_baseline.setdefault(baseline, []).append(board)
-    for baseline, own in by_baseline.items():
-        yield difference_table(own, view, baseline)
+    for baseline, members in by_baseline.items():
+        yield difference_table(members, view, baseline)
     for board in boards:
-        yield from (table for name, build in DETAILS.items() if name in view.show for table in build(board, view))
+        for name, build in DETAILS.items():
+            if name in view.show:
+                yield from filter(None, (build(condition, board, view) for condition in board.conditions))
 
 
-def baseline_row(board: Board, baseline: str) -> str | None:
+def baseline_row(board: Board, baseline: str | None) -> str | None:
     """The row with this label, or else the one row of the method with this name."""
-    matches = labels_named(board.labels, baseline)
+    name = normalise(baseline or "")
+    matches = [label for label in board.labels if normalise(label) == name]
+    matches = matches or [label for label in board.labels if label.startswith(f"{name} (")]
     if len(matches) > 1:
         raise InputError(
             f"The baseline {baseline} has several rows. Name one in full, such as --baseline '{matches[0]}'."

@@ -23,16 +23,13 @@ _LEADERBOARD = re.compile(
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    from .arguments import add_folders, add_plugins
+    from .arguments import add_folders
+    from .compare import add_comparison_arguments
 
     add_folders(parser)
     chosen = parser.add_argument_group("what to show (lists are separated by commas)")
-    chosen.add_argument(
-        "--methods", help="show only these methods; intervals are then corrected for these comparisons alone"
-    )
-    chosen.add_argument("--seeds", help="use only these seeds, such as 0-2 (default: those that the methods share)")
+    add_comparison_arguments(chosen)
     chosen.add_argument("--metrics", help="the metrics to show, such as mAP,CF1,OF1-top3; the first one sorts the rows")
-    add_plugins(chosen, "a Python file or module that registers your own metrics")
     chosen.add_argument(
         "--weights",
         metavar="raw|ema|both",
@@ -41,23 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     chosen.add_argument("--digits", default="2", metavar="N", help="decimal places (default: 2)")
     chosen.add_argument("--suite", metavar="NAME", help="show only the table and the cells of this suite")
     chosen.add_argument(
-        "--select",
-        metavar="RULE",
-        help="the rule that picks each cell's reported epoch: last (default), partial-validation, clean-validation or "
-        "oracle",
-    )
-    chosen.add_argument(
         "--threshold",
         default=0.5,
         help="the threshold for precision, recall and F1: a probability (default: 0.5), fitted or fitted-per-class",
     )
     chosen.add_argument(
         "--baseline", metavar="METHOD", help="add each method's difference from this method, with a confidence interval"
-    )
-    chosen.add_argument(
-        "--interval",
-        metavar="seeds|images|both",
-        help="whether intervals cover other seeds (default), other test images or both",
     )
     chosen.add_argument(
         "--show", default="", help="add tables: any of metrics, groups, classes, values, diagnostics, ranks and trials"
@@ -160,9 +146,9 @@ def _format(options: argparse.Namespace, out: Path | None) -> str:
 def _chosen(options: argparse.Namespace) -> tuple[list["Result"], list["Run"], "ReportOptions"]:
     from dataclasses import replace
 
-    from plbench.base.arguments import read_names, read_seeds
+    from plbench.base.arguments import read_names
     from plbench.leaderboards.merging import read_folders
-    from plbench.leaderboards.narrowing import of_methods, of_seeds
+    from plbench.leaderboards.narrowing import narrow
     from plbench.leaderboards.report import read_report_options
     from plbench.plugins.registry import load_plugins
     from plbench.results.own_metrics import OWN_METRICS, find_metric
@@ -175,15 +161,12 @@ def _chosen(options: argparse.Namespace) -> tuple[list["Result"], list["Run"], "
     view = read_report_options(
         select, options.threshold, baseline, shown, options.interval, options.weights, options.digits
     )
-    if options.methods is not None:
-        methods = [*read_names(options.methods, "--methods"), *filter(None, [baseline])]
-        records, manifests = of_methods(records, manifests, methods)
-    if options.seeds is not None:
-        records, manifests = of_seeds(records, manifests, read_seeds(options.seeds))
-    own = list(OWN_METRICS.all()) if load_plugins(options.plugins) else []
-    names = (own and ["mAP", *own]) if options.metrics is None else read_names(options.metrics, "--metrics")
-    metrics = tuple(dict.fromkeys(find_metric(name, records) for name in names))
-    return records, manifests, replace(view, metrics=metrics, has_chosen_seeds=options.seeds is not None)
+    records, manifests, view = narrow(records, manifests, view, options.methods, options.seeds)
+    registered = list(OWN_METRICS.all()) if load_plugins(options.plugins) else []
+    names = (
+        (registered and ["mAP", *registered]) if options.metrics is None else read_names(options.metrics, "--metrics")
+    )
+    return records, manifests, replace(view, metrics=tuple(dict.fromkeys(find_metric(name, records) for name in names)))
 
 
 def _rendered(

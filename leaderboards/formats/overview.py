@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from plbench.results.schema import Result
 from plbench.results.titles import capitalised
 
+from ..comparison import INTERVALS
 from ..conditions import in_words, labels_of
 from ..report import boards_of
 from ..statistics.intervals import CONFIDENCE, EQUIVALENT
-from ..statistics.verdicts import INTERVALS
 from ..tables.apart import name_differences
-from ..tables.captions import caption
-from ..tables.entries import main_entry, rank
+from ..tables.captions import cautions
 from ..tables.layout import by_score
-from ..tables.model import Caution, Entry, ReportOptions, Row, Table, without_common_parts
-from ..tables.scores import NOT_RUN
+from ..tables.model import Entry, ReportOptions, Row, Table, without_common_parts
+from ..tables.pivot import NOT_RUN, ranked, score
 
 _MOST_NAMED = 6
 
@@ -28,26 +27,23 @@ def overview(records: Sequence[Result], view: ReportOptions) -> tuple[Table, lis
         Row(
             label,
             view.main_weights,
-            [main_entry(own, label, view) if label in own.trials else Entry(text=NOT_RUN) for own, _ in places],
+            [score([own], label, view) if label in own.trials else Entry(text=NOT_RUN) for own, _ in places],
         )
         for label in labels_of(boards)
     ]
-    for column in zip(*(row.entries for row in rows), strict=True):
-        rank(column, view)
-        for entry in column:
+    for row in ranked(rows, view):
+        for entry in row.entries:
             entry.digits = view.digits
     rows = by_score(rows, range(len(places)))
     names = [own.name + suffix for own, suffix in places]
     heads = [(own.head[0] + suffix, capitalised(own.head[1]), own.head[2]) for own, suffix in places]
-    sentences = [own for board in boards for own in caption(board, view, False) if isinstance(own, Caution)]
+    sentences = cautions(boards, view)
     lead = (
         f"Rank and mean test {view.main_metric} of the {'EMA' if view.main_weights == 'ema' else 'raw'} weights. "
         f"Against the best of each column, by {CONFIDENCE:.0%} intervals over {INTERVALS[view.interval or 'seeds']}: "
         f"≈ equivalent, within ±{EQUIVALENT}; ? undecided; other ranked entries are worse, given an interval."
     )
-    table = Table(
-        "Overview", names, rows, list(dict.fromkeys(sentences)), heads=without_common_parts(heads), summary=lead
-    )
+    table = Table("Overview", names, rows, sentences, heads=without_common_parts(heads), summary=lead)
     return table, [(name, _verdict(rows, place)) for place, name in enumerate(names)]
 
 

@@ -18,17 +18,16 @@ from plbench.results.schema import Result
 from plbench.results.score_files import stored_classes, stored_split
 from plbench.results.titles import capitalised
 
+from ..comparison import INTERVALS, Comparison
 from ..conditions import Board, Condition, subject_of, title_of
 from ..report import baseline_row, boards_of
 from ..statistics.intervals import CONFIDENCE, EQUIVALENT
-from ..statistics.verdicts import INTERVALS
 from ..tables.apart import name_differences
-from ..tables.captions import caption
-from ..tables.comparisons import differences, interval_against
-from ..tables.entries import main_entry
+from ..tables.captions import cautions, summary
+from ..tables.differences import interval_against
 from ..tables.layout import by_score
-from ..tables.model import Caution, Entry, ReportOptions, Row
-from ..tables.summaries import summary
+from ..tables.model import Entry, ReportOptions, Row
+from ..tables.pivot import score
 from . import drawing
 from .sweeps import draw_sweep, swept_points
 
@@ -63,7 +62,7 @@ class _Painter:
     def __init__(self, boards: Sequence[Board], view: ReportOptions) -> None:
         self.boards, self.view = boards, view
         self.suffixes = {board: suffix for board, (suffix, _) in zip(boards, name_differences(boards), strict=True)}
-        self.score = functools.cache(lambda condition, label: main_entry(condition, label, view))
+        self.score = functools.cache(lambda condition, label: score([condition], label, view))
         self.conditions = [condition for board in boards for condition in board.conditions]
         self.highlighted = self._highlights()
         self.quantity = self._quantity(view.main_metric)
@@ -104,9 +103,8 @@ class _Painter:
 
     def _plot(self, axes: Axes, title: str, board: Board, conditions: Sequence[Condition], note: str) -> Plot:
         title += self.suffixes[board] + (" (oracle)" if self.view.rule.name == "oracle" else "")
-        cautions = [own for own in caption(board, self.view, False) if isinstance(own, Caution)]
         weights = "EMA weights." if self.view.main_weights == "ema" else ""
-        sentences = [note, summary(conditions, self.view), weights, *cautions]
+        sentences = [note, summary(conditions, self.view), weights, *cautions([board], self.view)]
         figure = axes.get_figure()
         assert isinstance(figure, Figure)
         return Plot(title, " ".join(filter(None, sentences)), figure)
@@ -118,9 +116,9 @@ class _Painter:
         base, others = self.score(condition, baseline), [label for label in labels if label != baseline]
         if len(base.values) < 2 and not (self.view.baseline or self.view.interval):
             return  # a bootstrap over images is slow, and nobody asked for it
-        entries = differences(base, [self.score(condition, label) for label in others], self.view)
-        gaps = {label: own.difference for label, own in zip(others, entries, strict=True) if own.difference}
-        if not (ordered := sorted(gaps, key=lambda label: -gaps[label].mean)):
+        entries = {label: self.score(condition, label) for label in labels}
+        gaps = Comparison(entries, interval_against(base, self.view)).against(baseline)
+        if not (ordered := [label for label in gaps if label in others]):
             return
         axes = drawing.new_axes(len(ordered))
         axes.axvspan(-EQUIVALENT, EQUIVALENT, color="0.93", linewidth=0, zorder=0)

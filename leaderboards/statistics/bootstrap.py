@@ -37,17 +37,17 @@ def resampled_map(
     ends = np.bincount(columns, minlength=labels.shape[1]).cumsum()[:-1]
     by_class = np.split(np.argsort(columns, kind="stable"), ends)
     total, scored = np.zeros(resamples), np.zeros(resamples)
-    for own in by_class if classes is None else (by_class[column] for column in classes):
-        positive = values[own] == 1
+    for entries in by_class if classes is None else (by_class[column] for column in classes):
+        positive = values[entries] == 1
         if not positive.any():
             continue
         # Each image joins the level of the best positive that does not score above it.
-        levels = np.unique(-scores[own][positive])
-        level = levels.searchsorted(-scores[own])
-        hits, drawn = (_totals(level[kept], rows[own][kept], len(levels) + 1, counts) for kept in (positive, ...))
-        found, precisions = hits.sum(axis=0), hits.cumsum(axis=0) / np.maximum(drawn.cumsum(axis=0), 1)
-        is_scored = (found > 0) & (found < drawn.sum(axis=0))
-        total += is_scored * (hits * precisions).sum(axis=0) / np.maximum(found, 1)
+        levels = np.unique(-scores[entries][positive])
+        level = levels.searchsorted(-scores[entries])
+        hits, drawn = (_totals(level[kept], rows[entries][kept], len(levels) + 1, counts) for kept in (positive, ...))
+        positives, precisions = hits.sum(axis=0), hits.cumsum(axis=0) / np.maximum(drawn.cumsum(axis=0), 1)
+        is_scored = (positives > 0) & (positives < drawn.sum(axis=0))
+        total += is_scored * (hits * precisions).sum(axis=0) / np.maximum(positives, 1)
         scored += is_scored
     return 100 * total / np.where(scored > 0, scored, np.nan)
 

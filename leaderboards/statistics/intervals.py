@@ -4,7 +4,7 @@ Each pair has its own variance, so methods may differ in their noise and in how 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, NamedTuple
@@ -145,12 +145,6 @@ def against_best(sample: Sample) -> tuple[int, list[Difference]]:
         Difference(float(mean), float(low), float(high), float(p_value), sample.seeds, tail)
         for mean, low, high, p_value in zip(pairs.mean[:, best], lows, highs, p_values, strict=True)
     ]
-
-
-def over_seeds(ours: Mapping[int, float], theirs: Mapping[int, float], comparisons: int) -> Difference | None:
-    """One of so many comparisons, over the seeds that both have. None with fewer than two."""
-    pairs = [(ours[seed], theirs[seed]) for seed in ours if seed in theirs]
-    return against_baseline(Sample(np.array(pairs).T), 1, comparisons)[0] if len(pairs) > 1 else None
 
 
 def _each(chance: float, tests: int) -> float:

@@ -15,22 +15,19 @@ _KINDS = ("recipe", "training", "masks")
 def name_differences(boards: Sequence[Board]) -> list[tuple[str, list[str]]]:
     """For each board: what to add to its title where another has the same one, and to its caption."""
     facets = {board: _facets(board) for board in boards}
-    siblings: dict[str, list[Board]] = {}
-    for board in boards:
-        siblings.setdefault(board.first.setting.name, []).append(board)
     titles = Counter(board.title for board in boards)
-    result = []
-    for board in boards:
-        own, named = facets[board], set()
-        for other in siblings[board.first.setting.name]:
-            theirs = facets[other]
-            differing = {name for name in own.keys() & theirs.keys() if own[name] != theirs[name]}
+    notes = []
+    for board, its_facets in facets.items():
+        named = set()
+        for other in (other for other in boards if other.first.setting.name == board.first.setting.name):
+            differing = {key for key, facet in its_facets.items() if facets[other].get(key, facet) != facet}
             # The most basic difference stands for those that follow from it.
-            named |= next((found for kind in _KINDS if (found := {key for key in differing if key[0] == kind})), set())
-        texts = list(dict.fromkeys(text for key, (_, text) in own.items() if key in named))
-        sentences = [f"Not ranked with the other tables of this setting; this one has {', '.join(texts)}."]
-        result.append((f" [{', '.join(texts)}]" if titles[board.title] > 1 else "", sentences if texts else []))
-    return result
+            basic = min((kind for kind, _ in differing), key=_KINDS.index, default=None)
+            named |= {key for key in differing if key[0] == basic}
+        texts = ", ".join(dict.fromkeys(text for key, (_, text) in its_facets.items() if key in named))
+        sentences = [f"Not ranked with the other tables of this setting; this one has {texts}."] if texts else []
+        notes.append((f" [{texts}]" if titles[board.title] > 1 else "", sentences))
+    return notes
 
 
 def _facets(board: Board) -> dict[tuple[str, Any], tuple[Any, str]]:

@@ -6,8 +6,9 @@ import statistics
 from collections.abc import Sequence
 
 from plbench.results.comparability import protocol_key
+from plbench.results.schema import Result
 
-from ..conditions import Board, conditions_of
+from ..conditions import Board, Condition, conditions_of
 from .model import WEIGHTS_TITLES, Entry, Row, Table
 
 
@@ -16,33 +17,28 @@ def side_by_side(boards: Sequence[Board]) -> list[list[tuple[Board, Board]]]:
     panels: list[list[tuple[Board, Board]]] = []
     for board in boards:
         others = [other for other in boards if other.first.setting.name != board.first.setting.name]
-        is_alone = not any(
-            _alike(Board([own], board.each_trial), other) for own in board.conditions for other in others
-        )
-        parts = (
-            [board] if is_alone or board.by_proportion else [Board([own], board.each_trial) for own in board.conditions]
-        )
-        for part in parts:
-            fitting = (panel for panel in panels if not is_alone and all(_may_join(part, own) for own, _ in panel))
+        is_alone = not any(_alike(condition, board, other) for condition in board.conditions for other in others)
+        for part in [board] if is_alone or board.by_proportion else map(board.only, board.conditions):
+            fitting = (panel for panel in panels if not is_alone and all(_may_join(part, other) for other, _ in panel))
             if (panel := next(fitting, None)) is None:
                 panels.append(panel := [])
             panel.append((part, board))
     return panels
 
 
-def _alike(board: Board, other: Board) -> bool:
-    """Whether the other board has this one's dataset, trained in the same way."""
+def _alike(condition: Condition, board: Board, other: Board) -> bool:
+    """Whether the other board has this condition's dataset, trained in the same way."""
 
-    def key(own: Board, place: int) -> object:
-        record = own.conditions[place].first
-        return record.dataset.name, record.dataset.hash, protocol_key(record), own.each_trial
+    def key(record: Result) -> object:
+        return record.dataset.name, record.dataset.hash, protocol_key(record)
 
-    return key(board, 0) in [key(other, place) for place in range(len(other.conditions))]
+    return board.each_trial == other.each_trial and any(key(condition.first) == key(c.first) for c in other.conditions)
 
 
 def _may_join(board: Board, other: Board) -> bool:
     datasets = {condition.first.dataset.name for condition in conditions_of([board, other])}
-    return len(datasets) == 1 and board.first.setting.name != other.first.setting.name and _alike(board, other)
+    is_other_setting = board.first.setting.name != other.first.setting.name
+    return len(datasets) == 1 and is_other_setting and _alike(board.conditions[0], board, other)
 
 
 def with_a_row_a_method(table: Table, metric: str) -> Table:
@@ -51,15 +47,15 @@ def with_a_row_a_method(table: Table, metric: str) -> Table:
     by_label: dict[str, dict[str, Row]] = {}
     for row in table.rows:
         by_label.setdefault(row.label, {})[row.weights] = row
-    rows = by_score([next(iter(own.values())) for own in by_label.values()], ranking)
+    rows = by_score([next(iter(by_weights.values())) for by_weights in by_label.values()], ranking)
     kinds = list(dict.fromkeys(row.weights for row in table.rows))
     if len(kinds) == 1:
         return dataclasses.replace(table, rows=rows)
 
     def entries(label: str) -> list[Entry]:
-        own = by_label[label]
+        by_weights = by_label[label]
         return [
-            own[kind].entries[place] if kind in own else Entry(text="n/a")
+            by_weights[kind].entries[place] if kind in by_weights else Entry(text="n/a")
             for place in range(len(table.columns))
             for kind in kinds
         ]
@@ -87,7 +83,7 @@ def by_score(rows: Sequence[Row], places: Sequence[int]) -> list[Row]:
         for at, value in values.items():
             if len(values) > 1 or not distances[at]:
                 distances[at].append(value - centre)
-    merits = [statistics.fmean(own) if own else -math.inf for own in distances]
+    merits = [statistics.fmean(of_row) if of_row else -math.inf for of_row in distances]
     return [rows[at] for at in sorted(range(len(rows)), key=lambda at: -merits[at])]
 
 

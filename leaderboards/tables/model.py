@@ -4,8 +4,9 @@ import itertools
 import math
 import re
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,23 @@ from plbench.results.titles import retitled, shown_as
 
 from ..statistics.intervals import Difference, Verdict
 
-MARKS: dict[str, Callable[[MethodInfo], bool]] = {
-    "§": lambda method: method.outside_pretraining,
-    "(unverified)": lambda method: method.verified == "unverified",
-}
+
+class Mark(NamedTuple):
+    """What must be known of a method."""
+
+    sign: str
+    meaning: str
+    applies: Callable[[MethodInfo], bool]
+
+
+MARKS = (
+    Mark("§", "§ uses outside pretraining.", lambda method: method.outside_pretraining),
+    Mark(
+        "(unverified)",
+        "Unverified: built from a description, and may differ from what its authors ran.",
+        lambda method: method.verified == "unverified",
+    ),
+)
 VERDICT_MARKS = {"equivalent": "≈", "undecided": "?"}
 WEIGHTS_TITLES = {"raw": "Raw", "ema": "EMA"}
 _LONGEST_WARNING = 240
@@ -75,6 +89,8 @@ class Entry:
     """Alone, or beside the values: why there are none, or what they lack."""
     records: Sequence[Result] = ()
     """The cells that the values came from."""
+    peers: Hashable = None
+    """Equal for the entries of a column that may be ranked together. None for one that is not ranked."""
     rank: int | None = None
     from_best: Difference | None = None
     """None for the best itself."""
@@ -97,10 +113,8 @@ class Entry:
     @property
     def spread(self) -> float | None:
         # Not statistics.stdev, whose exact fractions are slow over thousands of entries.
-        values, mean = self.values.values(), self.mean if self.values else 0
-        return (
-            math.sqrt(math.fsum((own - mean) ** 2 for own in values) / (len(values) - 1)) if len(values) > 1 else None
-        )
+        seeds = len(self.values)
+        return math.dist(list(self.values.values()), [self.mean] * seeds) / math.sqrt(seeds - 1) if seeds > 1 else None
 
     @property
     def value(self) -> float | None:
@@ -168,20 +182,20 @@ class Row:
 
     @property
     def methods(self) -> list[MethodInfo]:
-        found = [record.method for entry in self.entries for record in entry.records[:1] if self.is_method]
-        return [self.method] if self.method else found
+        recorded = [record.method for entry in self.entries for record in entry.records[:1] if self.is_method]
+        return [self.method] if self.method else recorded
 
     @property
     def marks(self) -> str:
         """What must be known of its method. The caption explains them."""
-        return " ".join(mark for mark, applies in MARKS.items() if any(map(applies, self.methods)))
+        return " ".join(mark.sign for mark in MARKS if any(map(mark.applies, self.methods)))
 
     @property
     def shown(self) -> Shown:
         if not self.methods:
             return Shown(title=self.label, cite=self.cite)
-        own = shown_as(self.methods[0])
-        return Shown(title=retitled(self.label, self.methods[0]), url=own.url, cite=self.cite or own.cite)
+        shown = shown_as(self.methods[0])
+        return Shown(title=retitled(self.label, self.methods[0]), url=shown.url, cite=self.cite or shown.cite)
 
     @property
     def is_quoted(self) -> bool:
@@ -200,7 +214,7 @@ class Table:
     title: str
     columns: list[str]
     rows: list[Row]
-    caption: list[str]
+    caption: list[str] = field(default_factory=list)
     """All that there is to say, a sentence each."""
     corner: str = "Method"
     section_corner: str = ""
@@ -209,7 +223,7 @@ class Table:
     heads: Sequence[Head] = ()
     summary: str = ""
     """The caption in short. A table with none shows its whole caption."""
-    section_titles: Mapping[str, str] = field(default_factory=dict)
+    section_titles: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.name = self.name or self.title
@@ -239,8 +253,8 @@ class Table:
     @property
     def warnings(self) -> list[str]:
         """A long one is cut short, and is whole among the details."""
-        cautions = [own for own in self.caption if self.summary and isinstance(own, Caution)]
-        return [own if len(own) <= _LONGEST_WARNING else f"{own[:_LONGEST_WARNING].rstrip()} …" for own in cautions]
+        cautions = [text for text in self.caption if self.summary and isinstance(text, Caution)]
+        return [text if len(text) <= _LONGEST_WARNING else f"{text[:_LONGEST_WARNING].rstrip()} …" for text in cautions]
 
     @property
     def details(self) -> list[str]:

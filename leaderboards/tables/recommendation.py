@@ -14,8 +14,9 @@ from plbench.results.reproduce import command_line, finetune_command
 from plbench.results.schema import Result
 from plbench.results.selection import RULES
 
+from ..comparison import Comparison
 from ..formats.markdown import render_markdown
-from ..statistics.intervals import CONFIDENCE, Difference, over_seeds
+from ..statistics.intervals import CONFIDENCE, Difference
 from .model import Entry, Row, Table
 
 _FEW_POSITIVES = 5
@@ -32,8 +33,11 @@ def recommend(records: Sequence[Result], out: Path, devices: str | None = None) 
     winner = field[0].best.record
     unit, merits = "fold" if winner.folds else "seed", _merits(field)
     # The winner was picked by these very scores, so the intervals must hold for every pair that could have been shown.
-    pairs = len(field) * (len(field) - 1) // 2
-    gaps = [over_seeds(_widened(own, merits[0]) if winner.folds else own, merits[0], pairs) for own in merits[1:]]
+    entries = {
+        str(at): Entry(_widened(by_fold, merits[0]) if winner.folds else by_fold) for at, by_fold in enumerate(merits)
+    }
+    differences = Comparison(entries).against("0", math.comb(len(field), 2))
+    gaps = [differences.get(place) for place in list(entries)[1:]]
     names = [standing.best.record.method.name for standing in field]
     sentences = [
         f"**Recommendation: {escape(names[0])}.**",

@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import plbench
 from plbench import toolkit
-from plbench.leaderboards import compare
+from plbench.leaderboards import verdicts
 from plbench.results import frame, records, schema
 from plbench.tools.cli import COMMANDS
 
@@ -265,7 +265,7 @@ def _records() -> Iterator[str]:
     yield _columns(frame.COLUMNS)
     yield "## Columns of `compare`"
     yield "There is a row for each method and condition. [Fair comparisons](comparisons.md) explains the statistics."
-    yield _columns(compare.COLUMNS)
+    yield _columns(verdicts.COLUMNS)
     yield _RECORD_FILE
     yield from _record_part("Record", "")
 

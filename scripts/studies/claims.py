@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plbench.leaderboards.comparison import INTERVALS
 from plbench.leaderboards.statistics.intervals import CONFIDENCE, EQUIVALENT, Difference, Sample, against_baseline
-from plbench.leaderboards.statistics.verdicts import INTERVALS
 from plbench.leaderboards.tables.model import Entry, Row, Table
 
 from .study import Score, Study, sample_key, where

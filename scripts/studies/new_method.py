@@ -1,7 +1,7 @@
 """The search for a better method: candidates are compared on validation, and the best is confirmed on fresh seeds."""
 
-from plbench.leaderboards.tables.entries import average, entries
 from plbench.leaderboards.tables.model import Entry, ReportOptions, Row, Table
+from plbench.leaderboards.tables.pivot import average, score
 
 from .claims import Claim, beats
 from .study import Study, where
@@ -14,8 +14,8 @@ def _on_validation(study: Study) -> dict[str, list[Entry]]:
     view, scores = ReportOptions(), dict[str, list[Entry]]()
     for condition in filter(None, map(study.condition, PROPORTIONS)):
         for method in condition.trials:
-            found = entries(condition, method, "raw", view, ["clean_mAP"], lambda pick: pick.evaluation.validation)
-            scores.setdefault(method, []).extend(found)
+            entry = score([condition], method, view, "clean_mAP", measure=lambda pick: pick.evaluation.validation)
+            scores.setdefault(method, []).append(entry)
     scores = {method: [*own, average(own)] for method, own in scores.items()}
     return dict(sorted(scores.items(), key=lambda item: -item[1][-1].mean))
 

@@ -8,7 +8,7 @@ import numpy as np
 from plbench.base.errors import InputError
 from plbench.base.hashing import digest
 from plbench.leaderboards.conditions import Condition, arrange, conditions_of
-from plbench.leaderboards.tables.entries import map_entry
+from plbench.leaderboards.tables import pivot
 from plbench.leaderboards.tables.model import Entry, ReportOptions
 from plbench.results.comparability import training_key
 from plbench.results.schema import Result
@@ -49,7 +49,7 @@ class Study:
     def entry(self, score: Score) -> Entry | None:
         """None unless every seed has a result."""
         condition = self.condition(score.proportion)
-        entry = map_entry(condition, score.method, score.weights, ReportOptions()) if condition else None
+        entry = pivot.score([condition], score.method, ReportOptions(weights=score.weights)) if condition else None
         return entry if entry and entry.is_whole else None
 
     def resample(self, scores: Iterable[Score]) -> None:

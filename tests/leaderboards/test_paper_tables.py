@@ -8,7 +8,7 @@ import re
 import pytest
 
 import plbench
-from plbench.leaderboards.narrowing import shared_seeds
+from plbench.leaderboards.comparison import shared_seeds
 from plbench.method.registry import METHODS
 from plbench.results.titles import BUILT_IN
 from scripts.docs.method_sheets import titles

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, f1_score, precision_recall_
 
 import plbench
 from plbench.datasets.shapes import shapes
-from plbench.leaderboards.tables.captions import edge
+from plbench.leaderboards.tables.budgets import edge
 from plbench.method import search_space as search
 from plbench.planning.inputs import hold_out
 from plbench.results.metrics import best_f1_cut
