@@ -110,7 +110,7 @@ def feature_files(folder):
 
 
 def release_results(folder):
-    shutil.copytree(PROJECT / "tests/release/lopsided", folder / "runs")
+    shutil.copytree(PROJECT / "tests/release/64e3450/lopsided", folder / "runs")
 
 
 def pictures_folder(folder):

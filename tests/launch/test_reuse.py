@@ -52,7 +52,7 @@ class Project:
 
     def __init__(self, rng):
         self.rng, self.history = rng, []
-        shutil.copytree(PROJECT / "tests/release/project/photos", "photos")
+        shutil.copytree(PROJECT / "tests/release/64e3450/project/photos", "photos")
         self.table = Path("photos/labels.csv").read_text().splitlines()
         self.flags = {name: choices[0] for name, choices in FLAGS.items()}
         self.edits = [

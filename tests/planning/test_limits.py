@@ -128,7 +128,7 @@ DEEP = "[" * 100_000 + "]" * 100_000
     ids=["suite", "dotted suite", "pack", "record", "manifest", "split"],
 )
 def test_deep_nesting_is_refused_by_the_files_name(command, file, content, arguments):
-    shutil.copytree(PROJECT / "tests/release/project/photos", "photos")
+    shutil.copytree(PROJECT / "tests/release/64e3450/project/photos", "photos")
     for folder in (Path(file).parent, Path("runs/cells")):
         folder.mkdir(parents=True, exist_ok=True)
     Path(file).write_bytes(lzma.compress(content.encode()) if file.endswith("xz") else content.encode())
@@ -137,7 +137,7 @@ def test_deep_nesting_is_refused_by_the_files_name(command, file, content, argum
 
 
 def test_a_record_with_a_missing_field_is_named_and_left_out(command):
-    shutil.copytree(PROJECT / "tests/release/project/script-runs", "runs")
+    shutil.copytree(PROJECT / "tests/release/64e3450/project/script-runs", "runs")
     path = next(Path("runs/cells").glob("an-*/record.json"))
     record = json.loads(path.read_text())
     del record["method"]["options"]

@@ -124,7 +124,7 @@ def test_a_class_with_no_known_negative_is_left_out_and_named_everywhere(command
 
 
 def test_released_records_with_such_a_class_are_corrected_or_marked(command):
-    shutil.copytree(PROJECT / "tests/release/lopsided", "runs")
+    shutil.copytree(PROJECT / "tests/release/64e3450/lopsided", "runs")
     (cell,) = Path("runs/cells").iterdir()
     with np.load(cell / "scores.npz") as arrays:
         logits, labels = arrays["test/raw/1"], arrays["test/labels"]

@@ -21,8 +21,8 @@ from tests.helpers import PROJECT, flags
 def project(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name in ("mine.py", "my_helpers.py"):
-        shutil.copy(PROJECT / "tests/release/project" / name, name)
-    shutil.copytree(PROJECT / "tests/release/project/photos", "photos")
+        shutil.copy(PROJECT / "tests/release/64e3450/project" / name, name)
+    shutil.copytree(PROJECT / "tests/release/64e3450/project/photos", "photos")
 
 
 def test_the_flags_and_the_arguments_are_the_grids_fields():
@@ -107,7 +107,7 @@ def test_a_bad_file_is_refused(command, line, message):
 
 
 def test_a_pack_can_be_handed_on(command):
-    shutil.copytree(PROJECT / "tests/release/project/runs", "runs")
+    shutil.copytree(PROJECT / "tests/release/64e3450/project/runs", "runs")
     for _ in range(2):
         assert command("pack", "runs", "--out", "for-you.xz")[0] == 0
     packed, original = (

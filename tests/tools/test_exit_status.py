@@ -23,12 +23,12 @@ def in_scratch(monkeypatch, tmp_path):
 
 @pytest.fixture
 def project():
-    return Path(shutil.copytree(PROJECT / "tests/release/project/photos", "project/photos")).parent
+    return Path(shutil.copytree(PROJECT / "tests/release/64e3450/project/photos", "project/photos")).parent
 
 
 @pytest.mark.parametrize("suffix", ["csv", "md", "tex", "html"])
 def test_a_leaderboard_replaces_only_a_leaderboard(command, suffix):
-    shutil.copytree(PROJECT / "tests/release/project/packed", "runs")
+    shutil.copytree(PROJECT / "tests/release/64e3450/project/packed", "runs")
     for _ in range(2):
         assert command("leaderboard", "--out", f"board.{suffix}")[0] == 0
     Path(f"labels.{suffix}").write_text("image,cat\na.jpg,1\n")
@@ -37,7 +37,7 @@ def test_a_leaderboard_replaces_only_a_leaderboard(command, suffix):
 
 
 def test_no_other_command_replaces_a_users_file(command, project):
-    shutil.copytree(PROJECT / "tests/release/project/packed", "runs")
+    shutil.copytree(PROJECT / "tests/release/64e3450/project/packed", "runs")
     Path("mine.toml").write_text("version = 1")
     for name, *arguments in (
         ("project/photos/00.png", "inspect", "shapes", "--picture"),

@@ -1,0 +1,5 @@
+import torch
+
+
+def weighted(loss, labels, weight):
+    return torch.where(labels == 0, weight * loss, loss).sum()
