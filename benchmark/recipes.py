@@ -32,8 +32,9 @@ class Recipe:
     freeze: Annotated[str, Field(pattern=r"^(none|stem|stage[1-9][0-9]*|all)$")] = "none"
     cache_features: bool = False
     cached_strong_views: PositiveCount = 3
-    standardise: bool = True
-    """Centre cached or given features, and divide them by one standard deviation."""
+    standardise: bool | Literal["per-image"] = True
+    """Centre cached or given features, and divide them by one standard deviation. "per-image" also undoes differences
+    of unit between columns, and gives all images about one length."""
     image_size: Annotated[int, Field(ge=8, le=4096)]
     augmentation: str
     batch_size: PositiveCount
@@ -70,6 +71,8 @@ class Recipe:
                 f"Cached features need freeze=all and augmentation=none, not {self.freeze} and {self.augmentation}. "
                 "Add --set cache_features=false, or use --recipe finetune."
             )
+        if self.standardise == "per-image" and not self.cache_features:  # it has no effect, so it makes no other cell
+            object.__setattr__(self, "standardise", True)
 
     @property
     def stream(self) -> tuple[Any, ...]:
@@ -140,6 +143,7 @@ RECIPES = {
             backbone="resnet18.a1_in1k",
             freeze="all",
             cache_features=True,
+            standardise="per-image",
             image_size=224,
             augmentation="none",
             batch_size=128,

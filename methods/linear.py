@@ -1,7 +1,7 @@
 """The baselines that a method should beat: ridge and class-balanced logistic regression on a frozen backbone.
 
-Both are solved to convergence, on features that are centred and scaled to length 1. They take no gradient step, so the
-recipe's learning rate, epochs and weight decay have no effect on them.
+Both are solved to convergence. They take no gradient step, so the recipe's learning rate, epochs and weight decay have
+no effect on them. Their penalties are meant for features of length 1.
 """
 
 from collections.abc import Callable
@@ -25,15 +25,23 @@ _TOLERANCE, _MOST_NEWTON_STEPS, _MOST_INNER_STEPS = 1e-5, 50, 100
 class SolvedHead(nn.Module):
     centre: Tensor
 
-    def __init__(self, num_features: int, num_classes: int, penalty: float, blank_weight: float) -> None:
+    def __init__(
+        self, num_features: int, num_classes: int, penalty: float, blank_weight: float, scaled_per_image: bool = False
+    ) -> None:
         super().__init__()
-        self.penalty, self.blank_weight = penalty, blank_weight
+        self.penalty, self.blank_weight, self.scaled_per_image = penalty, blank_weight, scaled_per_image
         self.register_buffer("centre", torch.zeros(num_features))
         self.linear = nn.Linear(num_features, num_classes)
         nn.init.zeros_(self.linear.weight)
 
     def forward(self, features: Tensor) -> Tensor:
-        return in_float32(lambda precise: self.linear(F.normalize(precise - self.centre, dim=1)), features)
+        return in_float32(lambda precise: self.linear(self.unit(precise)), features)
+
+    def unit(self, features: Tensor) -> Tensor:
+        """Where the recipe has scaled each image, only a constant sets them apart from what other methods get."""
+        if self.scaled_per_image:
+            return features * features.shape[1] ** -0.5
+        return F.normalize(features - self.centre, dim=1)
 
     def solve(self, features: Tensor, labels: Tensor) -> None:
         """`features` [N, D] and `labels` [N, C] are those of all training images."""
@@ -43,7 +51,7 @@ class SolvedHead(nn.Module):
         lacks_negatives = 10 * negative.sum(dim=0) < positive.sum(dim=0).clamp(min=1)
         blank_weight = (lacks_negatives * _BLANK_WEIGHT_WITHOUT_NEGATIVES).clamp(min=self.blank_weight)
         derivatives = self.derivatives(positive, negative + blank_weight * (labels == 0))
-        weight, bias = minimise(F.normalize(features - self.centre, dim=1), derivatives, labels.shape[1], self.penalty)
+        weight, bias = minimise(self.unit(features), derivatives, labels.shape[1], self.penalty)
         self.linear.weight.copy_(weight)
         self.linear.bias.copy_(bias)
 
@@ -54,9 +62,14 @@ class SolvedHead(nn.Module):
 
 class RidgeHead(SolvedHead):
     def __init__(
-        self, num_features: int, num_classes: int, penalty: Positive = 2.0, blank_weight: Probability = 0.0
+        self,
+        num_features: int,
+        num_classes: int,
+        penalty: Positive = 2.0,
+        blank_weight: Probability = 0.0,
+        scaled_per_image: bool = False,
     ) -> None:
-        super().__init__(num_features, num_classes, penalty, blank_weight)
+        super().__init__(num_features, num_classes, penalty, blank_weight, scaled_per_image)
 
     def derivatives(self, positive: Tensor, negative: Tensor) -> Derivatives:
         # With targets of ±2, the sigmoid of a logit near 0 is the regression's estimate of the probability.
@@ -71,9 +84,14 @@ class RidgeHead(SolvedHead):
 
 class LogisticHead(SolvedHead):
     def __init__(
-        self, num_features: int, num_classes: int, penalty: Positive = 0.1, blank_weight: Probability = 0.0
+        self,
+        num_features: int,
+        num_classes: int,
+        penalty: Positive = 0.1,
+        blank_weight: Probability = 0.0,
+        scaled_per_image: bool = False,
     ) -> None:
-        super().__init__(num_features, num_classes, penalty, blank_weight)
+        super().__init__(num_features, num_classes, penalty, blank_weight, scaled_per_image)
 
     def derivatives(self, positive: Tensor, negative: Tensor) -> Derivatives:
         # Each side of a class gets half of the total weight.
@@ -145,7 +163,8 @@ def _about(citation: str) -> About:
         defaults="Chosen on small tables of VOC and COCO photos, with ResNet-18 features.",
         verified="equations",
         departures=(
-            "Features are centred and scaled to length 1, and the backbone stays as it starts under every recipe.",
+            "The backbone stays as it starts under every recipe. In one that does not scale features for each image, "
+            "as `probe` does, the head centres them and scales them to length 1.",
             "A blank counts as a negative of weight blank_weight, and of at least 0.3 in a class that has under a "
             "tenth as many known negatives as positives.",
         ),

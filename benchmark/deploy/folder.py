@@ -18,8 +18,8 @@ from ..base.errors import InputError, describe, some
 from ..base.files import atomic_write, check_writable, draft_of, held, remove_drafts, writable_folder
 from ..base.options import Count, Positive, PositiveCount, Probability
 
-FORMAT, VERSION = "plbench-model", 2
-"""Version 2 added calibration and models of features. Others are written as version 1, for earlier releases."""
+FORMAT, VERSION = "plbench-model", 3
+"""Version 2 added calibration and models of features, and version 3 features that are scaled for each image."""
 MANIFEST, WEIGHTS, CARD, ONNX = "model.json", "model.safetensors", "README.md", "model.onnx"
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -59,6 +59,8 @@ class Architecture(_Section):
     map_shape: tuple[PositiveCount, PositiveCount, PositiveCount]
     cached_features: bool
     """Whether it trained on the feature cache, which rounds maps to float16, and centres and scales."""
+    scaled_per_image: bool = False
+    """Whether those features then had a factor for each column, and were brought to about one length."""
     bias: bool
     own: Borrowed | None
     precision: Precision

@@ -12,7 +12,7 @@ from ..models.backbone import GIVEN_FEATURES
 from ..planning.cells import Cell
 from ..training.hardware import autocast
 from ..training.streams import FeatureStream
-from .folder import VERSION, Architecture, Borrowed, Manifest, Preprocessing
+from .folder import Architecture, Borrowed, Manifest, Preprocessing
 from .model import probabilities
 from .scorer import PREPARED, deployed
 from .trained import Trained
@@ -22,7 +22,6 @@ def manifest_of(cell: Cell, trained: Trained, cuts: np.ndarray, calibrated: bool
     """`cuts` are the thresholds as logits."""
     backbone, classes, classifier = cell.backbone, list(cell.data.dataset.classes), trained.network.classifier
     return Manifest(
-        version=VERSION if calibrated or backbone.name == GIVEN_FEATURES else 1,
         classes=classes,
         thresholds={name: float(f"{cut:.12g}") for name, cut in zip(classes, probabilities(cuts), strict=True)},
         preprocessing=None
@@ -33,6 +32,7 @@ def manifest_of(cell: Cell, trained: Trained, cuts: np.ndarray, calibrated: bool
                 "backbone": backbone.name,
                 "map_shape": backbone.map_shape,
                 "cached_features": cell.recipe.cache_features,
+                "scaled_per_image": cell.recipe.standardise == "per-image" and not cell.need.raw,
                 "bias": classifier is not None and classifier.bias is not None,
                 "own": _borrowed(cell, trained.prior),
                 "precision": str(trained.stream.precision).removeprefix("torch."),
@@ -54,8 +54,9 @@ def tensors_of(cell: Cell, trained: Trained) -> dict[str, Tensor]:
         part, last = ("classifier", network.classifier) if network.head is None else ("head", deployed(network.head))
     tensors |= {f"network.{part}.{name}": value for name, value in last.state_dict().items()}
     if isinstance(stream, FeatureStream):
-        mean, scale = (torch.zeros_like(stream.mean), 1.0) if cell.need.raw else (stream.mean, stream.scale)
-        tensors |= {"feature_mean": mean, "feature_scale": torch.tensor(scale)}
+        mean, factor, _ = stream.scaling
+        mean, factor = (torch.zeros_like(mean), torch.ones(())) if cell.need.raw else (mean, factor)
+        tensors |= {"feature_mean": mean, "feature_scale": factor}
     arrays = {name: value for name, value in _prepared(cell).items() if isinstance(value, np.ndarray)}
     return tensors | {PREPARED + name: torch.tensor(value) for name, value in arrays.items()}
 

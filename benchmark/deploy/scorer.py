@@ -15,6 +15,7 @@ from ..method.registry import METHODS
 from ..models import clip
 from ..models.backbone import UNTRAINED, Backbone
 from ..models.network import Network
+from ..models.scaling import Scaling
 from ..models.stages import CutBackbone, Layout
 from ..training.hardware import autocast, choose_precision
 from .folder import Borrowed, Manifest
@@ -38,6 +39,7 @@ class Scorer(nn.Module):
         super().__init__()
         design, backbone = manifest.architecture, _backbone(manifest)
         self.precision, self.cached = torch.float32, design.cached_features
+        self.scaled_per_image = design.scaled_per_image
         whole = backbone.build(seed=0)
         self.backbone: Any = whole.frozen
         self.layout, self.needs_maps = whole.layout, False
@@ -54,7 +56,7 @@ class Scorer(nn.Module):
             self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
         if self.cached:
             self.register_buffer("feature_mean", torch.zeros(depth))
-            self.register_buffer("feature_scale", torch.ones(()))
+            self.register_buffer("feature_scale", torch.ones(depth if self.scaled_per_image else ()))
         self.register_buffer("slopes", torch.ones(len(manifest.classes)), persistent=design.calibrated)
         self.register_buffer("offsets", torch.zeros(len(manifest.classes)), persistent=design.calibrated)
 
@@ -87,7 +89,7 @@ class Scorer(nn.Module):
         return self._centred(values.clamp(-_LARGEST_HALF, _LARGEST_HALF).half().float()).permute(0, 3, 1, 2)
 
     def _centred(self, features: Tensor) -> Tensor:
-        return (features - self.feature_mean) * self.feature_scale
+        return Scaling(self.feature_mean, self.feature_scale, self.scaled_per_image).apply(features)
 
 
 def deployed(head: Any) -> Any:
@@ -152,6 +154,7 @@ def _setup(manifest: Manifest, own: Borrowed, backbone: Backbone, tensors: Mappi
         num_features=backbone.map_shape[0],
         num_epochs=own.num_epochs,
         initial_bias=own.initial_bias,
+        scaled_per_image=manifest.architecture.scaled_per_image,
         prepared={**own.prepared, **arrays},
         backbone=backbone,
     )

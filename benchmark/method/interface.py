@@ -23,7 +23,7 @@ CUSTOM_STEP_NAMES = frozenset(
 """Those of a `training_step`."""
 SETUP_NAMES = frozenset(
     {"num_classes", "num_images", "num_features", "num_epochs", "num_steps", "class_names", "train_labels"}
-    | {"initial_bias", "prior", "prepared", "backbone", "teacher", "teacher_features"}
+    | {"initial_bias", "prior", "prepared", "backbone", "teacher", "teacher_features", "scaled_per_image"}
 )
 CUSTOM_SETUP_NAMES = frozenset({"new_network", "new_optimizer"})
 PLANNING_NAMES = frozenset({"class_names", "backbone", "download"})

@@ -31,6 +31,7 @@ class Setup:
     num_epochs: int = 10
     num_steps: int = 100
     initial_bias: float = 0.0
+    scaled_per_image: bool = False
     prepared: Mapping[str, Any] = field(default_factory=dict)
     backbone: "Backbone | None" = None
     teacher: "Backbone | None" = None

@@ -52,7 +52,8 @@ class Learner:
         reseed(seed_for(stream.spec.seed, "method"), self.device)
         prior = None if spec.setup.prior is None else spec.setup.prior.to(self.device)
         taught = functools.partial(stream.teacher_features, spec.setup.teacher) if spec.setup.teacher else None
-        setup = dataclasses.replace(spec.setup, prior=prior, teacher_features=taught)
+        is_scaled = self.recipe.standardise == "per-image" and not self.need.raw
+        setup = dataclasses.replace(spec.setup, prior=prior, teacher_features=taught, scaled_per_image=is_scaled)
         self.step_context: StepContext | None = None
         if spec.method.owns_step:
             build, classes = functools.partial(build_network, spec, setup, stream), self.labels.shape[1]

@@ -1,7 +1,6 @@
 """The batches that a cohort shares, from images or from the feature cache. They hold no labels."""
 
 import functools
-import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from ..base.labels import Rows
 from ..data.images import CheckedImages
 from ..method.interface import Method
 from ..models.backbone import GIVEN_FEATURES, Backbone
+from ..models.scaling import fit_scaling
 from ..models.stages import CutBackbone, Layout
 from ..recipes import Recipe
 from .cache import CachedView, fill_cache
@@ -273,10 +273,8 @@ class FeatureStream(Stream):
         }
         if spec.backbone.name == GIVEN_FEATURES:
             self._arrays = {(name, 0, False): np.asarray(part.images.images) for name, part in spec.parts.items()}
-        mean, spread = np.zeros(spec.backbone.map_shape[0]), 1.0
-        if spec.recipe.standardise:
-            mean, spread = _moments(self._arrays["train", 0, False], spec.parts["train"].rows)
-        self.mean, self.scale = torch.from_numpy(mean).float().to(self.device), 1 / spread
+        pooled, rows = self._arrays["train", 0, False], spec.parts["train"].rows
+        self.scaling = fit_scaling(pooled, rows, spec.recipe.standardise, self.device)
 
     def scoring_batch_size(self) -> int:
         return 256
@@ -295,16 +293,5 @@ class FeatureStream(Stream):
             strong = [self._arrays[part, 1 + turn, need.maps][row] for turn, row in zip(turns, rows, strict=True)]
             values = np.concatenate([values, strong])
         features = to_device(torch.from_numpy(values), self.device).float()
-        features = features if need.raw else features.sub_(self.mean).mul_(self.scale)
+        features = features if need.raw else self.scaling.apply(features)
         return features.permute(0, 3, 1, 2) if need.maps else features
-
-
-def _moments(features: np.ndarray, rows: Rows) -> tuple[np.ndarray, float]:
-    """The mean of each feature, and one standard deviation for all, read in pieces."""
-    total, squares = np.zeros(features.shape[1]), 0.0
-    for start in range(0, len(rows), 2048):
-        piece = features[rows[start : start + 2048]].astype(np.float64)
-        total += piece.sum(axis=0)
-        squares += np.square(piece).sum()
-    mean = total / len(rows)
-    return mean, math.sqrt(max(squares / (len(rows) * len(mean)) - np.square(mean).mean(), 1e-24))
