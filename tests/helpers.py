@@ -104,14 +104,30 @@ def stored_arrays(folder):
     return {name: array for file in files for name, array in np.load(file).items()}
 
 
+def _of_last_epochs(names):
+    """Of the arrays named SPLIT/WEIGHTS/EPOCH, the latest for each split and kind of weights."""
+    by_epoch = sorted(names, key=lambda name: int(name.rpartition("/")[2]))
+    return set({name.rpartition("/")[0]: name for name in by_epoch}.values())
+
+
 def assert_same_scores(first, second, atol=0.0):
-    """The cells of `first` are in `second`, with the same scores."""
-    ours, theirs = scores(first), scores(second)
-    assert ours
-    for cell, arrays in ours.items():
-        for name in arrays.keys() & theirs[cell].keys():
-            bound = atol * max(1, abs(arrays[name]).max(initial=0) / 4)  # rounding grows with the logits
-            np.testing.assert_allclose(arrays[name], theirs[cell][name], rtol=0, atol=bound, err_msg=f"{cell}: {name}")
+    """The finished cells of `first` are finished in `second`, with the same arrays of scores.
+
+    A cell also stores its best epochs. Rounding can change which those are, so with `atol` they need not be the same.
+    """
+    expected_cells, actual_cells = scores(first), scores(second)
+    assert expected_cells, f"{first} has no finished cell"
+    required = _of_last_epochs if atol else set
+    for cell, expected in expected_cells.items():
+        assert cell in actual_cells, f"{cell} is not finished in {second}"
+        actual = actual_cells[cell]
+        assert any(array.size for array in expected.values()), f"{cell} has no scores"
+        assert required(actual) == required(expected), f"{cell} has the arrays {list(actual)}, not {list(expected)}"
+        for name in expected.keys() & actual.keys():
+            bound = atol * max(1, abs(expected[name]).max(initial=0) / 4)  # rounding grows with the logits
+            np.testing.assert_allclose(
+                actual[name], expected[name], rtol=0, atol=bound, equal_nan=False, err_msg=f"{cell}: {name}"
+            )
 
 
 def checkpoints(out):

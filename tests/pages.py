@@ -50,8 +50,8 @@ def examples(page):
 
 def block(page, start):
     """The one block that starts so."""
-    (found,) = (example.text for example in examples(page) if example.text.startswith(start))
-    return found
+    (text,) = (example.text for example in examples(page) if example.text.startswith(start))
+    return text
 
 
 def code_in_sentences(page):

@@ -210,13 +210,13 @@ class Reader:
 
     def python(self, code):
         """A plugin is saved as mine.py and trained. test_plugins.py puts the methods through `plbench check`."""
-        found = re.findall(r'@plbench\.register_(method|dataset|setting)\(\s*"(.+?)"', code)
+        registered = re.findall(r'@plbench\.register_(method|dataset|setting)\(\s*"(.+?)"', code)
         if "@plbench.register_" not in code:
             exec(code, {})
             return
         Path("mine.py").write_text(code)
-        names = {kind: [name for own, name in found if own == kind] for kind, _ in found}
-        flags = [f"--{kind}s={','.join(own)}" for kind, own in {"method": ["an"], **names}.items()]
+        names = {kind: [name for its_kind, name in registered if its_kind == kind] for kind, _ in registered}
+        flags = [f"--{kind}s={','.join(listed)}" for kind, listed in {"method": ["an"], **names}.items()]
         data = ["--data-root=data"] if "dataset" in names else []
         self.plbench("run", "--plugin=mine.py", "--proportions=0.5", "--out=plugin-runs", *flags, *data)
 
@@ -333,9 +333,10 @@ def test_values_in_sentences_exist():
             if not owner:
                 assert option in RECIPE_OPTIONS, f"{page}: {key}"
             elif "labels" not in owner:  # a table's, which are named after its file
-                registry = next((own for own in (DATASETS, SETTINGS) if owner in own.all()), METHODS)
+                registry = next((kind for kind in (DATASETS, SETTINGS) if owner in kind.all()), METHODS)
                 shared = RECIPE_OPTIONS if registry is METHODS else ()  # a method may have its own rate
-                assert all(option in (*own.options, *shared) for own in registry.expand([owner])), f"{page}: {key}"
+                for plugin in registry.expand([owner]):
+                    assert option in (*plugin.options, *shared), f"{page}: {key}"
 
 
 def test_links_lead_somewhere():

@@ -75,8 +75,9 @@ def run_again(succeed):
     """Repeats an old `plbench run` as the upgrade steps say. Gives its messages."""
 
     def run(arguments, out):
-        added = [flags for pattern, flags in UPGRADE_FLAGS.items() if re.search(pattern, arguments)]
-        return succeed(" ".join(["run", arguments, *added, "--out", out]))[1]
+        line = f"run {arguments} --out {out}"
+        added = [flags for pattern, flags in UPGRADE_FLAGS.items() if re.search(pattern, line)]
+        return succeed(" ".join([line, *added]))[1]
 
     return run
 
