@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     output.add_argument("--cite", action="store_true", help="with --fragment, \\cite each method's paper")
     output.add_argument(
-        "--bibtex", metavar="FILE.bib", help="also write the BibTeX entries of the built-in methods shown"
+        "--bibtex", metavar="FILE.bib", help="add the papers of the built-in methods shown to this BibTeX file"
     )
     output.add_argument("--plots", metavar="DIR", help="also draw plots in this folder, as PNG and PDF")
     output.add_argument("--wandb", metavar="[ENTITY/]PROJECT", help="also publish tables, plots and records to W&B")
@@ -82,13 +82,13 @@ def _run(options: argparse.Namespace) -> int:
 
     from plbench.base.console import count, say, show
     from plbench.base.files import user_path, writable_folder
-    from plbench.leaderboards.formats.latex import BIBTEX_START, render_bibtex
+    from plbench.leaderboards.formats.bibtex import add_entries, check_bibtex
     from plbench.leaderboards.report import build_report
     from plbench.tracking.cells import read_project
 
     project = None if options.wandb is None else read_project(options.wandb)
     out = _output(options.out, "--out", "a leaderboard", _LEADERBOARD)
-    bibtex = _output(options.bibtex, "--bibtex", "plbench's BibTeX", re.compile(re.escape(BIBTEX_START.encode())))
+    bibtex = options.bibtex and check_bibtex(user_path(options.bibtex))
     kind = _format(options, out)
     records, manifests, view = _chosen(options)
     plots = options.plots and writable_folder(user_path(options.plots), "Name another folder in --plots.")
@@ -99,7 +99,7 @@ def _run(options: argparse.Namespace) -> int:
     else:
         show(text)
     if bibtex:
-        _write(bibtex, render_bibtex(tables), "--bibtex")
+        add_entries(bibtex, tables)
     if plots:
         from plbench.leaderboards.formats.plot_files import write_plots
 

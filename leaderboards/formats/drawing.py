@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,12 +13,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from ..tables.model import Entry
+from .local_paths import without_folders
 
 COLUMN_INCHES = 3.25
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 """Okabe and Ito's, which readers with colour blindness can tell apart."""
 GREY = "0.72"
-_MARKERS = "osD^vPX"
+_MARKERS = "osD^vPX*"
+"""One more than there are colours, so that a repeated colour has another marker."""
 _STYLE: Any = {
     "text.parse_math": False,  # a dollar sign in a name is text
     "text.usetex": False,
@@ -39,7 +41,7 @@ _STYLE: Any = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "plbench",  # so that a page is the same each time
 }
-_LONGEST_NAME = 26
+_LONGEST_NAME, _MOST_MARKERS = 26, 10
 
 
 @contextmanager
@@ -58,7 +60,7 @@ def new_axes(rows: int = 0) -> Axes:
 def look(place: int | None) -> dict[str, Any]:
     """Of a highlighted method, or with None of the rest."""
     if place is None:
-        return {"color": GREY, "marker": "", "linewidth": 0.6, "zorder": 1.5}
+        return {"color": GREY, "marker": ".", "linewidth": 0.6, "zorder": 1.5}
     return {"color": COLOURS[place % len(COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
 
 
@@ -69,23 +71,28 @@ def moments(entries: Sequence[Entry]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def band(axes: Axes, places: Sequence[Any], entries: Sequence[Entry], style: Mapping[str, Any]) -> Any:
+    """A line through the means. A point with a gap on both sides has no line, so it always gets a marker."""
     means, spreads = moments(entries)
+    is_drawn = np.pad(np.isfinite(means), 1)
+    is_marked = ~is_drawn[:-2] & ~is_drawn[2:]
     if style["color"] != GREY:
         axes.fill_between(places, means - spreads, means + spreads, color=style["color"], alpha=0.15, linewidth=0)
-    return axes.plot(places, means, **style)[0]
+        is_marked[:: -math.ceil(len(means) / _MOST_MARKERS)] = True
+    return axes.plot(places, means, markevery=is_marked.tolist(), **style)[0]
 
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
     """From the top down."""
-    axes.set_yticks(range(len(names)), list(map(_shortened, names)))
+    axes.set_yticks(range(len(names)), _shortened(names))
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
 
 
-def _shortened(name: str) -> str:
-    """In the middle, since rows of one method differ at the end."""
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+def _shortened(names: Iterable[str]) -> list[str]:
+    """In the middle, since rows of one method differ at the end. They stay whole if two would look alike."""
+    whole, half = list(map(without_folders, names)), _LONGEST_NAME // 2
+    short = [name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}" for name in whole]
+    return short if len(set(short)) == len(short) else whole
 
 
 def logarithmic(axes: Axes, side: str) -> None:
@@ -106,7 +113,7 @@ def spans_decades(values: Sequence[float]) -> bool:
 def legend(axes: Axes, artists: Mapping[str, Any]) -> None:
     """Above the axes, where it hides nothing."""
     # With a space before it, a name that starts with an underscore is not taken for a hidden one.
-    names = [f" {_shortened(name)}" for name in artists]
+    names = [f" {name}" for name in _shortened(artists)]
     columns = max(1, 52 // (max(map(len, names), default=0) + 5))
     figure = axes.get_figure()
     assert figure is not None

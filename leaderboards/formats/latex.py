@@ -6,14 +6,13 @@ import textwrap
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from ..tables.model import Entry, Row, Table, header_rows, slug
+from .bibtex import keys_of
 
 FRAGMENT_START = "% Written by plbench. It needs \\usepackage{booktabs,graphicx}."
-BIBTEX_START = "% Written by plbench: the papers of the built-in methods in a leaderboard."
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[a4paper,margin=15mm]{geometry}
 \usepackage[T1]{fontenc}
@@ -25,7 +24,14 @@ _MOST_LINES, _MOST_COLUMNS = 48, 12
 """In one float. A larger table goes on in the next, since nothing can break across pages in two columns."""
 _COLUMN_CHARACTERS = 68
 """About how many fill one column of a two-column paper, in a table."""
-_OWN_SPELLINGS = {
+_MARKS = {
+    "†": "quoted, and not measured here",
+    "‡": "trained with another recipe, and not ranked",
+    "§": "uses outside pretraining",
+    "(oracle)": "chosen on the test split",
+    "(unverified)": "built from a description, and may differ from what its authors ran",
+}
+_SPELLINGS = {
     **{character: f"{{{character}}}" for character in "[]*"},  # bare, they would join the line break before them
     **{"'": "'", '"': r"\texttt{\char34}", "`": r"\textasciigrave{}", "|": r"\textbar{}"},  # in any font encoding
     **{"†": r"$\dagger$", "‡": r"$\ddagger$", "§": r"$\mathsection$"},  # the text symbols may be bitmaps
@@ -34,7 +40,7 @@ _OWN_SPELLINGS = {
 _PRINTABLE = re.compile(r"[ -~¡-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-žΔΣΩα-ξπρσ-ω–—‘’“”†‡•…→≈≤≥]")
 _ENCODER = UnicodeToLatexEncoder(
     conversion_rules=[
-        UnicodeToLatexConversionRule(RULE_DICT, {ord(old): new for old, new in _OWN_SPELLINGS.items()}),
+        UnicodeToLatexConversionRule(RULE_DICT, {ord(old): new for old, new in _SPELLINGS.items()}),
         "defaults",
     ],
     replacement_latex_protection="braces-after-macro",
@@ -53,35 +59,26 @@ def render_latex(tables: Iterable[Table], fragment: bool = False, cite: bool = F
     return "\n\n".join([_PREAMBLE, *(f"{text}\n\\clearpage" for text in texts), r"\end{document}"])
 
 
-def render_bibtex(tables: Iterable[Table]) -> str:
-    """The entries for those keys in the tables that plbench knows."""
-    keys = {key for table in tables for row in table.rows for key in _keys(row)}
-    entries = (Path(__file__).parents[1] / "published/papers.bib").read_text(encoding="utf-8").strip().split("\n\n")
-    return "\n\n".join([BIBTEX_START, *(own for own in entries if re.split("[{,]", own)[1] in keys)])
-
-
-def _keys(row: Row) -> list[str]:
-    return [key for key in row.shown.cite.split(",") if re.fullmatch(r"[\w:./-]+", key, re.ASCII)]
-
-
 def escape(text: str) -> str:
     """Characters that pdfLaTeX has no glyph for are written as their code points."""
     characters = unicodedata.normalize("NFC", " ".join(text.split()))
-    printable = "".join(own if _PRINTABLE.match(own) else f"[U+{ord(own):04X}]" for own in characters)
+    printable = "".join(sign if _PRINTABLE.match(sign) else f"[U+{ord(sign):04X}]" for sign in characters)
     return re.sub(r"([-,'])(?=\1)", r"\1{}", _ENCODER.unicode_to_latex(printable))  # doubled, they become one sign
 
 
 def _floats(table: Table, label: str, fragment: bool, cite: bool) -> Iterator[list[str]]:
     rows_each = _MOST_LINES // (2 if any(row.has_quotes and not row.is_quoted for row in table.rows) else 1)
     parts = itertools.product(_slices(len(table.columns), _MOST_COLUMNS), _slices(len(table.rows), rows_each))
+    # Warnings speak to the author, so a paper's readers get only the meanings of the marks.
+    lead = " ".join([table.lead, *_legend(table)]) if fragment else table.lead
+    comments = table.caption if fragment else [" ".join(table.details)]
+    notes = [] if fragment else [escape(warning) + r"\par" for warning in table.warnings]
     for number, (columns, rows) in enumerate(parts):
         kind = "table*" if fragment and _width(table, columns) > _COLUMN_CHARACTERS else "table"
         name = escape(table.name.rstrip("."))
-        caption = f"{name} (continued)." if number else f"\\textbf{{{name}.}} {escape(table.lead)}"
-        notes = [] if number else [escape(warning) + r"\par" for warning in table.warnings]
-        details = [] if number else textwrap.wrap(_comment(" ".join(table.details)), 118)
+        caption = f"{name} (continued)." if number else f"\\textbf{{{name}.}} {escape(lead)}"
         yield [
-            *(f"% {line}" for line in details),
+            *(f"% {line}" for text in comments if not number for line in textwrap.wrap(_comment(text), 118)),
             rf"\begin{{{kind}}}[{'t' if fragment else '!ht'}]",
             rf"\caption[{{{name}}}]{{{caption}}}",
             rf"\label{{tab:{label}{f'-part-{number + 1}' if number else ''}}}",
@@ -92,9 +89,17 @@ def _floats(table: Table, label: str, fragment: bool, cite: bool) -> Iterator[li
             *_body(table, table.rows[rows], columns, cite),
             r"\bottomrule",
             r"\end{tabular}}",
-            *([r"\par\smallskip{\scriptsize\raggedright", *notes, "}"] if notes else []),
+            *([r"\par\smallskip{\scriptsize\raggedright", *notes, "}"] if notes and not number else []),
             rf"\end{{{kind}}}",
         ]
+
+
+def _legend(table: Table) -> list[str]:
+    names = " ".join(table.names(row)[-1] for row in table.rows)
+    sentences = [f"{mark}: {meaning}." for mark, meaning in _MARKS.items() if mark in names]
+    if any(row.has_quotes and not row.is_quoted for row in table.rows):
+        sentences.append("Paper: the quoted score, and in brackets ours minus it.")
+    return sentences
 
 
 def _comment(text: str) -> str:
@@ -110,10 +115,10 @@ def _slices(length: int, most: int) -> list[slice]:
 
 def _width(table: Table, columns: slice) -> float:
     """In characters. Remarks are set smaller."""
-    names = [max(map(len, own)) for own in zip(table.headings, *map(table.names, table.rows), strict=True)]
+    names = [max(map(len, column)) for column in zip(table.headings, *map(table.names, table.rows), strict=True)]
     entries = zip(table.heads[columns], *(row.entries[columns] for row in table.rows), strict=True)
     widths = [
-        max([len(head[-1]), *(max(len(own.number) + 0.8 * len(own.remark), len(own.quote)) for own in column)])
+        max([len(head[-1]), *(max(len(entry.number) + 0.8 * len(entry.remark), len(entry.quote)) for entry in column)])
         for head, *column in entries
     ]
     return sum(width + 2 for width in (*names, *widths))
@@ -150,7 +155,7 @@ def _body(table: Table, rows: Sequence[Row], columns: slice, cite: bool) -> list
             lines.append(r"\midrule")
         for place, row in enumerate(members):
             *section, name = map(escape, table.names(row))
-            if cite and (keys := _keys(row)):
+            if cite and (keys := keys_of(row)):
                 name += rf"~\cite{{{','.join(keys)}}}"
             lines += _row(row, [*([""] * len(section) if place else section), name], columns)
     return lines

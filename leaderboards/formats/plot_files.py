@@ -43,7 +43,7 @@ def write_plots(
                 file.write(as_bytes(plot, kind))
         plot.figure.clear()
         plots[name] = plot
-    parts = [f"![]({name}.png)\n\n**{escape(own.title)}.** {escape(own.caption)}" for name, own in plots.items()]
+    parts = [f"![]({name}.png)\n\n**{escape(plot.title)}.** {escape(plot.caption)}" for name, plot in plots.items()]
     with output_file(index) as file:
         file.write("\n\n".join([_INDEX_START, *parts]).encode(errors="replace") + b"\n")
     return plots

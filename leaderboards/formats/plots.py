@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from plbench.base.console import warn
@@ -29,6 +30,7 @@ from ..tables.layout import by_score
 from ..tables.model import Entry, ReportOptions, Row
 from ..tables.pivot import score
 from . import drawing
+from .local_paths import without_folders
 from .sweeps import draw_sweep, swept_points
 
 KINDS = ("differences", "proportions", "against_partial", "curves", "classes", "losses", "scalars", "sweeps")
@@ -58,6 +60,16 @@ def draw_plots(records: Sequence[Result], view: ReportOptions, only: Sequence[st
                     yield plot
 
 
+def _curve(records: Sequence[Result], values_of: Callable[[Result], Mapping[int, Any]]) -> dict[int, Entry]:
+    """By epoch, where every seed has a finite value."""
+    by_epoch: dict[int, dict[int, float]] = {}
+    for record in records:
+        for epoch, value in values_of(record).items():
+            if value is not None and math.isfinite(value):
+                by_epoch.setdefault(epoch, {})[record.seed] = value
+    return {epoch: Entry(by_seed) for epoch, by_seed in sorted(by_epoch.items()) if len(by_seed) == len(records)}
+
+
 class _Painter:
     def __init__(self, boards: Sequence[Board], view: ReportOptions) -> None:
         self.boards, self.view = boards, view
@@ -72,34 +84,39 @@ class _Painter:
         notes = ["EMA"] * (self.view.main_weights == "ema") + ["oracle"] * (self.view.rule.split == "test")
         return f"Test {metric}" + (f" ({', '.join(notes)})" if notes else "")
 
+    def _best_first(self, conditions: Sequence[Condition]) -> list[Row]:
+        labels = sorted({label for condition in conditions for label in condition.trials})
+        rows = [Row(label, "", [self.score(condition, label) for condition in conditions]) for label in labels]
+        return by_score(rows, range(len(conditions)))
+
     def _highlights(self) -> list[str]:
         """The same in every plot: the baseline, the user's own methods, and then the best."""
-        labels = sorted({label for board in self.boards for label in board.labels})
-        rows = [Row(label, "", [self.score(own, label) for own in self.conditions]) for label in labels]
-        rows = by_score(rows, range(len(self.conditions)))
-        baselines = {self._baseline(board) for board in self.boards}
-        first = sorted(rows, key=lambda row: (row.label not in baselines, not any(own.source for own in row.methods)))
-        chosen = first if len(rows) <= _MOST_COLOURED else first[: _MOST_COLOURED - 1]
-        return [row.label for row in rows if any(row is own for own in chosen)]
+        rows, baselines = self._best_first(self.conditions), {self._baseline(board) for board in self.boards}
+        first = sorted(rows, key=lambda row: (row.label not in baselines, not any(info.source for info in row.methods)))
+        chosen = {row.label for row in (first if len(rows) <= _MOST_COLOURED else first[: _MOST_COLOURED - 1])}
+        return [row.label for row in rows if row.label in chosen]
 
     def _baseline(self, board: Board) -> str | None:
         if self.view.baseline:
             return baseline_row(board, self.view.baseline)
         return "an" if "an" in board.labels else min(board.labels, default=None)
 
-    def _look(self, label: str) -> dict[str, Any]:
-        return drawing.look(self.highlighted.index(label) if label in self.highlighted else None)
+    def _looks(self, conditions: Sequence[Condition]) -> dict[str, dict[str, Any]]:
+        """By label, best first. The best in this plot is never grey, or another would seem to win."""
+        labels = [row.label for row in self._best_first(conditions)]
+        places = {labels[0]: _MOST_COLOURED} | {label: place for place, label in enumerate(self.highlighted)}
+        return {label: drawing.look(places.get(label)) for label in labels}
 
     def _name(self, label: str) -> str:
-        return title_of(self.conditions, label)
+        return without_folders(title_of(self.conditions, label))
 
-    def _legend(self, axes: Axes, artists: Mapping[str, Any]) -> None:
-        named = {self._name(label): artists[label] for label in self.highlighted if label in artists}
-        others = [artist for label, artist in artists.items() if label not in self.highlighted]
-        drawing.legend(axes, named | ({f"{len(others)} more": others[0]} if others else {}))
+    def _legend(self, axes: Axes, lines: Mapping[str, Line2D]) -> None:
+        named = {self._name(label): line for label, line in lines.items() if line.get_color() != drawing.GREY}
+        grey = [line for line in lines.values() if line.get_color() == drawing.GREY]
+        drawing.legend(axes, named | ({f"{len(grey)} more": grey[0]} if grey else {}))
 
     def _whole(self, board: Board, *conditions: Condition) -> list[str]:
-        return [label for label in board.labels if all(self.score(own, label).is_whole for own in conditions)]
+        return [label for label in board.labels if all(self.score(place, label).is_whole for place in conditions)]
 
     def _plot(self, axes: Axes, title: str, board: Board, conditions: Sequence[Condition], note: str) -> Plot:
         title += self.suffixes[board] + (" (oracle)" if self.view.rule.name == "oracle" else "")
@@ -107,7 +124,7 @@ class _Painter:
         sentences = [note, summary(conditions, self.view), weights, *cautions([board], self.view)]
         figure = axes.get_figure()
         assert isinstance(figure, Figure)
-        return Plot(title, " ".join(filter(None, sentences)), figure)
+        return Plot(without_folders(title), without_folders(" ".join(filter(None, sentences))), figure)
 
     def differences(self, board: Board, condition: Condition) -> Iterator[Plot]:
         baseline, labels = self._baseline(board), self._whole(board, condition)
@@ -139,11 +156,14 @@ class _Painter:
     def proportions(self, board: Board, condition: Condition) -> Iterator[Plot]:
         if not (board.by_proportion and len(board.conditions) > 1 and condition is board.conditions[0]):
             return
-        scores = {label: [self.score(own, label) for own in board.conditions] for label in board.labels}
-        if not (scores := {label: own for label, own in scores.items() if any(entry.is_whole for entry in own)}):
+        axes, lines = drawing.new_axes(), {}
+        shares = [100 * (column.first.setting.proportion or 0) for column in board.conditions]
+        for label, look in self._looks(board.conditions).items():
+            entries = [self.score(column, label) for column in board.conditions]
+            if any(entry.is_whole for entry in entries):
+                lines[label] = drawing.band(axes, shares, entries, look)
+        if not lines:
             return
-        axes, shares = drawing.new_axes(), [100 * (own.first.setting.proportion or 0) for own in board.conditions]
-        lines = {label: drawing.band(axes, shares, own, self._look(label)) for label, own in scores.items()}
         axes.set(xlabel="Proportion (%)", ylabel=self.quantity, xticks=shares)
         self._legend(axes, lines)
         title = f"{self.view.main_metric} by proportion on {subject_of([board])}"
@@ -151,19 +171,16 @@ class _Painter:
 
     def against_partial(self, board: Board, bdl: Condition) -> Iterator[Plot]:
         """Beside the proportion that knows most nearly as many labels."""
-        partials = [
-            own
-            for own in self.conditions
-            if own.first.setting.name == "partial" and training_key(own.first) == training_key(bdl.first)
-        ]
-        partial = min(partials, key=lambda own: abs(own.known_share - bdl.known_share), default=None)
+        alike = [other for other in self.conditions if training_key(other.first) == training_key(bdl.first)]
+        partials = [other for other in alike if other.first.setting.name == "partial"]
+        partial = min(partials, key=lambda other: abs(other.known_share - bdl.known_share), default=None)
         if board.first.setting.name != "bdl" or partial is None or not (labels := self._whole(board, bdl, partial)):
             return
         labels.sort(key=lambda label: -self.score(bdl, label).mean)
         axes, dots = drawing.new_axes(len(labels) + 1), {}
-        for side, own in enumerate((bdl, partial)):
-            means, spreads = drawing.moments([self.score(own, label) for label in labels])
-            name = f"{capitalised(own.head[1])}, {own.known_share:.0%}"
+        for side, condition in enumerate((bdl, partial)):
+            means, spreads = drawing.moments([self.score(condition, label) for label in labels])
+            name = f"{capitalised(condition.head[1])}, {condition.known_share:.0%}"
             dots[name] = axes.errorbar(means, range(len(labels)), xerr=spreads, linestyle="", **drawing.look(side))
         drawing.name_rows(axes, list(map(self._name, labels)))
         axes.set_xlabel(self.quantity)
@@ -173,17 +190,20 @@ class _Painter:
 
     def curves(self, board: Board, condition: Condition) -> Iterator[Plot]:
         def scores(record: Result) -> dict[int, float | None]:
-            own = (item for item in record.evaluations if item.weights == self.view.main_weights)
-            return {item.epoch: item.test["mAP"] for item in own}
+            evaluations = (item for item in record.evaluations if item.weights == self.view.main_weights)
+            return {item.epoch: item.test["mAP"] for item in evaluations}
 
-        if axes := self._by_epoch(board, condition, scores):
+        if axes := self._by_epoch(condition, scores):
             axes.set_ylabel(self._quantity("mAP"))
-            yield self._plot(axes, f"Learning curves on {condition.name}", board, [condition], _BANDS)
+            is_dashed = any(line.is_dashed() for line in axes.lines)
+            note = f"{_BANDS} A dashed line is a method that takes no gradient step." if is_dashed else _BANDS
+            yield self._plot(axes, f"Learning curves on {condition.name}", board, [condition], note)
 
     def losses(self, board: Board, condition: Condition) -> Iterator[Plot]:
-        if axes := self._by_epoch(
-            board, condition, lambda record: {own["epoch"]: own["loss"] for own in record.epochs}
-        ):
+        def losses(record: Result) -> dict[int, float | None]:
+            return {} if record.is_solved else {epoch["epoch"]: epoch["loss"] for epoch in record.epochs}
+
+        if axes := self._by_epoch(condition, losses):
             axes.set_ylabel("Training loss")
             if drawing.spans_decades([value for line in axes.lines for value in np.asarray(line.get_ydata())]):
                 drawing.logarithmic(axes, "y")
@@ -192,41 +212,40 @@ class _Painter:
 
     def scalars(self, board: Board, condition: Condition) -> Iterator[Plot]:
         """What methods reported."""
-        epochs = (own for record in condition.records for own in record.epochs)
-        for name in sorted({name for own in epochs for name in own.get("scalars", {})}):
 
-            def values(record: Result, name: str = name) -> dict[int, float]:
-                return {own["epoch"]: own["scalars"][name] for own in record.epochs if name in own.get("scalars", {})}
+        def values(name: str, record: Result) -> dict[int, float | None]:
+            return {epoch["epoch"]: epoch.get("scalars", {}).get(name) for epoch in record.epochs}
 
-            if axes := self._by_epoch(board, condition, values):
+        epochs = (epoch for record in condition.records for epoch in record.epochs)
+        for name in sorted({name for epoch in epochs for name in epoch.get("scalars", {})}):
+            if axes := self._by_epoch(condition, functools.partial(values, name)):
                 axes.set_ylabel(name)
                 yield self._plot(axes, f"Reported {name} on {condition.name}", board, [condition], _BANDS)
 
-    def _by_epoch(self, board: Board, condition: Condition, values_of: Any) -> Axes | None:
+    def _by_epoch(self, condition: Condition, values_of: Callable[[Result], Mapping[int, Any]]) -> Axes | None:
         """None unless some method has values at two epochs."""
-        curves: dict[str, dict[int, Entry]] = {}
-        for label in self._whole(board, condition):
-            by_seed = {record.seed: values_of(record) for record in self.score(condition, label).records}
-            curves[label] = {
-                epoch: Entry({seed: math.nan if own[epoch] is None else own[epoch] for seed, own in by_seed.items()})
-                for epoch in sorted(set.intersection(*map(set, by_seed.values())))
-            }
+        looks = self._looks([condition])
+        rows = {label: entry.records for label in looks if (entry := self.score(condition, label)).is_whole}
+        curves = {label: _curve(records, values_of) for label, records in rows.items()}
         if not any(len(curve) > 1 for curve in curves.values()):
             return None
-        axes = drawing.new_axes()
-        lines = {
-            label: drawing.band(axes, list(curve), list(curve.values()), self._look(label) | {"markevery": 0.15})
-            for label, curve in curves.items()
-            if curve
-        }
+        axes, lines = drawing.new_axes(), {}
+        epochs = [epoch for curve in curves.values() for epoch in curve]
+        for label, curve in curves.items():
+            entries = list(curve.values())
+            if len(entries) == 1 and rows[label][0].is_solved:
+                lines[label] = drawing.band(axes, [min(epochs), max(epochs)], entries * 2, looks[label] | {"ls": "--"})
+            elif entries:
+                lines[label] = drawing.band(axes, list(curve), entries, looks[label])
         axes.set_xlabel("Epoch, from 0")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         self._legend(axes, lines)
         return axes
 
     def classes(self, board: Board, condition: Condition) -> Iterator[Plot]:
-        baseline, whole = self._baseline(board), self._whole(board, condition)
-        labels = [label for label in self.highlighted if label in whole and label != baseline]
+        baseline, whole, looks = self._baseline(board), self._whole(board, condition), self._looks([condition])
+        coloured = [label for label, look in looks.items() if look["color"] != drawing.GREY]
+        labels = [label for label in coloured if label in whole and label != baseline]
         if baseline is None or baseline not in whole or not labels or condition.first.pack:
             return
         try:
@@ -244,8 +263,8 @@ class _Painter:
         axes = drawing.new_axes(len(order) + 1)
         axes.axvline(0, color="0.3", linewidth=0.6)
         dots = {
-            label: axes.plot(own[order], range(len(order)), linestyle="", **self._look(label))[0]
-            for label, own in gaps.items()
+            label: axes.plot(gap[order], range(len(order)), linestyle="", **looks[label])[0]
+            for label, gap in gaps.items()
         }
         drawing.name_rows(axes, [names[column] for column in order])
         axes.set_xlabel(f"{self._quantity('AP')} minus {self._name(baseline)}")

@@ -6,11 +6,13 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from plbench.results.comparability import grouped
+from plbench.results.schema import Result
 from plbench.results.titles import shown_as
 
 from ..conditions import Condition
 from ..tables.model import Entry, ReportOptions
 from . import drawing
+from .local_paths import without_folders
 
 Point = tuple[dict[str, Any], Entry]
 """The values that vary, and the scores at them."""
@@ -18,26 +20,32 @@ Point = tuple[dict[str, Any], Entry]
 
 def swept_points(condition: Condition, view: ReportOptions) -> dict[str, list[Point]]:
     """By the title of each method whose cells differ in some value."""
-    found = {}
+    by_method = {}
     for records in grouped(condition.records, lambda record: record.method.name):
         scores: dict[tuple[Any, ...], dict[int, float]] = {}
         for record in records:
             evaluation = view.rule.epoch(record.evaluations, view.main_weights)
             if evaluation and (score := evaluation.test["mAP"]) is not None:
-                values = {**record.recipe.values, **record.method.changed, **record.method.options}
-                point = tuple((name, own if isinstance(own, int | float) else str(own)) for name, own in values.items())
-                scores.setdefault(point, {})[record.seed] = score
+                scores.setdefault(_values(record), {})[record.seed] = score
         # Each seed draws its own random trials, so those are shown one by one.
-        if not any(any(record.tuned.values()) for record in records):
-            scores = {point: own for point, own in scores.items() if own.keys() == condition.seeds}
+        if not any(any(record.tuned.values()) and not record.tuning for record in records):
+            scores = {point: by_seed for point, by_seed in scores.items() if by_seed.keys() == condition.seeds}
         tried = list(map(dict, scores))
-        names = dict.fromkeys(name for own in tried for name in own)
-        if varied := [name for name in names if len({own.get(name, "default") for own in tried}) > 1]:
-            found[shown_as(records[0].method).title] = [
-                ({name: own.get(name, "default") for name in varied}, Entry(by_seed))
-                for own, by_seed in zip(tried, scores.values(), strict=True)
+        names = dict.fromkeys(name for values in tried for name in values)
+        if varied := [name for name in names if len({values.get(name, "default") for values in tried}) > 1]:
+            by_method[shown_as(records[0].method).title] = [
+                ({name: values.get(name, "default") for name in varied}, Entry(by_seed))
+                for values, by_seed in zip(tried, scores.values(), strict=True)
             ]
-    return dict(sorted(found.items()))
+    return dict(sorted(by_method.items()))
+
+
+def _values(record: Result) -> tuple[tuple[str, Any], ...]:
+    """Without the winners of `--tune`: they differ between seeds, but nobody swept them."""
+    values = {**record.recipe.values, **record.method.changed, **record.method.options}
+    winners = {name.rpartition(".")[2] for name in record.tuned if record.tuning}
+    kept = {name: value for name, value in values.items() if name not in winners}
+    return tuple((name, value if isinstance(value, int | float) else str(value)) for name, value in kept.items())
 
 
 def draw_sweep(name: str, points: Sequence[Point]) -> Axes:
@@ -46,14 +54,16 @@ def draw_sweep(name: str, points: Sequence[Point]) -> Axes:
     groups: dict[str, list[tuple[Any, Entry]]] = {}
     for values, entry in points:
         others = ", ".join(f"{other}={value}" for other, value in values.items() if other != name)
-        groups.setdefault(others, []).append((values[name] if numeric else str(values[name]), entry))
+        groups.setdefault(others, []).append(
+            (values[name] if numeric else without_folders(f" {values[name]}")[1:], entry)
+        )
     lines: dict[str, Any] = {}
     for others, group in groups.items():
         if len(group) > 1:
             places, entries = zip(*sorted(group, key=lambda point: point[0]), strict=True)
             lines[others] = drawing.band(axes, places, entries, drawing.look(len(lines)))
         else:
-            axes.plot(group[0][0], group[0][1].mean, "o", color=drawing.COLOURS[0])
+            axes.plot(group[0][0], group[0][1].mean, "o", color="0.35")
     tried = [values[name] for values, _ in points]
     is_rate = "lr" in name.split("_")
     if numeric and (drawing.spans_decades(tried) or (is_rate and min(tried) > 0)):

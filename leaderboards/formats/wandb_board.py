@@ -63,8 +63,9 @@ def _fill(
         folder = Path(scratch) / "records"
         (folder / "cells").mkdir(parents=True)
         for record in records:
-            (own := folder / "cells" / record.folder.name).mkdir()
-            write_record(own, record)
+            cell = folder / "cells" / record.folder.name
+            cell.mkdir(exist_ok=True)
+            write_record(cell, record)
         for manifest in manifests:
             write_run(folder, manifest)
         artifact = wandb.Artifact(ARTIFACT, type="results")
@@ -81,7 +82,7 @@ def _columns_and_rows(table: Table) -> tuple[list[str], list[list[Any]]]:
         name = " ".join(filter(None, head))
         parts = [_parts(row.entries[place]) for row in table.rows]
         for suffix in _parts(Entry()):
-            values = [own[suffix] for own in parts]
+            values = [part[suffix] for part in parts]
             if not suffix or any(value is not None for value in values):
                 columns.append((name + suffix, values))
     return [name for name, _ in columns], [list(row) for row in zip(*(values for _, values in columns), strict=True)]
