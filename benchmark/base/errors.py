@@ -2,7 +2,8 @@
 
 import difflib
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -56,6 +57,17 @@ def some(items: Sequence[object], most: int = 5) -> str:
 def describe(error: BaseException) -> str:
     """An exception's type and message on one line, shortened if it is long."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}".removesuffix(": ")
+
+
+@contextmanager
+def refusing(problem: str, fix: str) -> Iterator[None]:
+    """Around the parsing of a user's file, where libraries raise errors of many kinds: each becomes an `InputError`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{problem} ({describe(error)}). {fix}") from error
 
 
 class NewerFormat(InputError):

@@ -125,10 +125,11 @@ def _working(table: TableReader, reading: Reading, question: Question, depth: in
 
 
 def _read(table: TableReader, reading: Reading) -> Content:
-    converted, notes = convert(table.path, reading.encoding) if is_converted(table.path) else (None, [])
+    option = f"{table.name}.encoding"
+    converted, notes = convert(table.path, reading.encoding, option) if is_converted(table.path) else (None, [])
     names = [*IMAGE_NAMES, *(keyword(title) for title in (reading.image, reading.tags) if title)]
     expected, encoding = "`image`, and then a column for each class", "utf_8" if converted else reading.encoding
-    sheet = open_sheet(table.path, names, expected, encoding, f"{table.name}.encoding", converted)
+    sheet = open_sheet(table.path, names, expected, encoding, option, converted)
     content = read_content(sheet, table.name, Meanings(table.label_values), reading)
     if not content.classes:
         raise InputError(f"{table.path} names no class. Give it a column for each class, or one called `tags`.")

@@ -11,8 +11,7 @@ from ..results.records import read_record
 from ..results.schema import Record
 from ..results.score_files import TUNING
 from ..suites.description import Grid
-from . import slurm as cluster
-from . import torchrun
+from . import slurm as cluster, torchrun
 from .devices import Devices, gpu_problems, read_devices
 from .dry_run import describe_grid, disk_bytes
 from .jobs import make_jobs

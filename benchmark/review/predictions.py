@@ -16,9 +16,8 @@ from ..base.labels import dense_rows
 from ..base.markup import unguarded
 from ..data.table_reader import TableReader, label_matrix, open_table
 from ..table.columns import IMAGE_NAMES
-from ..table.layouts import MOST_TABLE_ENTRIES
 from ..table.locate import portable
-from ..table.sheet import Sheet, fold, open_sheet, quoted, tidy
+from ..table.sheet import MOST_TABLE_ENTRIES, Sheet, fold, open_sheet, quoted, tidy
 
 _HEADER = "`image`, and then a column for each class"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import InputError, describe
-from ..base.text import encoding_of
+from ..base.text import decode
 from .sheet import MOST_COLUMNS, is_image_file, keyword, read_bytes
 from .values import SIDES
 
@@ -31,12 +31,11 @@ def is_converted(path: Path) -> bool:
     return False
 
 
-def convert(path: Path, encoding: str | None) -> tuple[bytes, list[str]]:
+def convert(path: Path, encoding: str | None, option: str) -> tuple[bytes, list[str]]:
     """The table, and notes on how it was read."""
     if path.is_dir():
         return _from_folder(path), []
-    data = read_bytes(path)
-    return _from_json(path, data.decode(encoding_of(path, data, encoding)).removeprefix("\ufeff"))
+    return _from_json(path, decode(path, read_bytes(path), encoding, option))
 
 
 def _from_json(path: Path, text: str) -> tuple[bytes, list[str]]:

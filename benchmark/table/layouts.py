@@ -11,12 +11,15 @@ import numpy as np
 
 from ..base.errors import InputError
 from .columns import ABSENT_NAMES, ASIDES, CLASS_NAMES, TAG_NAMES, VALUE_NAMES, Answers, Columns, Reading
-from .sheet import MOST_COLUMNS, Row, Sheet, fold, quoted, tidy, typed_name
-from .tags import SPACES, are_vectors, find_pattern, is_fragment, tags_in
-from .tags import split_tags as split_tags  # where copies of a released reader import it from
+from .sheet import MOST_COLUMNS, MOST_TABLE_ENTRIES, Row, Sheet, fold, quoted, tidy, too_many_cells, typed_name
+from .tags import (
+    SPACES,
+    are_vectors,
+    find_pattern,
+    is_fragment,
+    tags_in,
+)
 from .values import ABSENT, BAD, BLANK, MINUS_ONE, PRESENT, UNKNOWN, Meanings
-
-MOST_TABLE_ENTRIES = 200_000_000
 
 _LIKE_LABELS = ({PRESENT}, {PRESENT, ABSENT}, {PRESENT, MINUS_ONE}, {PRESENT, ABSENT, MINUS_ONE})
 
@@ -73,15 +76,15 @@ class _Parser(Columns):
         tags = self._find(TAG_NAMES)
         # A wide table may have classes called "label" or "present", so the cells decide.
         if self.reading.tags:
-            found = self._tags(self._take_named("tags"), self._take(ABSENT_NAMES))
+            labels = self._tags(self._take_named("tags"), self._take(ABSENT_NAMES))
         elif named is not None and value is not None and (len(self.free) == 2 or self._holds_words(named)):
-            found = self._long(named, value)
+            labels = self._long(named, value)
         elif tags is not None and (self._holds_words(tags) or self._is_alone_and_plural(tags)):
             del self.free[tags]
-            found = self._tags(tags, self._take(ABSENT_NAMES))
+            labels = self._tags(tags, self._take(ABSENT_NAMES))
         else:
-            found = self._wide()
-        return Content(self.sheet, self.numbers, self.texts, self.columns, *found, self.notes, self.layout)
+            labels = self._wide()
+        return Content(self.sheet, self.numbers, self.texts, self.columns, *labels, self.notes, self.layout)
 
     def _is_alone_and_plural(self, column: int) -> bool:
         others = [word for at, word in self.free.items() if at != column and word and not ASIDES.fullmatch(word)]
@@ -89,14 +92,10 @@ class _Parser(Columns):
 
     def _rows(self, open_ended: bool = False) -> Iterator[list[str]]:
         """The cells of each row, once its image, split and group are noted."""
-        width = len(self.sheet.header)
         rows: Iterator[Row] = itertools.chain(self.sample, self.sheet.rows)
         for number, cells in rows:
-            if len(cells) > width and not open_ended and any(map(tidy, cells[width:])):
-                column = next(column for column in range(width, len(cells)) if tidy(cells[column]))
-                raise self.sheet.error(
-                    number, column, "the row has more cells than the header. Quote any that holds the separator."
-                )
+            if not open_ended:
+                self.sheet.refuse_extra_cells(number, cells, "Quote any that holds the separator.")
             self.numbers.append(number)
             for role, column in self.columns.items():
                 texts, text = self.texts[role], tidy(cells[column])
@@ -116,9 +115,7 @@ class _Parser(Columns):
                 first_bad.setdefault(columns[place], (self.numbers[-1], cells[columns[place]]))
             codes += row
             if len(codes) > MOST_TABLE_ENTRIES:
-                raise InputError(
-                    f"{self.sheet.path} is over the limit of {MOST_TABLE_ENTRIES:,} cells. Use a long table."
-                )
+                raise too_many_cells(self.sheet.path)
         grid = np.frombuffer(codes, np.uint8).reshape(len(self.numbers), len(columns))
         kept = [place for place, at in enumerate(columns) if self._is_class(at, grid[:, place], first_bad.get(at))]
         columns = [columns[place] for place in kept]

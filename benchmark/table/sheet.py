@@ -8,17 +8,20 @@ import unicodedata
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..base.console import format_bytes, warn
-from ..base.errors import InputError, describe, unknown_name
+from ..base.errors import InputError, refusing, unknown_name
 from ..base.text import encoding_of
 
 MOST_BYTES = 1_000_000_000
 MOST_ROWS = 20_000_000
 MOST_COLUMNS = 50_000
+MOST_TABLE_ENTRIES = 200_000_000
 IMAGE_FILE = re.compile(r"\.(jpe?g|jfif|png|tiff?|bmp|gif|webp|avif|heic|jp2|p[bgpn]m)\b", re.IGNORECASE)
 
 _HEADER_WITHIN = 200
@@ -28,6 +31,8 @@ _END = "\0"
 
 Row = tuple[int, list[str]]
 """Its number, as a spreadsheet shows it, and its cells."""
+Readings = dict[str, Callable[[], Iterator[Row]]]
+"""A way to read a file for each separator that it may use, or for each of its worksheets."""
 
 
 def tidy(text: str) -> str:
@@ -101,6 +106,11 @@ class Sheet:
     def error(self, row: int, column: int, problem: str) -> InputError:
         return InputError(f"{self.path}, row {row}, {self.column_name(column)}: {problem}")
 
+    def refuse_extra_cells(self, row: int, cells: Sequence[str], fix: str) -> None:
+        for column in range(len(self.header), len(cells)):
+            if tidy(cells[column]):
+                raise self.error(row, column, f"the row has more cells than the header. {fix}")
+
 
 def open_sheet(
     path: Path,
@@ -115,12 +125,11 @@ def open_sheet(
     `option` is the `--set` name under which the user can give the `encoding`.
     """
     data = converted or read_bytes(path)
-    fix = "save it as CSV UTF-8" + (f", or name its encoding: --set {option}=cp1250" if option else "")
-    encoding = None if data.startswith(b"PK\x03\x04") else encoding_of(path, data, encoding, fix)
+    encoding = None if data.startswith(b"PK\x03\x04") else encoding_of(path, data, encoding, option)
     readings = _separated_texts(path, data, encoding) if encoding else _worksheets(path, data)
     if converted:
         readings = {",": readings.get(",") or (lambda: iter(()))}
-    found, fault = [], None
+    tables, fault = [], None
     for title, rows in readings.items():
         top: list[Row] = []
         try:
@@ -129,14 +138,14 @@ def open_sheet(
         except _UnclosedQuote as error:
             fault = error
         if header := _find_header(top, key_names):
-            found.append((title, *header))
-    if not found:
+            tables.append((title, *header))
+    if not tables:
         raise _no_table(path, data[:10_000].decode(encoding or "ascii", "ignore"), expected, fault)
     if encoding:
-        found.sort(key=lambda reading: -_width(reading[2]))
-    elif len(found) > 1:
-        warn(f"{path} holds several tables, and only the sheet {quoted(found[0][0])} is read.")
-    title, number, names = found[0]
+        tables.sort(key=lambda reading: -_width(reading[2]))
+    elif len(tables) > 1:
+        warn(f"{path} holds several tables, and only the sheet {quoted(tables[0][0])} is read.")
+    title, number, names = tables[0]
     if len(names) > MOST_COLUMNS:
         raise InputError(f"{path} has over {MOST_COLUMNS:,} columns, which is the limit. Use fewer classes.")
     separator, worksheet = (title, None) if encoding else (None, title)
@@ -175,6 +184,10 @@ def _too_many_rows(path: Path) -> InputError:
     return InputError(f"{path} has over {MOST_ROWS:,} rows, which is the limit. Write a dataset plugin for it.")
 
 
+def too_many_cells(path: Path) -> InputError:
+    return InputError(f"{path} is over the limit of {MOST_TABLE_ENTRIES:,} cells. Use a long table.")
+
+
 def _width(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
@@ -203,18 +216,15 @@ def _body(path: Path, rows: Iterator[Row], header_row: int, header: list[str]) -
             yield number, cells
 
 
-def _separated_texts(path: Path, data: bytes, encoding: str) -> dict[str, Callable[[], Iterator[Row]]]:
-    """A way to read the file for each separator that it may use."""
+def _separated_texts(path: Path, data: bytes, encoding: str) -> Readings:
     if max(data.count(b"\n"), data.count(b"\r")) > MOST_ROWS:
         raise _too_many_rows(path)
     start = data[:1_000_000].decode(encoding, "ignore")
     if not tidy(start):
         raise InputError(f"{path} is empty. Save the table again.")
-
-    def reading(separator: str) -> Callable[[], Iterator[Row]]:
-        return lambda: _split(path, text_lines(data, encoding), separator)
-
-    return {separator: reading(separator) for separator in _SEPARATORS if separator in start}
+    return {
+        separator: partial(_split, path, data, encoding, separator) for separator in _SEPARATORS if separator in start
+    }
 
 
 def text_lines(data: bytes, encoding: str) -> Iterator[str]:
@@ -222,9 +232,9 @@ def text_lines(data: bytes, encoding: str) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(data), "utf_8_sig" if encoding == "utf_8" else encoding, newline="")
 
 
-def _split(path: Path, lines: Iterator[str], separator: str) -> Iterator[Row]:
+def _split(path: Path, data: bytes, encoding: str, separator: str) -> Iterator[Row]:
     # A quotation mark that is never closed swallows the line that is added here.
-    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(itertools.chain(text_lines(data, encoding), [_END]), delimiter=separator, skipinitialspace=True)
     number = line = 0
     try:
         for number, cells in enumerate(reader, start=1):
@@ -247,55 +257,49 @@ def _swallows_rows(cell: str, separator: str) -> bool:
     return cell.endswith(_END) or any(separator in line and IMAGE_FILE.search(line) for line in later_lines)
 
 
-def _worksheets(path: Path, data: bytes) -> dict[str, Callable[[], Iterator[Row]]]:
-    def reading(title: str) -> Callable[[], Iterator[Row]]:
-        return lambda: _worksheet_rows(path, data, book, title)
-
-    try:
+def _worksheets(path: Path, data: bytes) -> Readings:
+    with _reading_workbook(path):
         _refuse_if_large(path, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
-        book = _open_workbook(data, results=False)
-        return {sheet.title: reading(sheet.title) for sheet in book.worksheets if sheet.sheet_state == "visible"}
-    except InputError:
-        raise
-    except Exception as error:  # openpyxl raises many kinds
-        raise _bad_workbook(path, error) from error
+        pages = [page for page in open_workbook(data, read_only=True).worksheets if page.sheet_state == "visible"]
+    return {page.title: partial(_worksheet_rows, path, data, page) for page in pages}
 
 
-def _open_workbook(data: bytes, results: bool) -> Any:
+def open_workbook(data: bytes, **options: bool) -> Any:
     import openpyxl
 
     with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it does not know
-        return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=results)
+        return openpyxl.load_workbook(io.BytesIO(data), **options)
 
 
-def _worksheet_rows(path: Path, data: bytes, book: Any, title: str) -> Iterator[Row]:
-    results: Iterator[tuple[int, list[dict[str, Any]]]] | None = None
-    try:
-        for number, cells in _stored_rows(book[title]):
-            if number > MOST_ROWS:
-                raise _too_many_rows(path)
-            values = {cell["column"]: cell["value"] for cell in cells if cell["value"] is not None}
-            if formulas := {cell["column"] for cell in cells if cell["data_type"] == "f"}:
-                results = results or _stored_rows(_open_workbook(data, results=True)[title])
-                for cell in next(row for place, row in results if place == number):
+def _worksheet_rows(path: Path, data: bytes, page: Any) -> Iterator[Row]:
+    results = None  # a second pass over the sheet, which only formulas need
+    with _reading_workbook(path):
+        for number, cells in _numbered_rows(path, page):
+            values = [cell.value for cell in cells]
+            if formulas := [column for column, cell in enumerate(cells) if cell.data_type == "f"]:
+                results = results or _numbered_rows(
+                    path, open_workbook(data, read_only=True, data_only=True)[page.title]
+                )
+                computed = next(row for place, row in results if place == number)
+                for column in formulas:
                     # One that was never computed stays as it is written, and so is not taken for a blank.
-                    if cell["column"] in formulas and (cell["value"] is not None or cell["data_type"] == "str"):
-                        values[cell["column"]] = cell["value"]
-            yield number, [_text(values.get(column)) for column in range(1, max(values, default=0) + 1)]
-    except InputError:
-        raise
-    except Exception as error:
-        raise _bad_workbook(path, error) from error
+                    if computed[column].value is not None or computed[column].data_type == "str":
+                        values[column] = computed[column].value
+            while values and values[-1] is None:
+                values.pop()
+            yield number, list(map(_text, values))
 
 
-def _stored_rows(sheet: Any) -> Iterator[tuple[int, list[dict[str, Any]]]]:
-    """Only the rows and cells that the file holds. openpyxl's own iterator makes an object of every gap between."""
-    from openpyxl.worksheet._reader import WorkSheetParser
-
-    book = sheet.parent
-    with sheet._get_source() as source:
-        dates = {"epoch": book.epoch, "date_formats": book._date_formats}
-        yield from WorkSheetParser(source, sheet._shared_strings, data_only=book.data_only, **dates).parse()
+def _numbered_rows(path: Path, page: Any) -> Iterator[tuple[int, Any]]:
+    page.reset_dimensions()  # the size that a file declares may be wrong, and openpyxl would cut or pad rows to it
+    cells = 0
+    for number, row in enumerate(page.iter_rows(), start=1):
+        if number > MOST_ROWS:
+            raise _too_many_rows(path)
+        if (cells := cells + len(row)) > MOST_TABLE_ENTRIES:  # the gaps before a row's last cell take time too
+            raise too_many_cells(path)
+        if row:
+            yield number, row
 
 
 def _text(value: Any) -> str:
@@ -304,5 +308,5 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _bad_workbook(path: Path, error: Exception) -> InputError:
-    return InputError(f"{path} is not a whole xlsx workbook ({describe(error)}). Save it again, as xlsx or CSV.")
+def _reading_workbook(path: Path) -> AbstractContextManager[None]:
+    return refusing(f"{path} is not a whole xlsx workbook", "Save it again, as xlsx or CSV.")

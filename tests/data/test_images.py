@@ -21,7 +21,7 @@ from tests.layouts import load_checked, photo, write_photos
 def check_images(images, title):
     survey = Survey(images, title)
     refuse_bad_images([survey])
-    return survey.checked(images).hash
+    return survey.checked(Split(images, np.ones((len(images), 1)))).hash
 
 
 def encode(image, kind, **options):

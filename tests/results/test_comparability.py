@@ -11,9 +11,9 @@ from PIL import Image
 from sklearn.metrics import average_precision_score
 
 import plbench
-from plbench.dataset import DATASETS
+from plbench.data.dataset import DATASETS
 from plbench.datasets.shapes import shapes
-from plbench.registry import METHODS
+from plbench.method.registry import METHODS
 from plbench.training import cache
 from tests.boards import cells_of
 from tests.helpers import PROBE, PROJECT, TINY, assert_same_scores, flags, tiny_grid, write_plugin

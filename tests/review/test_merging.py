@@ -106,7 +106,8 @@ def test_only_the_accepted_cells_change(merge, before, after):
 )
 def test_the_encoding_stays(merge, mark, encoding):
     before, after = (mark + text.replace("d.jpg", "é.jpg").encode(encoding) for text in (WIDE, MERGED))
-    assert merge(before)[0] == after
+    naming = [] if mark else ["--set", f"labels.encoding={encoding}"]
+    assert merge(before, REVIEW, *naming)[0] == after
 
 
 def test_the_tables_own_values_and_options_hold(merge):

@@ -11,7 +11,6 @@ import pytest
 import plbench
 from plbench.base.arguments import read_seeds
 from plbench.suites.description import Grid
-from plbench.table.sheet import open_sheet
 from plbench.tools import run_grid
 from tests.boards import without_details
 from tests.helpers import PROJECT, flags
@@ -116,30 +115,3 @@ def test_a_pack_can_be_handed_on(command):
     pd.testing.assert_series_equal(packed, original, atol=1e-4)
     status, _, errors = command("leaderboard", "for-you.xz", "runs")
     assert status == 0 and "Conflict" not in errors
-
-
-@pytest.mark.parametrize(
-    ("encoding", "names"),
-    [
-        ("utf-8", "猫 犬"),
-        ("cp1252", "café niño"),
-        ("cp1251", "кошка собака лошадь"),
-        ("cp932", "ねこ いぬ くるま バス テレビ"),
-        ("cp949", "고양이 강아지 자동차 신호등 나무"),
-        ("cp1253", "γάτα σκύλος άλογο δέντρο αυτοκίνητο"),
-        ("cp1256", "قطة كلب حصان سيارة شجرة"),
-    ],
-)
-def test_code_pages_are_found_and_a_guess_is_announced(encoding, names, capsys):
-    Path("labels.csv").write_bytes(f"image;{names.replace(' ', ';')}\r\na.jpg;1;0\r\n".encode(encoding))
-    assert open_sheet(Path("labels.csv"), ["image"], "").header[1:] == names.split()
-    assert (f"read as {encoding}" in capsys.readouterr().err) == (encoding != "utf-8")
-
-
-@pytest.mark.parametrize(
-    ("encoding", "name"), [("cp1250", "żółć"), ("cp1255", "חתול"), ("gb18030", "猫"), ("mac_roman", "Käse")]
-)
-def test_an_encoding_that_cannot_be_guessed_can_be_named(command, encoding, name):
-    Path("labels.csv").write_bytes(f"image,{name}\na.jpg,1\nb.jpg,0\n".encode(encoding))
-    status, output, errors = command("inspect", "labels.csv", "--no-images", "--set", f"labels.encoding={encoding}")
-    assert status == 0 and name in output and "was read as" not in errors

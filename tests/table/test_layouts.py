@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from plbench import InputError
+from plbench import InputError, Split
 from plbench.data.images import Survey, describe_bad_images
 from plbench.data.loading import find_readers
 from plbench.training.pixels import load_checked, load_pixels
@@ -187,7 +187,7 @@ def both_readings(path, size=8):
     """As training reads it, which must be as prediction does."""
     survey = Survey([str(path)], "images")
     assert survey.good.all()
-    pixels = load_checked(survey.checked([str(path)]), 0, size)
+    pixels = load_checked(survey.checked(Split([str(path)], np.ones((1, 1)))), 0, size)
     assert pixels.equal(load_pixels([str(path)], 0, size))
     return pixels[0].numpy()
 

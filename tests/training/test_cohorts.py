@@ -10,8 +10,7 @@ from plbench.launch.jobs import balance, make_jobs
 from plbench.launch.local import run_locally
 from plbench.models.stages import Before
 from plbench.results.reading import read_results
-from plbench.training import cohort as cohort_module
-from plbench.training import pixels
+from plbench.training import cohort as cohort_module, pixels
 from plbench.training.stack import Stack
 from tests.helpers import (
     PROBE,

@@ -1,0 +1,31 @@
+# The public names. `as` marks each as exported, and lazy_loader imports it at its first use.
+from .base.console import count as count
+from .base.errors import describe as describe, some as some
+from .base.files import user_path as user_path
+from .base.hashing import generator_for as generator_for
+from .base.labels import (
+    MOST_DENSE_ENTRIES as MOST_DENSE_ENTRIES,
+    Entries as Entries,
+    as_sparse as as_sparse,
+    count_by_class as count_by_class,
+    dense_rows as dense_rows,
+    from_entries as from_entries,
+)
+from .base.text import UNICODE as UNICODE, find_encoding as find_encoding
+from .data.blocks import Blocks as Blocks, read_blocks as read_blocks
+from .data.dataset import (
+    BUILT_IN_DATASET as BUILT_IN_DATASET,
+    compare_with_official as compare_with_official,
+    drop_images_without_positive as drop_images_without_positive,
+    find_folder as find_folder,
+    with_frequency_groups as with_frequency_groups,
+)
+from .data.features import read_cole_folder as read_cole_folder
+from .data.fetching import Remote as Remote
+from .data.paths import NumberedPaths as NumberedPaths
+from .models.backbone import UNTRAINED as UNTRAINED, Backbone as Backbone, clip as clip
+from .models.clip_text import TextEncoder as TextEncoder, text_encoder as text_encoder, tokenise as tokenise
+from .models.teacher import describe_teacher as describe_teacher
+from .table.tags import split_tags as split_tags
+
+__all__: list[str]
