@@ -90,17 +90,17 @@ def _describe(device: torch.device) -> dict[str, Any]:
 
 def _datasets(root: Path | None) -> dict[str, str]:
     """Those whose labels can be read. Their images are not looked at."""
-    found = {}
+    states = {}
     for name, reader in DATASETS.all().items():
         try:
             dataset = reader.read(root, {}) if name != BUILT_IN_DATASET else None
         except InputError as error:
-            found[name] = "not found" if "was found under" in str(error) else f"not usable: {error}"
+            states[name] = "not found" if "was found under" in str(error) else f"not usable: {error}"
         else:
-            found[name] = (
+            states[name] = (
                 f"{len(dataset.train):,} training and {len(dataset.test):,} test images" if dataset else "built in"
             )
-    return found
+    return states
 
 
 def _weights() -> dict[str, bool]:

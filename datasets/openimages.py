@@ -156,12 +156,12 @@ def _pieces(path: Path, labels: list[str]) -> Iterator[tuple[int, np.ndarray, np
                         f"{path}, row {piece.index[odd[0]] + 2}: Confidence is {confidence[odd[0]]:g}, not 0 or 1. "
                         "Use the table of human-verified labels."
                     )
-                found = columns.get_indexer(named.categories)[named.codes]
-                texts = piece["ImageID"].to_numpy()[found >= 0]
+                class_columns = columns.get_indexer(named.categories)[named.codes]
+                texts = piece["ImageID"].to_numpy()[class_columns >= 0]
                 is_start = np.ones(len(texts), bool)
                 is_start[1:] = texts[1:] != texts[:-1]
                 starts = np.flatnonzero(is_start)
-                marks = (2 * found + (confidence == 1))[found >= 0].astype(np.int32)
+                marks = (2 * class_columns + (confidence == 1))[class_columns >= 0].astype(np.int32)
                 yield len(piece), _numbers(texts[starts].tolist()), np.diff(starts, append=len(texts)), marks
     except InputError:
         raise

@@ -45,12 +45,15 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     )
     yield f"Disk: {format_bytes(disk['results'])} free for results, {format_bytes(disk['cache'])} for the cache"
     yield "Devices:"
-    for own in report["devices"]:
-        yield f"  {own['device']}: {own['name']}, {format_bytes(own['memory_bytes'])}, trains in {own['precision']}"
+    for device in report["devices"]:
+        memory = format_bytes(device["memory_bytes"])
+        yield f"  {device['device']}: {device['name']}, {memory}, trains in {device['precision']}"
     yield "Datasets:"
     yield from (f"  {name}: {state}" for name, state in report["datasets"].items())
     yield "Weights:"
-    yield from (f"  {name}: {'cached' if found else 'not downloaded'}" for name, found in report["weights"].items())
+    yield from (
+        f"  {name}: {'cached' if is_cached else 'not downloaded'}" for name, is_cached in report["weights"].items()
+    )
     yield "Checks:"
     for check in report["checks"]:
         detail = check["problem"]

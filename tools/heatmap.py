@@ -30,12 +30,13 @@ def run(options: argparse.Namespace) -> int:
 
     from plbench.base.arguments import read_choices
     from plbench.base.console import say
-    from plbench.deploy.heatmaps import check_picture, draw_heat_maps
+    from plbench.base.pictures import check_picture
+    from plbench.deploy.heatmaps import draw_heat_maps
     from plbench.deploy.inputs import find_images
     from plbench.deploy.model import load_model
 
     out, folders = user_path(options.out), [options.model, *filter(None, [options.compare])]
-    check_picture(out)
+    check_picture(out, "heatmap")
     images = [str(name) for name in find_images(options.images)]
     names = [Path(folder).absolute().name for folder in folders]
     models = {

@@ -4,7 +4,7 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from plbench.base.files import check_replaceable, is_plot, user_path, writable_folder
+from plbench.base.files import check_output, check_replaceable, check_writable, is_plot, user_path
 
 if TYPE_CHECKING:
     from plbench.data.dataset import Dataset, DatasetReader
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     from .arguments import add_plugins
+    from .table_arguments import add_reading
 
     parser.add_argument("dataset", metavar="DATASET", help="a name such as coco2014, or the path of your table")
     data = parser.add_argument_group("the data and its masks, as in `plbench run`")
@@ -27,18 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the shares of labels kept, in settings that take one (default: 0.1,0.5,0.9)",
     )
     data.add_argument("--seeds", default="0", metavar="SEED", help="the one seed that draws the masks (default: 0)")
-    data.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="an option of the dataset or a setting, such as bdl.per_image=2; may be repeated",
-    )
-    data.add_argument(
-        "--label-values",
-        metavar="POSITIVE,NEGATIVE,UNKNOWN",
-        help="the values that mean present, absent and unknown in your table, such as 1,0,-1",
-    )
+    add_reading(data, "an option of the dataset or a setting, such as bdl.per_image=2")
     add_plugins(data)
     images = data.add_mutually_exclusive_group()
     images.add_argument(
@@ -75,7 +65,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.planning.assignments import Assignments
     from plbench.plugins.registry import load_plugins
     from plbench.review.audit import AuditedMask, describe_labels, describe_masks, read_costs
-    from plbench.review.audit_report import PICTURE_FORMATS, draw_matrices, render_text
+    from plbench.review.audit_report import draw_matrices, render_text
 
     root, costs_file, picture, export_folder = (
         user_path(text) if text else None
@@ -91,12 +81,11 @@ def run(options: argparse.Namespace) -> int:
         raise InputError(f"Bad --seeds '{options.seeds}'. An audit is of one seed: give one at a time.")
     if given.recipe:
         raise InputError(f"--set {', '.join(given.recipe)} would have no effect, since nothing is trained. Drop it.")
-    if picture and (picture.suffix[1:].lower() not in PICTURE_FORMATS or picture.is_dir()):
-        raise InputError(f"Bad --picture '{picture}'. Name a file that ends in .png, .pdf or .svg.")
     if picture:
+        check_output(picture, (".png", ".pdf", ".svg"), "--picture")
         check_replaceable(picture, "a plot", is_plot, "--picture")
-    for folder in filter(None, (picture and picture.parent, export_folder)):
-        writable_folder(folder, "Name another place.")
+    if export_folder:
+        check_writable(export_folder, "Name another place in --export-masks.")
 
     dataset = reader.read(root, values[reader])
     costs = read_costs(costs_file, dataset.classes)
@@ -149,15 +138,15 @@ def _audit_images(
     if options.no_images:
         return dataset, dict.fromkeys(("duplicates", "missing_images", "unreadable_images")), None
     train, test = surveys = survey_images(reader, dataset)
-    found = {
+    entries = {
         "duplicates": [{"train": first, "test": second} for first, second in copies_across(train, test)],
         "missing_images": sum(int(survey.missing.sum()) for survey in surveys),
         "unreadable_images": sum(int((~survey.good & ~survey.missing).sum()) for survey in surveys),
     }
     try:
-        return accept_images(reader, dataset, surveys, options.skip_bad_images), found, None
+        return accept_images(reader, dataset, surveys, options.skip_bad_images), entries, None
     except InputError as error:
-        return dataset, found, error
+        return dataset, entries, error
 
 
 if __name__ == "__main__":

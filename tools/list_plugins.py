@@ -66,7 +66,9 @@ def _rows(kind: str) -> list[tuple[str, str, str]]:
             for methods in [list(dict.fromkeys(method for row in suite.rows for method in row.method))]
         ]
     if kind == "recipes":
-        summaries = SUMMARIES | {name: f"`{own.base}` with other values." for name, own in OWN_RECIPES.all().items()}
+        summaries = SUMMARIES | {
+            name: f"`{recipe.base}` with other values." for name, recipe in OWN_RECIPES.all().items()
+        }
         entries = [(name, summaries[name], find_recipe(name).values()) for name in (*RECIPES, *OWN_RECIPES.all())]
     elif kind == "metrics":
         entries = [(name, "In every record.", {}) for name in METRICS]

@@ -7,6 +7,8 @@ from plbench.base.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from .table_arguments import add_reading
+
     parser.add_argument("table", metavar="LABELS", help="your table of labels, which is not changed")
     parser.add_argument("review", metavar="REVIEW", help="what `plbench suggest` wrote, with yes or no under `accept`")
     parser.add_argument("--out", required=True, metavar="FILE", help="the new table to write")
@@ -16,32 +18,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     table = parser.add_argument_group("how the table is read, as in `plbench run`")
     table.add_argument("--data-root", metavar="DIR", help="the folder that the table's image paths are relative to")
-    table.add_argument(
-        "--label-values",
-        metavar="POSITIVE,NEGATIVE,UNKNOWN",
-        help="the values that mean present, absent and unknown in your table, such as 1,0,-1",
-    )
-    table.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="an option for reading the table, such as labels.ignore=Age; may be repeated",
-    )
+    add_reading(table, "an option for reading the table, such as labels.ignore=Age")
 
 
 def run(options: argparse.Namespace) -> int:
     from plbench.base.arguments import read_assignments
     from plbench.base.errors import InputError
     from plbench.base.options import resolve
+    from plbench.data.dataset import FileReader
     from plbench.data.loading import find_readers
-    from plbench.data.table_reader import TableReader
+    from plbench.data.table_reader import read_table
     from plbench.planning.assignments import Assignments
     from plbench.review.merging import merge_review
 
     (table,) = find_readers([options.table], options.label_values)
-    if not isinstance(table, TableReader):
-        raise InputError(f"{options.table} is a registered dataset. Give the path of a table of your own.")
+    if not (isinstance(table, FileReader) and table.target is read_table):
+        raise InputError(f"{options.table} is no table of labels. Give the path of a table of your own.")
     given = Assignments(read_assignments(options.set, "--set"), [table])
     if given.recipe:
         raise InputError(f"--set {', '.join(given.recipe)} would have no effect, since nothing is trained. Drop it.")

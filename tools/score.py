@@ -4,6 +4,8 @@ import argparse
 
 from plbench.base.files import user_path
 
+from .table_arguments import add_reading
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -15,18 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--labels", required=True, metavar="FILE", help="a table of labels, in which a blank is unknown"
     )
-    parser.add_argument(
-        "--label-values",
-        metavar="POSITIVE,NEGATIVE,UNKNOWN",
-        help="the values that mean present, absent and unknown in your table, such as 1,0,-1",
-    )
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="an option for reading the labels, such as labels.tags=COLUMN; may be repeated",
-    )
+    add_reading(parser, "an option for reading the labels, such as labels.tags=COLUMN")
     parser.add_argument(
         "--threshold",
         type=float,
@@ -51,36 +42,26 @@ def run(options: argparse.Namespace) -> int:
     if options.threshold is not None and not math.isfinite(options.threshold):
         raise InputError(f"Bad --threshold '{options.threshold}'. Give a number on the scale of the scores.")
     labels = table_to_read(user_path(options.labels), options.label_values, read_assignments(options.set, "--set"))
-    found = read_predictions(user_path(options.scores), *labels)
-    if not scorable(found.labels).any():
+    predictions = read_predictions(user_path(options.scores), *labels)
+    if not scorable(predictions.labels).any():
         raise InputError(
             f"{options.labels} needs a class with known positives and known negatives: without negatives any "
             "scores would get 100. Mark absent classes with 0 or no."
         )
-    are_probabilities = found.scores.min() >= 0 and found.scores.max() <= 1
+    are_probabilities = predictions.scores.min() >= 0 and predictions.scores.max() <= 1
     threshold = (DEFAULT_THRESHOLD if are_probabilities else 0.0) if options.threshold is None else options.threshold
-    metrics = evaluate(found.scores, found.labels, threshold)
-    by_class = zip(found.classes, average_precision(found.scores, found.labels), strict=True)
+    metrics = evaluate(predictions.scores, predictions.labels, threshold)
+    by_class = zip(predictions.classes, average_precision(predictions.scores, predictions.labels), strict=True)
     precisions = {name: 100 * value for name, value in by_class if not math.isnan(value)}
-    unscored = [name for name in found.classes if name not in precisions]
-    images, unknown = len(found.labels), int((found.labels == 0).sum())
+    unscored = [name for name in predictions.classes if name not in precisions]
+    images, unknown = len(predictions.labels), int((predictions.labels == 0).sum())
     if options.json:
-        show(
-            json.dumps(
-                {
-                    **metrics,
-                    "threshold": threshold,
-                    "images": images,
-                    "unknown": unknown,
-                    "AP": precisions,
-                    "unscored": unscored,
-                }
-            )
-        )
+        counts = {"threshold": threshold, "images": images, "unknown": unknown}
+        show(json.dumps({**metrics, **counts, "AP": precisions, "unscored": unscored}))
     else:
         show(tabulate([metrics], "keys", "pipe", floatfmt=".2f"))
         show(
-            f"\n{images:,} images; {len(precisions):,} of {len(found.classes):,} classes have a positive and a "
+            f"\n{images:,} images; {len(precisions):,} of {len(predictions.classes):,} classes have a positive and a "
             f"negative and are scored; {unknown:,} unknown labels are left out. F1 at scores of {threshold:g} and "
             "above; CF1 is the harmonic mean of CP and CR."
         )

@@ -47,28 +47,22 @@ def run(options: argparse.Namespace) -> int:
 
     from pydantic import Field
 
+    from plbench.base.arguments import read_number
     from plbench.base.console import say
     from plbench.base.errors import InputError
     from plbench.base.labels import dense_rows
-    from plbench.base.options import Option
+    from plbench.base.pictures import check_picture
     from plbench.deploy.model import one_device
     from plbench.planning.plan import Shared
     from plbench.planning.replan import cell_of
     from plbench.results.metrics import logit
     from plbench.results.reading import read_results
-    from plbench.review.label_sheet import (
-        MOST_IMAGES,
-        check_destination,
-        columns_of,
-        draw_sheet,
-        sample_rows,
-        training_logits,
-    )
+    from plbench.review.label_sheet import MOST_IMAGES, columns_of, draw_sheet, sample_rows, training_logits
 
     out, device = user_path(options.out), one_device(options.devices)
-    images = Option(1, Annotated[int, Field(ge=1, le=MOST_IMAGES)]).convert("--images", options.images)
-    threshold = Option(0.5, Annotated[float, Field(gt=0, lt=1)]).convert("--threshold", options.threshold)
-    check_destination(out)
+    images = read_number(options.images, "--images", Annotated[int, Field(ge=1, le=MOST_IMAGES)])
+    threshold = read_number(options.threshold, "--threshold", Annotated[float, Field(gt=0, lt=1)])
+    check_picture(out, "sheet")
     choices, shared = (
         _choices(read_results([user_path(options.folder)]), options),
         Shared.of(options.folder, quiet=True),
@@ -109,11 +103,11 @@ def _choices(records: list["Record"], options: argparse.Namespace) -> list["Choi
         "recipe": lambda record: record.recipe.name,
     }
     for flag, read in readings.items():
-        found, wanted = sorted(set(map(read, records))), getattr(options, flag)
-        if wanted is None and len(found) > 1:
-            raise InputError(f"A sheet shows one kind of cell. Add --{flag} with one of: {some(found, 20)}.")
-        if wanted is not None and normalise(wanted) not in found:
-            raise unknown_name(f"value of --{flag}", wanted, found)
+        values, wanted = sorted(set(map(read, records))), getattr(options, flag)
+        if wanted is None and len(values) > 1:
+            raise InputError(f"A sheet shows one kind of cell. Add --{flag} with one of: {some(values, 20)}.")
+        if wanted is not None and normalise(wanted) not in values:
+            raise unknown_name(f"value of --{flag}", wanted, values)
         records = [record for record in records if wanted is None or read(record) == normalise(wanted)]
     names = sorted({record.method.name for record in records})
     methods = names[:_USUAL_METHODS] if options.methods is None else as_list(options.methods, "--methods")

@@ -62,22 +62,24 @@ def run(options: argparse.Namespace) -> int:
 
     from pydantic import Field
 
+    from plbench.base.arguments import read_number
     from plbench.base.console import count, say, show
-    from plbench.base.options import Option, PositiveCount
+    from plbench.base.files import check_writable
+    from plbench.base.options import PositiveCount
     from plbench.launch.launcher import Launch
     from plbench.planning.replan import cell_of
     from plbench.results.best_model import choose
     from plbench.results.reading import read_results
     from plbench.review.folds import FOLDER, FoldFailed, out_of_fold
-    from plbench.review.review_table import check_destination, leave_receipt, write_review
+    from plbench.review.review_table import check_destination, write_review
     from plbench.review.suggestions import review_lines
 
     folder, out = user_path(options.folder), user_path(options.out)
-    top = Option(1, PositiveCount).convert("--top", options.top)
-    folds = Option(2, Annotated[int, Field(ge=2, le=100)]).convert("--folds", options.folds)
-    receipts = folder / FOLDER / "reviews"
-    check_destination(out, receipts)
+    top = read_number(options.top, "--top", PositiveCount)
+    folds = read_number(options.folds, "--folds", Annotated[int, Field(ge=2, le=100)])
+    check_destination(out)
     choice = choose(read_results([folder]), method=options.method, recipe=options.recipe, cell=options.cell)
+    check_writable(folder / FOLDER, f"The models of the folds are kept there, so copy {folder} and name the copy.")
     launch = Launch.local(folder / FOLDER, options.devices)
     say(" ".join([f"Suggesting with {choice}.", *choice.notes]))
     cell = cell_of(choice.record, **moved(options))
@@ -87,9 +89,8 @@ def run(options: argparse.Namespace) -> int:
         say(f"Error: nothing was written, since {error}")
         return 1
     lines = review_lines(cell, scores, top, options.test_rows)
-    check_destination(out, receipts)  # someone may have answered it meanwhile
+    check_destination(out)  # someone may have answered it meanwhile
     write_review(out, lines)
-    leave_receipt(out, receipts)
     kinds = Counter(line.current for line in lines)
     say(
         f"Wrote {out}, the likeliest of each kind first. Look present: {count(kinds[0], 'blank')} and "

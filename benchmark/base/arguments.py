@@ -77,8 +77,8 @@ def read_assignments(texts: Iterable[str], flag: str) -> dict[str, str]:
     assignments: dict[str, str] = {}
     for text in texts:
         # A plugin's name may hold an equals sign, which then comes before the name of its option.
-        found = re.fullmatch(r"([\w -]*\w\s*|.+?\.[^\W\d][\w-]*\s*|[^=]*)=(.*)", text, re.DOTALL)
-        name, value = (part.strip() for part in found.groups()) if found else ("", "")
+        match = re.fullmatch(r"([\w -]*\w\s*|.+?\.[^\W\d][\w-]*\s*|[^=]*)=(.*)", text, re.DOTALL)
+        name, value = (part.strip() for part in match.groups()) if match else ("", "")
         if not (name and value):
             raise InputError(f"Bad {flag} '{text}'. Write NAME=VALUE, one for each {flag}.")
         if assignments.setdefault(name, value) != value:

@@ -14,7 +14,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -73,6 +73,7 @@ def remove_drafts(path: Path) -> None:
 @contextmanager
 def output_file(path: Path) -> Iterator[IO[bytes]]:
     """`atomic_write` for a file that the user may edit."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     remove_drafts(path)
     with atomic_write(path) as file:
         yield file
@@ -81,6 +82,13 @@ def output_file(path: Path) -> Iterator[IO[bytes]]:
         leave_receipts(Path(file.name), path)
         if not is_as_written(path):
             keep_aside(path)
+
+
+def check_output(path: Path, endings: Sequence[str], flag: str = "--out") -> None:
+    """Before the work: refuse a file with none of these `endings`, or in a folder that cannot be written to."""
+    if path.suffix.lower() not in endings or path.is_dir():
+        raise InputError(f"Bad {flag} '{path}'. Name a file that ends in {' or '.join(endings)}.")
+    check_writable(path.parent, f"Name another place in {flag}.")
 
 
 def check_replaceable(path: Path, kind: str, is_kind: Callable[[bytes], bool], flag: str = "--out") -> None:

@@ -111,9 +111,9 @@ def label_counts(labels: Labels) -> dict[str, int]:
 def has_positive(labels: Labels) -> npt.NDArray[np.bool_]:
     if isinstance(labels, np.ndarray):
         return np.asarray((labels == 1).any(axis=1))
-    found = np.zeros(labels.shape[0], bool)
-    found[known_entries(labels).rows[labels.data == 1]] = True
-    return found
+    is_positive = np.zeros(labels.shape[0], bool)
+    is_positive[known_entries(labels).rows[labels.data == 1]] = True
+    return is_positive
 
 
 def label_hash(labels: Labels) -> str:

@@ -19,7 +19,7 @@ def find_encoding(data: bytes, among: Sequence[str] = UNICODE) -> str | None:
     By default no code page is tried: a few names are too little text to tell them apart, or from UTF-8.
     """
     match = from_bytes(data, cp_isolation=list(among)).best()
-    return match and match.encoding
+    return match.encoding if match else None
 
 
 def encoding_of(path: Path, data: bytes, given: str | None = None, option: str | None = None) -> str:

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from ..base.console import count
-from ..base.errors import InputError, describe
+from ..base.errors import InputError, refusing
 from ..base.files import user_path
 from ..base.text import decode
-from ..table.layouts import CLASS_NAMES
+from ..table.columns import CLASS_NAMES
 from ..table.sheet import ClassFinder, open_sheet, read_bytes, tidy, typed_name
 from .dataset import Dataset
 
@@ -75,12 +75,9 @@ def _json_members(path: Path) -> Iterator[tuple[str, str, str]]:
             raise ValueError("two blocks have one name")
         return dict(pairs)
 
-    data, fix = read_bytes(path), 'Write {"animals": ["cat", "dog"], ...}.'
-    text = decode(path, data)
-    try:
-        content = json.loads(text, object_pairs_hook=unrepeated)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({describe(error)}). {fix}") from error
+    fix = 'Write {"animals": ["cat", "dog"], ...}.'
+    with refusing(f"{path} is not valid JSON", fix):
+        content = json.loads(decode(path, read_bytes(path)), object_pairs_hook=unrepeated)
     if not isinstance(content, dict) or not all(isinstance(names, list) for names in content.values()):
         raise InputError(f"{path} does not map each block to a list of classes. {fix}")
     yield from ((f"{path}, block {block!r}", block, str(name)) for block, names in content.items() for name in names)

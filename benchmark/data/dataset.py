@@ -17,6 +17,7 @@ from ..base.options import options_of, parameters_of
 from ..plugins.plugin import Plugin
 from ..plugins.registry import PluginRegistry, plugin_name
 from ..plugins.source import Source
+from ..table.values import LabelValues
 from .paths import NumberedPaths
 
 Images = Sequence[str] | np.ndarray
@@ -64,8 +65,8 @@ class Split:
             images = as_features(images)
         elif isinstance(images, np.ndarray) and images.dtype.kind not in "UO":
             if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] != 3:
-                found = f"{images.dtype} {images.shape}"
-                raise InputError(f"Images in memory must be uint8 [N, H, W, 3], or features [N, D], not {found}.")
+                given = f"{images.dtype} {images.shape}"
+                raise InputError(f"Images in memory must be uint8 [N, H, W, 3], or features [N, D], not {given}.")
         elif not isinstance(images, NumberedPaths):
             here = os.fspath(Path.cwd())
             images = [os.path.join(here, image) for image in images]  # noqa: PTH118 (Path is slow on millions)
@@ -75,8 +76,8 @@ class Split:
             raise InputError(f"{len(images):,} images need as many groups, not {len(self.groups):,}.")
         values = labels.data if is_sparse(labels) else labels
         if labels.dtype == bool or not ((values == 1) | (values == -1) | (values == 0)).all():
-            found = some(np.unique(values).tolist())
-            raise InputError(f"Labels must be 1 (present), -1 (absent) or 0 (unknown); these hold {found}.")
+            given = some(np.unique(values).tolist())
+            raise InputError(f"Labels must be 1 (present), -1 (absent) or 0 (unknown); these hold {given}.")
         object.__setattr__(self, "images", images)
         object.__setattr__(self, "labels", labels.astype(np.int8, copy=not is_sparse(labels)))
 
@@ -132,9 +133,8 @@ class Dataset:
                     f"The {name} labels have {split.labels.shape[1]} columns for {len(self.classes)} classes."
                 )
         if self.train.num_features != self.test.num_features:
-            kinds = [
-                f"{own} features" if (own := split.num_features) else "images" for split in (self.train, self.test)
-            ]
+            lengths = self.train.num_features, self.test.num_features
+            kinds = [f"{length} features" if length else "images" for length in lengths]
             raise InputError(f"The training split has {kinds[0]} and the test split {kinds[1]}. Give both the same.")
         for title, sets in (("blocks", self.blocks), ("class groups", self.class_groups)):
             strangers = sorted({name for names in (sets or {}).values() for name in names} - set(self.classes))
@@ -190,7 +190,6 @@ def with_frequency_groups(dataset: Dataset) -> Dataset:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DatasetReader(Plugin):
     family: str
-    is_table: bool = False
     default_settings: tuple[str, ...] = ("bdl", "partial")
 
     def read(self, root: Path | None, options: Mapping[str, Any]) -> Dataset:
@@ -208,6 +207,21 @@ class DatasetReader(Plugin):
 
     def _call(self, root: Path | None, options: Mapping[str, Any]) -> Any:
         return self.target(**self.asked_for({"root": root or Path.cwd()}), **options)
+
+    @property
+    def is_table(self) -> bool:
+        return isinstance(self, FileReader)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileReader(DatasetReader):
+    """Reads a user's own file or folder. Its `target` takes this reader, the root and the options."""
+
+    path: Path
+    label_values: LabelValues | None
+
+    def _call(self, root: Path | None, options: Mapping[str, Any]) -> Any:
+        return self.target(self, root, **options)
 
 
 Reader = TypeVar("Reader", bound=Callable[..., Dataset])

@@ -1,20 +1,17 @@
 """Datasets of feature vectors: a .npz file, or a folder as Cole et al. publish their ResNet-50 features."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from ..base.errors import InputError, describe, some
+from ..base.errors import InputError, describe, refusing, some
 from ..base.hashing import generator_for
-from ..base.options import Count, options_of, parameters_of
-from ..plugins.source import Source
+from ..base.options import Count
 from ..table.sheet import fold
 from ..table.values import ABSENT, BAD, MINUS_ONE, PRESENT, LabelValues, Meanings
-from .dataset import Dataset, DatasetReader, Split, as_features
+from .dataset import Dataset, FileReader, Split, as_features
 
 COLE_FEATURES, COLE_LABELS = "{}_features_imagenet_resnet50.npy", "formatted_{}_labels.npy"
 COLE_FAMILIES = {"pascal": "voc", "coco": "coco", "nuswide": "nuswide", "cub": "cub"}
@@ -24,47 +21,19 @@ _TEST = "test", "testing"
 _SAVE = "np.savez(FILE, features=X, labels=Y)"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FeatureReader(DatasetReader):
-    path: Path
-    label_values: LabelValues | None
-
-    def _call(self, root: Path | None, options: Mapping[str, Any]) -> Dataset:
-        return self.target(self.path, self.label_values, **options)
-
-
 def is_feature_folder(path: Path) -> bool:
     return (path / COLE_FEATURES.format("train")).is_file()
 
 
-def holds_features(path: Path) -> bool:
-    return path.suffix.lower() == ".npz" or is_feature_folder(path)
-
-
-def feature_reader(path: Path, name: str, label_values: LabelValues | None) -> FeatureReader:
-    target = read_cole_folder if path.is_dir() else read_npz
-    return FeatureReader(
-        name=name,
-        target=target,
-        options=options_of(parameters_of(target), reserved={"path", "label_values"}),
-        reserved=frozenset(),
-        source=Source(),
-        family=COLE_FAMILIES.get(path.resolve().name, "table"),
-        is_table=True,
-        default_settings=("cole",) if path.is_dir() else ("given",),
-        path=path,
-        label_values=label_values,
-    )
-
-
 def read_npz(
-    path: Path,
-    label_values: LabelValues | None,
+    reader: FileReader,
+    root: Path | None,
     *,
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2,
     split_seed: Count = 0,
 ) -> Dataset:
     """Your own feature vectors and labels."""
+    path, label_values = reader.path, reader.label_values
     arrays = read_arrays(path, ("features", "labels"), ("classes", "split"))
     features, labels = features_in(path, arrays["features"]), _labels_in(path, arrays["labels"], label_values)
     rows, columns = labels.shape
@@ -108,11 +77,8 @@ def read_cole_folder(path: Path, label_values: LabelValues | None = None) -> Dat
 
 
 def read_array(path: Path) -> np.ndarray:
-    try:
-        with path.open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-    except Exception as error:  # NumPy raises many kinds
-        raise InputError(f"{path} is not a whole .npy file ({describe(error)}). Copy or save it again.") from error
+    with refusing(f"{path} is not a whole .npy file", "Copy or save it again."), path.open("rb") as file:
+        return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def read_arrays(path: Path, needed: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, np.ndarray]:

@@ -13,14 +13,15 @@ from ..base.files import PathName, user_path
 from ..base.hashing import digest
 from ..base.labels import label_counts
 from ..base.names import normalise
-from ..base.options import resolve
+from ..base.options import options_of, parameters_of, resolve
+from ..plugins.source import Source
 from ..results.metrics import unscored_note
 from ..table.values import LabelValues, read_label_values
-from .dataset import DATASETS, FREQUENCY_GROUPS, Dataset, DatasetReader, keep_images, with_frequency_groups
-from .features import feature_reader, holds_features
+from .dataset import DATASETS, FREQUENCY_GROUPS, Dataset, DatasetReader, FileReader, keep_images, with_frequency_groups
+from .features import COLE_FAMILIES, is_feature_folder, read_cole_folder, read_npz
 from .images import CheckedImages, Survey, copies_across, describe_bad_images, refuse_bad_images
 from .settings import SETTINGS
-from .table_reader import READING_OPTIONS, TableReader, refuse_unless_rankable, table_reader
+from .table_reader import READING_OPTIONS, read_table, refuse_unless_rankable
 
 _FIX = "Give the path of a CSV, TSV, xlsx, JSON or npz file or a folder, or a name from `plbench list datasets`."
 
@@ -45,16 +46,34 @@ def find_readers(names: Iterable[PathName], label_values: str | Iterable[object]
     return list(readers.values())
 
 
-def table_to_read(path: Path, label_values: str | None, given: Mapping[str, Any]) -> tuple[TableReader, dict[str, Any]]:
+def table_to_read(path: Path, label_values: str | None, given: Mapping[str, Any]) -> tuple[FileReader, dict[str, Any]]:
     """A table whose labels alone are wanted, and its options from what `--set` has `given`."""
-    table = table_reader(path, _table_name(path.resolve(), ()), read_label_values(label_values))
-    own = {name.removeprefix(f"{table.name}."): value for name, value in given.items()}
-    return table, resolve(table.name, {name: table.options[name] for name in READING_OPTIONS}, own)
+    table = file_reader(path, _table_name(path.resolve(), ()), read_label_values(label_values))
+    if table.target is not read_table:
+        raise InputError(f"{path} holds feature vectors. Give a table of labels, with a row for each image.")
+    values = {name.removeprefix(f"{table.name}."): value for name, value in given.items()}
+    return table, resolve(table.name, {name: table.options[name] for name in READING_OPTIONS}, values)
 
 
-def file_reader(path: Path, name: str, label_values: LabelValues | None) -> DatasetReader:
+def file_reader(path: Path, name: str, label_values: LabelValues | None) -> FileReader:
     """For a user's own file or folder."""
-    return (feature_reader if holds_features(path) else table_reader)(path, name, label_values)
+    is_cole = is_feature_folder(path)
+    target: Any = _read_cole_folder if is_cole else read_npz if path.suffix.lower() == ".npz" else read_table
+    return FileReader(
+        name=name,
+        target=target,
+        options=options_of(parameters_of(target)[2:]),
+        reserved=frozenset(),
+        source=Source(),
+        family=COLE_FAMILIES.get(path.resolve().name, "table") if is_cole else "table",
+        default_settings=("cole",) if is_cole else ("given",),
+        path=path.resolve() if path.name in ("", "..") else path,
+        label_values=label_values,
+    )
+
+
+def _read_cole_folder(reader: FileReader, root: Path | None) -> Dataset:
+    return read_cole_folder(reader.path, reader.label_values)
 
 
 def _is_table(name: str) -> bool:

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.console import count
-from ..base.errors import InputError, describe, some
+from ..base.errors import InputError, check_version, refusing, some
 from ..base.files import output_file
 from ..base.labels import Entries, Labels, from_entries, is_sparse, known_entries
 from ..base.text import decode
 from ..table.locate import portable
 from ..table.sheet import MOST_BYTES, ClassFinder, quoted, read_bytes, tidy
 from .dataset import Dataset
+from .features import read_array
 from .published import cole_order
 
 MASK_VERSION = 1
@@ -86,48 +87,38 @@ def _match(path: Path, stored: list[str], names: Sequence[str]) -> np.ndarray:
         raise InputError(f"{path} lists images more than once: {some(repeated)}. Keep one line for each.")
     depth = max(_depth(stored), _depth(names))
     places = {name: place for place, name in enumerate(_tails(stored, depth))}
-    found = np.array([places.pop(name, -1) for name in _tails(names, depth)])
-    if len(absent := np.flatnonzero(found < 0)):
+    stored_rows = np.array([places.pop(name, -1) for name in _tails(names, depth)])
+    if len(absent := np.flatnonzero(stored_rows < 0)):
         raise InputError(
             f"{path} lacks {len(absent):,} of the {len(names):,} training images, such as "
             f"{some([names[row] for row in absent[:3].tolist()])}. Use a mask that was made for this dataset and split."
         )
     rows = np.full(len(stored), -1)
-    rows[found] = np.arange(len(names))
+    rows[stored_rows] = np.arange(len(names))
     return rows
 
 
 def _read_ours(path: Path, data: bytes, dataset: Dataset) -> _Stored:
-    try:
+    with refusing(f"{path} is not a whole mask", "Export it again."):
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
             if sum(member.file_size for member in arrays.zip.infolist()) > 4 * MOST_BYTES:
                 raise ValueError("it unpacks to over 4 GB")
             about = json.loads(arrays["about"].tobytes())
-            if about["version"] != MASK_VERSION:
-                raise InputError(
-                    f"{path} is a mask of version {about['version']}, not {MASK_VERSION}. Upgrade plbench."
-                )
+            check_version(path, about["version"], MASK_VERSION)
             rows, columns, values = (arrays[name] for name in Entries._fields)
         images, finder = [portable(name) for name in about["images"]], ClassFinder(dataset.classes)
-        ours = np.array([finder.column(name, str(path)) for name in about["classes"]], np.int32)
-        places = np.sort(np.ravel_multi_index((rows, ours[columns]), (len(images), len(dataset.classes))))
+        dataset_columns = np.array([finder.column(name, str(path)) for name in about["classes"]], np.int32)
+        places = np.sort(np.ravel_multi_index((rows, dataset_columns[columns]), (len(images), len(dataset.classes))))
         if not (rows.shape == columns.shape == values.shape == (len(places),) and columns.min(initial=0) >= 0):
             raise ValueError("its arrays do not fit together")
         if not (np.diff(places).all() and (abs(values) == 1).all()):
             raise ValueError("an entry is repeated, or is not 1 or -1")
-    except InputError:
-        raise
-    except Exception as error:  # zipfile, zlib and NumPy raise many kinds
-        raise InputError(f"{path} is not a whole mask ({describe(error)}). Export it again.") from error
-    return _Stored(images, Entries(rows, ours[columns], values.astype(np.int8)))
+    return _Stored(images, Entries(rows, dataset_columns[columns], values.astype(np.int8)))
 
 
 def _read_matrix(path: Path, data: bytes, dataset: Dataset) -> _Stored:
     """It names no image, so its rows are taken to be in the order of Cole et al."""
-    try:
-        matrix = np.load(io.BytesIO(data), allow_pickle=False)
-    except Exception as error:  # NumPy raises many kinds
-        raise InputError(f"{path} is not a whole .npy file ({describe(error)}). Generate it again.") from error
+    matrix = read_array(path)
     if matrix.shape != dataset.train.labels.shape:
         raise InputError(
             f"{path} has the shape {matrix.shape}, and the training labels {dataset.train.labels.shape}. Give the "
@@ -141,12 +132,10 @@ def _read_matrix(path: Path, data: bytes, dataset: Dataset) -> _Stored:
 
 def _read_list(path: Path, data: bytes, dataset: Dataset) -> _Stored:
     if data.startswith(b"\x1f\x8b"):
-        try:
+        with refusing(f"{path} cannot be unpacked", "Download it again."):
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)
             if len(data) > MOST_BYTES:
                 raise ValueError("it unpacks to over 1 GB")
-        except Exception as error:
-            raise InputError(f"{path} cannot be unpacked ({describe(error)}). Download it again.") from error
     images, pairs = list[str](), list[tuple[int, int]]()
     for number, line in enumerate(map(tidy, decode(path, data).splitlines()), start=1):
         if not line:

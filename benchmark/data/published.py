@@ -29,9 +29,10 @@ def cole_positives(train: Split) -> np.ndarray:
     edges, rng = rows.searchsorted(np.arange(len(train) + 1)), np.random.RandomState(_COLE_SEED)
     keep = np.zeros(len(rows), bool)
     for row in cole_order(train).tolist():
-        own = np.arange(edges[row], edges[row + 1])
-        keep[rng.permutation(own[values[own] == 1])[:1]] = True
-        rng.permutation(np.count_nonzero(values[own] == -1))  # their program shuffles the negatives too, and keeps none
+        entries = np.arange(edges[row], edges[row + 1])
+        keep[rng.permutation(entries[values[entries] == 1])[:1]] = True
+        # Their program shuffles the negatives too, and keeps none.
+        rng.permutation(np.count_nonzero(values[entries] == -1))
     return keep
 
 

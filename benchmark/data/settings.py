@@ -21,7 +21,7 @@ from ..base.labels import (
     known_entries,
     label_counts,
 )
-from ..base.options import REQUIRED, Count, PositiveCount, options_of, parameters_of
+from ..base.options import Count, PositiveCount, options_of, parameters_of
 from ..plugins.plugin import Plugin
 from ..plugins.registry import PluginRegistry, plugin_name
 from ..plugins.source import Source
@@ -30,7 +30,7 @@ from .dataset import Dataset
 from .mask_files import image_names, read_mask
 from .published import cole_positives, hcp_draws
 
-RESERVED = frozenset({"rng", "proportion", "blocks"})
+RESERVED = frozenset({"rng", "proportion", "blocks", "dataset", "class_names", "image_names"})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,14 +72,11 @@ class Setting(Plugin):
             return [f"the mask is imported from {Path(options['file']).name}"]
         if self.target is full and (unknown := label_counts(dataset.train.labels)["unknown"]):
             return [f"the dataset itself leaves {count(unknown, 'training label')} unknown"]
-        return block_notes(dataset, self._blocks_file(options)) if "blocks" in self.reserved else []
+        return block_notes(dataset, options.get("blocks_file")) if "blocks" in self.reserved else []
 
     def blocks(self, dataset: Dataset, options: Mapping[str, Any]) -> Blocks | None:
         """The blocks that it uses, if it uses any."""
-        return blocks_of(dataset, self._blocks_file(options)) if "blocks" in self.reserved else None
-
-    def _blocks_file(self, options: Mapping[str, Any]) -> str | None:
-        return options.get("blocks_file")
+        return blocks_of(dataset, options.get("blocks_file")) if "blocks" in self.reserved else None
 
     def _run_users(self, truth: Labels, arguments: Mapping[str, Any]) -> Labels:
         try:
@@ -113,13 +110,7 @@ def register_setting(name: str, *, sparse: bool = False) -> Callable[[Hider], Hi
     def register(function: Hider) -> Hider:
         parameters = parameters_of(function)[1:]
         source = Source(function)
-        # The first release took these for options, which an argument with a default still is.
-        yielding = {own.name for own in parameters if own.default is REQUIRED} & {
-            "dataset",
-            "class_names",
-            "image_names",
-        }
-        reserved = frozenset(parameter.name for parameter in parameters) & (RESERVED | yielding)
+        reserved = RESERVED & {parameter.name for parameter in parameters}
         options = options_of(parameters, reserved)
         SETTINGS.add(
             Setting(name=name, target=function, options=options, reserved=reserved, source=source, takes_sparse=sparse)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,47 +13,22 @@ from ..base.console import count, silenced
 from ..base.errors import InputError, Question
 from ..base.hashing import digest
 from ..base.labels import MOST_DENSE_ENTRIES, Entries, Labels, from_entries, label_counts
-from ..base.options import Count, options_of, parameters_of
-from ..plugins.source import Source
+from ..base.options import Count
 from ..table.columns import IMAGE_NAMES, Reading
 from ..table.converting import convert, is_converted
 from ..table.layouts import Content, read_content
 from ..table.locate import locate_images, portable
 from ..table.sheet import keyword, open_sheet, quoted
-from ..table.values import ABSENT, BLANK, MINUS_ONE, PRESENT, SIDES, UNKNOWN, LabelValues, Meanings, plain
-from .dataset import Dataset, DatasetReader, Split
+from ..table.values import ABSENT, BLANK, MINUS_ONE, PRESENT, SIDES, UNKNOWN, Meanings, plain
+from .dataset import Dataset, DatasetReader, FileReader, Split
 from .table_splitting import seeded_split
 
 TEST_SHARE = 0.2
 READING_OPTIONS = Reading._fields
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class TableReader(DatasetReader):
-    path: Path
-    label_values: LabelValues | None
-
-    def _call(self, root: Path | None, options: Mapping[str, Any]) -> Dataset:
-        return read_table(self, root, **options)
-
-
-def table_reader(path: Path, name: str, label_values: LabelValues | None) -> TableReader:
-    return TableReader(
-        name=name,
-        target=read_table,
-        options=options_of(parameters_of(read_table), reserved={"table", "root"}),
-        reserved=frozenset(),
-        source=Source(),
-        family="table",
-        is_table=True,
-        default_settings=("given",),
-        path=path.resolve() if path.is_dir() and path.name in ("", "..") else path,
-        label_values=label_values,
-    )
-
-
 def read_table(
-    table: TableReader,
+    table: FileReader,
     root: Path | None,
     *,
     test_share: Annotated[float, Field(gt=0, lt=1)] = TEST_SHARE,
@@ -98,7 +73,7 @@ def read_table(
     return Dataset(content.classes, train, test, notes=notes)
 
 
-def open_table(table: TableReader, options: Mapping[str, Any]) -> Content:
+def open_table(table: FileReader, options: Mapping[str, Any]) -> Content:
     """`options` has the values of `READING_OPTIONS`."""
     reading = Reading(*(options[name] for name in READING_OPTIONS))
     try:
@@ -107,7 +82,7 @@ def open_table(table: TableReader, options: Mapping[str, Any]) -> Content:
         raise Question(question.cause, _working(table, reading, question) or question.answers) from None
 
 
-def _working(table: TableReader, reading: Reading, question: Question, depth: int = 2) -> dict[str, dict[str, str]]:
+def _working(table: FileReader, reading: Reading, question: Question, depth: int = 2) -> dict[str, dict[str, str]]:
     """The answers with which the table can be read, joined to those of any question that they lead to."""
     answers = {}
     for meaning, values in question.answers.items():
@@ -124,7 +99,7 @@ def _working(table: TableReader, reading: Reading, question: Question, depth: in
     return answers
 
 
-def _read(table: TableReader, reading: Reading) -> Content:
+def _read(table: FileReader, reading: Reading) -> Content:
     option = f"{table.name}.encoding"
     converted, notes = convert(table.path, reading.encoding, option) if is_converted(table.path) else (None, [])
     names = [*IMAGE_NAMES, *(keyword(title) for title in (reading.image, reading.tags) if title)]
@@ -136,7 +111,7 @@ def _read(table: TableReader, reading: Reading) -> Content:
     return replace(content, notes=[*notes, *content.notes])
 
 
-def _groups_in_paths(table: TableReader, content: Content, pattern: str) -> list[str]:
+def _groups_in_paths(table: FileReader, content: Content, pattern: str) -> list[str]:
     """Each row's group: what the pattern's first parentheses, or else all of it, match in the image's path."""
     option = f"{table.name}.group_pattern"
     if "group" in content.columns:
@@ -226,7 +201,7 @@ def label_matrix(content: Content, owners: np.ndarray, images: int) -> tuple[Lab
 
 
 def _with_blanks_absent(
-    labels: Labels, unsure: tuple[np.ndarray, np.ndarray], rows: np.ndarray, table: TableReader
+    labels: Labels, unsure: tuple[np.ndarray, np.ndarray], rows: np.ndarray, table: FileReader
 ) -> Labels:
     if not isinstance(labels, np.ndarray):
         raise InputError(
@@ -240,14 +215,14 @@ def _with_blanks_absent(
 
 def _one_each(content: Content, role: str, texts: Sequence[str], owners: np.ndarray, images: int) -> list[str]:
     """Each image's split or group, which any of its rows may give."""
-    found, sources = [""] * images, [0] * images
+    given, sources = [""] * images, [0] * images
     for text, image, number in zip(texts, owners.tolist(), content.numbers, strict=False):
-        if text and not found[image]:
-            found[image], sources[image] = text, number
-        elif text and text != found[image]:
+        if text and not given[image]:
+            given[image], sources[image] = text, number
+        elif text and text != given[image]:
             problem = f"this conflicts with row {sources[image]}, which has the same image. Give it one {role}."
             raise content.sheet.error(number, content.columns.get(role, content.columns["image"]), problem)
-    return found
+    return given
 
 
 def _given_split(content: Content, owners: np.ndarray, groups: Sequence[str], notes: list[str]) -> np.ndarray:

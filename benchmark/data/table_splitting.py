@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from ..base.console import count, say, warn
-from ..base.errors import InputError, describe
+from ..base.errors import check_version, refusing
 from ..base.files import atomic_write
 from ..base.hashing import seed_for
 from ..base.labels import Entries, Labels, known_entries
@@ -110,19 +110,12 @@ def _share_out(is_test: np.ndarray, is_new: np.ndarray, draws: np.ndarray, needs
 
 
 def _read(file: Path) -> dict[str, int]:
-    try:
-        content = json.loads(file.read_bytes())
-        if content["version"] != SPLIT_VERSION:
-            raise InputError(f"{file} was written by another version of plbench. Upgrade, or delete it to split anew.")
-        return {name: side for side, part in enumerate(("train", "test")) for name in content[part]}
-    except FileNotFoundError:
+    if not file.exists():
         return {}
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(
-            f"The split in {file} cannot be read ({describe(error)}). Restore it, or delete it to split anew."
-        ) from error
+    with refusing(f"The split in {file} cannot be read", "Restore it, or delete it to split anew."):
+        content = json.loads(file.read_bytes())
+        check_version(file, content["version"], SPLIT_VERSION)
+        return {name: side for side, part in enumerate(("train", "test")) for name in content[part]}
 
 
 def _write(file: Path, sides: dict[str, int]) -> None:

@@ -72,8 +72,8 @@ def _agreement(difference: float) -> str:
 
 
 def _use(manifest: Manifest) -> str:
-    steps, own = manifest.preprocessing, manifest.architecture.own
-    plugin = " --plugin FILE" if own and not own.built_in else ""
+    steps, borrowed = manifest.preprocessing, manifest.architecture.own
+    plugin = " --plugin FILE" if borrowed and not borrowed.built_in else ""
     if steps is None:
         length = manifest.architecture.map_shape[0]
         given, reading = "features.npy", f"Each row is a vector of {length:,} features, made as those of training were"
@@ -92,8 +92,8 @@ def _use(manifest: Manifest) -> str:
         f"{reading}. It gets a score from 0 to 1 for each class, and a tag where that reaches the class's "
         f"threshold in `{MANIFEST}`. It was evaluated in {manifest.architecture.precision}."
     )
-    if own and plugin:
-        text += f" Its head or pooling is code, from the plugin that defines {escape(own.method)}."
+    if borrowed and plugin:
+        text += f" Its head or pooling is code, from the plugin that defines {escape(borrowed.method)}."
     if manifest.provenance["checks"]["onnx"] is not None:
         text += (
             f"\n\n`{ONNX}` takes {onnx_input}. "
@@ -174,13 +174,13 @@ def _limits(manifest: Manifest, cell: Cell, choice: Choice, thresholds: Threshol
 def _classes(manifest: Manifest, cell: Cell, thresholds: Thresholds, logits: np.ndarray) -> str:
     labels, rows = cell.data.dataset.test.labels, []
     precisions, taught = average_precision(logits, labels), count_by_class(cell.mask.labels, 1)
-    for column, (own, scores) in enumerate(by_class(labels, logits)):
-        name, tagged = manifest.classes[column], (scores >= thresholds.cuts[column]) & (own != 0)
-        hits, positives = int((tagged & (own == 1)).sum()), int((own == 1).sum())
-        is_judged = can_rank(own)
+    for column, (truth, scores) in enumerate(by_class(labels, logits)):
+        name, tagged = manifest.classes[column], (scores >= thresholds.cuts[column]) & (truth != 0)
+        hits, positives = int((tagged & (truth == 1)).sum()), int((truth == 1).sum())
+        is_judged = can_rank(truth)
         measures = [
             100 * precisions[column] if is_judged else None,
-            100 * hits / tagged.sum() if tagged.any() and (own == -1).any() else None,
+            100 * hits / tagged.sum() if tagged.any() and (truth == -1).any() else None,
             100 * hits / positives if positives else None,
         ]
         if positives < _FEWEST_TEST_POSITIVES:

@@ -50,8 +50,8 @@ def against_evaluation(scorer: Scorer, trained: Trained, expected: np.ndarray, p
     with torch.no_grad():
         batches = [scorer.to(stream.device)(batch.to(stream.device)).cpu() for batch in pixels.split(BATCH_SIZE)]
     scorer.cpu().precision = torch.float32
-    found = stream.spec.parts["test"].kept(np.arange(len(pixels)), torch.cat(batches).numpy())
-    difference = largest_difference(found, expected[: len(found)])
+    logits = stream.spec.parts["test"].kept(np.arange(len(pixels)), torch.cat(batches).numpy())
+    difference = largest_difference(logits, expected[: len(logits)])
     if not difference <= _ROUNDING[str(stream.precision).removeprefix("torch.")]:
         raise InputError(
             f"Once reloaded, the model's scores differ from its evaluation's by {difference:.2g}, so it was not "

@@ -14,7 +14,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from torch import Tensor
 
-from ..base.errors import InputError, describe, some
+from ..base.errors import InputError, check_version, refusing, some
 from ..base.files import atomic_write, check_writable, draft_of, held, remove_drafts, writable_folder
 from ..base.options import Count, Positive, PositiveCount, Probability
 
@@ -108,16 +108,13 @@ def _read_json(folder: Path) -> dict[str, Any]:
         if (folder / "cells").is_dir():
             raise InputError(f"{folder} holds results, not a model. Make one from them with `plbench export`.")
         raise InputError(f"{folder} is not an exported model: it has no {MANIFEST}. Give the folder that export wrote.")
-    try:
+    with refusing(f"{path} cannot be read", "Correct it, or export again."):
         if path.stat().st_size > _MOST_MANIFEST_BYTES:
             raise ValueError("it is too large")
         content = json.loads(path.read_bytes())
         if content["format"] != FORMAT or type(content["version"]) is not int or content["version"] < 1:
             raise ValueError("it does not describe a plbench model")
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read ({describe(error)[:160]}). Correct it, or export again.") from error
-    if content["version"] > VERSION:
-        raise InputError(f"{folder} was written by a newer plbench (format {content['version']}). Upgrade to use it.")
+    check_version(folder, content["version"], VERSION)
     return content
 
 
@@ -128,10 +125,8 @@ def read_weights(folder: Path, manifest: Manifest) -> dict[str, Tensor]:
     data = path.read_bytes()
     if hashlib.sha256(data).hexdigest() != manifest.weights_sha256:
         raise InputError(f"{path} is damaged, or belongs to another model: its checksum differs. {_COPY_AGAIN}")
-    try:
+    with refusing(f"{path} is not a safetensors file", _COPY_AGAIN):
         return safetensors.torch.load(data)
-    except Exception as error:  # its Rust core raises several kinds
-        raise InputError(f"{path} is not a safetensors file ({describe(error)[:120]}). {_COPY_AGAIN}") from error
 
 
 def write_weights(folder: Path, tensors: Mapping[str, Tensor]) -> str:

@@ -1,10 +1,8 @@
 """Class heat maps over images, for one model or for several side by side."""
 
-import os
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -14,19 +12,16 @@ from PIL import Image
 
 from ..base.console import say, warn
 from ..base.errors import InputError, some
-from ..base.files import output_file, writable_folder
+from ..base.pictures import drawing
 from ..data.images import open_image
 from ..table.sheet import ClassFinder
 from .inputs import shown
 from .model import BATCH_SIZE, Model, probabilities, read_pixels
 
 MOST_IMAGES, MOST_CLASSES = 12, 12
-_FORMATS = (".png", ".pdf")
 _FLAT = 0.01
 """In logits. A map of less range is rounding, and is not stretched to the whole scale."""
-_CREATOR = "plbench heatmap"
 _SHOWN_SIZE, _PANEL_INCHES = 256, 1.5
-_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "pdf.fonttype": 42}
 
 
 class Panel(NamedTuple):
@@ -70,15 +65,6 @@ def _pixels(model: Model, image: str) -> torch.Tensor:
     return pixels[None]
 
 
-def check_picture(out: Path) -> None:
-    if out.suffix.lower() not in _FORMATS:
-        raise InputError(f"The ending of {out} names no format. End --out in {' or '.join(_FORMATS)}.")
-    if os.path.lexists(out) and not (
-        out.is_file() and (not out.stat().st_size or _CREATOR.encode() in out.read_bytes())
-    ):
-        raise InputError(f"{out} holds something other than heat maps, and is kept. Name another file in --out.")
-
-
 def draw_heat_maps(
     models: Mapping[str, Model], images: Sequence[str], classes: Sequence[str] | None, top: int, out: Path
 ) -> None:
@@ -109,11 +95,8 @@ def draw_heat_maps(
     for row, title in enumerate(models):
         if all(np.ptp(panel.heat) < _FLAT for rows in blocks.values() for panel in rows[row]):
             warn(f"The maps of {title} are flat: no one position moves its scores.")
-    writable_folder(out.absolute().parent, "Name another file in --out.")
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), output_file(out) as file:
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        kind = out.suffix.lower().removeprefix(".")
-        _sheet(list(models), blocks).savefig(file, format=kind, dpi=110, metadata={"Creator": _CREATOR})
+    with drawing(out, "heatmap", dpi=110) as figure:
+        _draw(figure, list(models), blocks)
 
 
 def _rows(
@@ -121,23 +104,22 @@ def _rows(
 ) -> list[list[Panel]]:
     scores = [scores_of(model, image) for model in models]
     if not keep_order:
-        classes = sorted(classes, key=lambda name: -max(own[name] for own in scores))[:most]
+        classes = sorted(classes, key=lambda name: -max(by_class[name] for by_class in scores))[:most]
     return [
         [
-            Panel(name, own[name], own[name] >= model.thresholds[name], heat)
+            Panel(name, by_class[name], by_class[name] >= model.thresholds[name], heat)
             for name, heat in zip(classes, heat_of(model, image, classes), strict=True)
         ]
-        for model, own in zip(models, scores, strict=True)
+        for model, by_class in zip(models, scores, strict=True)
     ]
 
 
-def _sheet(titles: Sequence[str], blocks: Mapping[str, list[list[Panel]]]) -> Figure:
+def _draw(figure: Figure, titles: Sequence[str], blocks: Mapping[str, list[list[Panel]]]) -> None:
     """A block for each image: the image, and a row of classes for each model."""
     width = 1 + len(next(iter(blocks.values()))[0])
     across = min(len(blocks), max(1, 9 // width))
     down = -(-len(blocks) // across)
-    size = across * (width * _PANEL_INCHES + 0.3), down * len(titles) * (_PANEL_INCHES + 0.2) + 0.3
-    figure = Figure(figsize=size, layout="constrained")
+    figure.set_size_inches(across * (width * _PANEL_INCHES + 0.3), down * len(titles) * (_PANEL_INCHES + 0.2) + 0.3)
     figure.supxlabel("Red adds most to the class. Each map has its own scale; bold scores reach the threshold.", size=7)
     places = figure.subfigures(down, across, squeeze=False).ravel()
     for place, (image, rows) in zip(places, blocks.items(), strict=False):
@@ -154,7 +136,6 @@ def _sheet(titles: Sequence[str], blocks: Mapping[str, list[list[Panel]]]) -> Fi
                 axes.imshow(_overlay(picture, panel.heat))
                 weight = "bold" if panel.is_tagged else "normal"
                 axes.set_title(f"{_short(shown(panel.name), 16)} {panel.score:.2f}", size=8, weight=weight)
-    return figure
 
 
 def _overlay(picture: Image.Image, heat: np.ndarray) -> np.ndarray:

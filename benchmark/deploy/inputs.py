@@ -24,21 +24,21 @@ def find_images(images: Picture | Iterable[Picture]) -> dict[str | int, Source]:
     paths = [os.fspath(item) for item in given if isinstance(item, str | os.PathLike)]
     if missing := [shown(path) for path in paths if not os.path.lexists(_expanded(path))]:
         raise InputError(f"There is no such file or folder as {some(missing)}. Check the path.")
-    found: dict[str | int, Source] = {}
+    sources: dict[str | int, Source] = {}
     others: list[str] = []
     for place, item in enumerate(given):
         if not isinstance(item, str | os.PathLike):
-            found[place] = _pixels(item)
+            sources[place] = _pixels(item)
         elif Path(path := _expanded(os.fspath(item))).is_dir():
-            found |= {file: file for file in _walk(path, others)}
+            sources |= {file: file for file in _walk(path, others)}
         else:
-            found[path] = path
-    if not found:
+            sources[path] = path
+    if not sources:
         where = f"in {some([shown(path) for path in paths])}" if paths else "to tag"
         raise InputError(f"There are no images {where}. Give files, or folders that hold .jpg, .png and the like.")
     if others:
         say(f"Passed over {count(len(others), 'file')} not named like an image: {some(list(map(shown, others)), 3)}.")
-    return found
+    return sources
 
 
 def _expanded(path: str) -> str:
@@ -71,8 +71,8 @@ def _pixels(image: object) -> np.ndarray:
         return np.array(upright_rgb(image.copy()))
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
         return np.ascontiguousarray(image)
-    found = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
-    raise InputError(f"An image is a path, a PIL image or a uint8 array [H, W, 3], not {found}.")
+    given = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+    raise InputError(f"An image is a path, a PIL image or a uint8 array [H, W, 3], not {given}.")
 
 
 def shown(path: str) -> str:

@@ -66,14 +66,14 @@ def write_onnx(path: Path, scorer: Scorer, pixels: Tensor) -> float:
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
         session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-        found = [session.run(["scores"], {name: batch.numpy()})[0] for batch in (pixels, pixels[:1])]
+        outputs = [session.run(["scores"], {name: batch.numpy()})[0] for batch in (pixels, pixels[:1])]
     except Exception as error:  # the exporter and the runtime raise many kinds
         raise InputError(
             f"This model cannot be turned into ONNX ({describe(error.__cause__ or error)}). {_FIX}"
         ) from error
     with torch.no_grad():
         expected = probabilities(scorer(pixels).numpy())
-    difference = float(np.max([abs(scores - expected[: len(scores)]).max() for scores in found]))
+    difference = float(np.max([abs(scores - expected[: len(scores)]).max() for scores in outputs]))
     if not difference <= _TOLERANCE:
         raise InputError(f"In onnxruntime this model's scores differ from torch's by {difference:.2g}. {_FIX}")
     with atomic_write(path) as file:

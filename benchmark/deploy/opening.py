@@ -16,16 +16,20 @@ _PATTERN_TOLERANCE = 5e-3
 
 def open_scorer(folder: Path, manifest: Manifest) -> Scorer:
     """On the CPU, in float32."""
-    tensors, own = read_weights(folder, manifest), manifest.architecture.own
-    fix = "Give --plugin the file as it was, or export again." if own and not own.built_in else "Export it again."
+    tensors, borrowed = read_weights(folder, manifest), manifest.architecture.own
+    fix = (
+        "Give --plugin the file as it was, or export again."
+        if borrowed and not borrowed.built_in
+        else "Export it again."
+    )
     try:
         scorer = build_scorer(manifest, tensors)
-        found, expected = torch.tensor(pattern_logits(scorer, manifest)), torch.tensor(manifest.pattern_logits)
+        logits, expected = torch.tensor(pattern_logits(scorer, manifest)), torch.tensor(manifest.pattern_logits)
     except InputError as error:
         raise InputError(f"{folder} cannot be loaded. {error}") from error
     except Exception as error:  # the folder may say anything, and a head is anyone's code
         raise InputError(f"{folder} does not fit the code that would run it ({describe(error)}). {fix}") from error
-    if found.shape != expected.shape or not torch.allclose(found, expected, rtol=1e-3, atol=_PATTERN_TOLERANCE):
+    if logits.shape != expected.shape or not torch.allclose(logits, expected, rtol=1e-3, atol=_PATTERN_TOLERANCE):
         raise InputError(
             f"{folder} no longer scores its test pattern as it did at export: {MANIFEST} was edited, or the code of "
             f"its backbone or head has changed. {fix}"

@@ -5,7 +5,6 @@ import csv
 import io
 import itertools
 import json
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,12 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base.errors import InputError, unknown_name
-from ..base.files import output_file, writable_folder
+from ..base.files import check_replaceable, check_writable, output_file
 from ..base.markup import guarded
 from ..table.sheet import fold
 
 _FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
-_OTHER_FILE = "Name another file in --out."
 _DIGITS = ".9g"  # fewer would tie confident scores, and move mAP
 
 
@@ -44,11 +42,9 @@ def write_predictions(
     if out is None:
         write(sys.stdout, classes, itertools.chain([next(predictions)], predictions))  # an error prints no header
         return
-    if os.path.lexists(out) and not _holds_predictions(out):
-        raise InputError(f"{out} holds something other than predictions, and is kept. {_OTHER_FILE}")
-    out = out.resolve()
-    writable_folder(out.parent, _OTHER_FILE)
-    with output_file(out) as file:
+    check_writable(out.parent, "Name another file in --out.")
+    check_replaceable(out, "predictions", _are_predictions)
+    with output_file(out.resolve()) as file:
         # A file's name need not be valid UTF-8.
         write(codecs.getwriter("utf-8")(file, "backslashreplace"), classes, predictions)
 
@@ -63,14 +59,10 @@ def _format_of(out: Path | None, format: str | None) -> str:
     return "csv" if out is None else _FORMATS[out.suffix.lower()]
 
 
-def _holds_predictions(path: Path) -> bool:
-    """Or nothing. A slip in --out must not cost the user a table of labels."""
-    if not path.is_file():
-        return False
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        start = file.read(10_000_000)
+def _are_predictions(data: bytes) -> bool:
+    start = data[:10_000_000].decode("utf-8-sig", "replace")
     first = start.partition("\n")[0]
-    return not start or (first.startswith('{"image": ') and '"scores": ' in first) or _is_csv_of_scores(start)
+    return (first.startswith('{"image": ') and '"scores": ' in first) or _is_csv_of_scores(start)
 
 
 def _is_csv_of_scores(start: str) -> bool:

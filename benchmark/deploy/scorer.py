@@ -102,11 +102,13 @@ def deployed(head: Any) -> Any:
     return simpler
 
 
-def find_method(own: Borrowed) -> Method:
-    if own.method not in METHODS.all():
-        fix = "Upgrade plbench" if own.built_in else "Give the file that defines it with --plugin FILE"
-        raise InputError(f"This model needs the head or pooling of the method {own.method!r}, which is code. {fix}.")
-    return METHODS.get(own.method)
+def find_method(borrowed: Borrowed) -> Method:
+    if borrowed.method not in METHODS.all():
+        fix = "Upgrade plbench" if borrowed.built_in else "Give the file that defines it with --plugin FILE"
+        raise InputError(
+            f"This model needs the head or pooling of the method {borrowed.method!r}, which is code. {fix}."
+        )
+    return METHODS.get(borrowed.method)
 
 
 def usable_precision(name: str, device: torch.device) -> torch.dtype:
@@ -143,19 +145,19 @@ def _backbone(manifest: Manifest) -> Backbone:
     )
 
 
-def _setup(manifest: Manifest, own: Borrowed, backbone: Backbone, tensors: Mapping[str, Tensor]) -> Setup:
+def _setup(manifest: Manifest, borrowed: Borrowed, backbone: Backbone, tensors: Mapping[str, Tensor]) -> Setup:
     arrays = {
         name.removeprefix(PREPARED): value.numpy() for name, value in tensors.items() if name.startswith(PREPARED)
     }
     return Setup(
-        train_labels=_blank_labels(own.num_images, len(manifest.classes)),
-        prior=None if own.prior is None else torch.tensor(own.prior),
+        train_labels=_blank_labels(borrowed.num_images, len(manifest.classes)),
+        prior=None if borrowed.prior is None else torch.tensor(borrowed.prior),
         class_names=tuple(manifest.classes),
         num_features=backbone.map_shape[0],
-        num_epochs=own.num_epochs,
-        initial_bias=own.initial_bias,
+        num_epochs=borrowed.num_epochs,
+        initial_bias=borrowed.initial_bias,
         scaled_per_image=manifest.architecture.scaled_per_image,
-        prepared={**own.prepared, **arrays},
+        prepared={**borrowed.prepared, **arrays},
         backbone=backbone,
     )
 

@@ -87,8 +87,8 @@ def fit_thresholds(
     shared = _fit(goal, scores, label_values(labels), "shared")
     negatives = FEWEST_NEGATIVES if goal.precision is None else _NEGATIVES_FOR_PRECISION
     fitted = [
-        _fit(goal, own_scores, own, "own") if can_fit_alone(own, negatives) else shared
-        for own, own_scores in by_class(labels, scores)
+        _fit(goal, class_scores, class_labels, "own") if can_fit_alone(class_labels, negatives) else shared
+        for class_labels, class_scores in by_class(labels, scores)
     ]
     sources = [source for _, source in fitted]
     aim = "the best F1" if goal.precision is None else f"the most recall at a precision of {100 * goal.precision:g} %"

@@ -16,7 +16,7 @@ from ..base.errors import InputError
 from ..base.labels import Labels, count_by_class, known_by_class, label_counts, label_hash
 from ..data.blocks import Blocks
 from ..data.dataset import Dataset
-from ..table.layouts import CLASS_NAMES
+from ..table.columns import CLASS_NAMES
 from ..table.sheet import ClassFinder, Sheet, fold, open_sheet, quoted, tidy
 
 WORK = ("learning", "annotation")
@@ -84,11 +84,11 @@ def workload(mask: AuditedMask, classes: Sequence[str], annotators: int, costs: 
     p, q = (costs[work] for work in WORK)
     columns = {name: column for column, name in enumerate(classes)}
     everything = annotators * p.sum()
-    own_blocks = sum(p[columns[name]] for block in (mask.blocks or {}).values() for name in block)
+    assigned = sum(p[columns[name]] for block in (mask.blocks or {}).values() for name in block)
     known = known_by_class(mask.labels)
     return {
         "annotators": annotators,
-        "learning": float(own_blocks if mask.blocks else everything),  # Eq. 1
+        "learning": float(assigned if mask.blocks else everything),  # Eq. 1
         "learning_full": float(everything),
         "annotation": float(known @ q),  # Eq. 2, summed by class instead of by image
         "annotation_full": float(mask.labels.shape[0] * q.sum()),
@@ -108,8 +108,7 @@ def read_costs(path: Path | None, classes: Sequence[str]) -> Costs:
         raise InputError(f"{path} takes the columns `class`, `learning` and `annotation`. Name them so.")
     finder, given = ClassFinder(classes), dict[tuple[str, int], int]()
     for number, cells in sheet.rows:
-        if any(map(tidy, cells[len(sheet.header) :])):
-            raise sheet.error(number, len(sheet.header), "the row has more cells than the header. Write 1.5, not 1,5.")
+        sheet.refuse_extra_cells(number, cells, "Write 1.5, not 1,5.")
         at = finder.column(cells[named], f"{path}, row {number}")
         for work, column in columns.items():
             if text := tidy(cells[column]):

@@ -1,6 +1,5 @@
 """An audit as text, and as a picture of the label matrix."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,12 @@ from tabulate import tabulate
 
 from ..base.console import count, format_setting
 from ..base.errors import some
-from ..base.files import output_file
 from ..base.hashing import generator_for
 from ..base.labels import dense_rows, known_by_class
+from ..base.pictures import drawing
 from ..data.dataset import Dataset
 from .audit import WORK, AuditedMask, blocks_in_use
 
-PICTURE_FORMATS = ("png", "pdf", "svg")
 _COLOURS = {"absent": "#3b6fb6", "unknown": "#dcdcdc", "present": "#d62728"}
 _MOST_ROWS, _MOST_COLUMNS, _MOST_NAMES, _MOST_LISTED = 200, 600, 100, 200
 
@@ -99,25 +97,20 @@ def picture_places(dataset: Dataset, masks: Sequence[AuditedMask]) -> tuple[np.n
 def draw_matrices(path: Path, dataset: Dataset, masks: Sequence[AuditedMask]) -> None:
     """Figure 1 of Shen et al., ACM MM 2024: the same images under each setting."""
     from matplotlib.colors import ListedColormap
-    from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
     rows, columns = picture_places(dataset, masks)
-    named = len(columns) <= _MOST_NAMES
+    names = [dataset.classes[column][:30] for column in columns.tolist()] if len(columns) <= _MOST_NAMES else []
     across = min(len(masks), 3)
     down = -(-len(masks) // across)
-    figure = Figure(figsize=(across * min(max(4, 0.1 * len(columns)), 9), 6 * down), dpi=150, layout="constrained")
-    for place, mask in enumerate(masks, start=1):
-        axes = figure.add_subplot(down, across, place)
-        matrix, colours = dense_rows(mask.labels, rows)[:, columns], ListedColormap(list(_COLOURS.values()))
-        axes.imshow(matrix, cmap=colours, vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
-        axes.set_title(mask.title, parse_math=False)
-        names = [dataset.classes[column][:30] for column in columns.tolist()] if named else []
-        axes.set_xticks(range(len(names)), names, rotation=90, fontsize=6, parse_math=False)
-        axes.set_yticks([])
-        axes.set_xlabel(f"{len(columns):,} of {len(dataset.classes):,} classes")
-        axes.set_ylabel(f"{len(rows):,} of {len(dataset.train):,} training images")
-    key = [Patch(color=_COLOURS[name], label=name) for name in ("present", "absent", "unknown")]
-    figure.legend(handles=key, loc="outside lower center", ncols=3, frameon=False)
-    with output_file(path) as file, warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
-        figure.savefig(file, format=path.suffix[1:].lower())
+    with drawing(path, "inspect", dpi=150) as figure:
+        figure.set_size_inches(across * min(max(4, 0.1 * len(columns)), 9), 6 * down)
+        for place, mask in enumerate(masks, start=1):
+            axes = figure.add_subplot(down, across, place, title=mask.title, yticks=[])
+            matrix, colours = dense_rows(mask.labels, rows)[:, columns], ListedColormap(list(_COLOURS.values()))
+            axes.imshow(matrix, cmap=colours, vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
+            axes.set_xticks(range(len(names)), names, rotation=90, fontsize=6)
+            axes.set_xlabel(f"{len(columns):,} of {len(dataset.classes):,} classes")
+            axes.set_ylabel(f"{len(rows):,} of {len(dataset.train):,} training images")
+        key = [Patch(color=_COLOURS[name], label=name) for name in ("present", "absent", "unknown")]
+        figure.legend(handles=key, loc="outside lower center", ncols=3, frameon=False)

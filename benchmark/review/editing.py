@@ -8,12 +8,11 @@ import codecs
 import csv
 import io
 import itertools
-import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ..base.console import count, warn
-from ..table.sheet import Sheet, read_bytes, text_lines
+from ..table.sheet import Sheet, open_workbook, read_bytes, text_lines
 
 # A copy keeps its byte order and the mark of it, where Python would write its own.
 _MARKED = {
@@ -125,8 +124,4 @@ def put_value(cell: Any, value: Any) -> None:
 
 
 def _load(sheet: Sheet, results: bool) -> Any:
-    import openpyxl
-
-    has_macros = sheet.path.suffix.lower() == ".xlsm"
-    with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it does not know
-        return openpyxl.load_workbook(io.BytesIO(read_bytes(sheet.path)), data_only=results, keep_vba=has_macros)
+    return open_workbook(read_bytes(sheet.path), data_only=results, keep_vba=sheet.path.suffix.lower() == ".xlsm")

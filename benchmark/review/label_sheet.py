@@ -4,8 +4,6 @@ After Figure 2 of the appendix of Wang et al. (ICCV 2023) and Figure 5 of Shen e
 """
 
 import dataclasses
-import os
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +13,9 @@ import torch
 from PIL import Image
 
 from ..base.errors import InputError
-from ..base.files import check_writable, output_file
 from ..base.hashing import generator_for
 from ..base.labels import Rows
+from ..base.pictures import drawing
 from ..data.images import open_image
 from ..deploy.trained import trained_network
 from ..planning.cells import Cell
@@ -27,7 +25,6 @@ from .folds import refuse_sparse
 
 MOST_IMAGES = 24
 _MOST_NAMES, _LONGEST_NAME = 8, 24
-_FORMATS, _CREATOR = (".png", ".pdf"), "plbench sheet"
 _COLOURS = {"": "#222222", "✓": "#0072b2", "✗": "#d55e00", "?": "#777777"}
 
 
@@ -35,14 +32,6 @@ class Tag(NamedTuple):
     name: str
     verdict: str = ""
     """Of a recovered label: ✓ truly present, ✗ truly absent, ? the dataset does not say."""
-
-
-def check_destination(out: Path) -> None:
-    if out.suffix.lower() not in _FORMATS:
-        raise InputError(f"Bad --out '{out}'. Name a file that ends in {' or '.join(_FORMATS)}.")
-    if os.path.lexists(out) and not (out.is_file() and _CREATOR.encode() in out.read_bytes()):
-        raise InputError(f"{out} holds something other than a sheet of labels, and is kept. Name another --out.")
-    check_writable(out.parent, "Name another place in --out.")
 
 
 def sample_rows(cell: Cell, images: int) -> Rows:
@@ -72,7 +61,7 @@ def columns_of(
     """Under each heading, the tags of each image. Where nothing was hidden there is no truth to show."""
 
     def present(labels: np.ndarray) -> list[list[Tag]]:
-        return [[Tag(classes[column]) for column in np.flatnonzero(own == 1).tolist()] for own in labels]
+        return [[Tag(classes[column]) for column in np.flatnonzero(row == 1).tolist()] for row in labels]
 
     columns = {"true": present(truth)} if (truth != visible).any() else {}
     columns["known"] = present(visible)
@@ -80,23 +69,19 @@ def columns_of(
         columns[f"recovered by {method}"] = [
             [
                 Tag(classes[column], {1: "✓", -1: "✗", 0: "?"}[int(truth[row, column])])
-                for column in np.argsort(-own, kind="stable")
-                if own[column] >= cut and visible[row, column] == 0
+                for column in np.argsort(-image_scores, kind="stable")
+                if image_scores[column] >= cut and visible[row, column] == 0
             ]
-            for row, own in enumerate(scores)
+            for row, image_scores in enumerate(scores)
         ]
     return columns
 
 
 def draw_sheet(out: Path, images: Sequence[Any], columns: Mapping[str, list[list[Tag]]], caption: str) -> None:
     """`images` are paths or arrays."""
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    style: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "pdf.fonttype": 42}
     widths = [1.3, *(max(1.6, 0.08 * len(title)) for title in columns)]
-    with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
-        figure = Figure(figsize=(sum(widths), 1.25 * len(images) + 0.7), layout="constrained")
+    with drawing(out, "sheet", dpi=130) as figure:
+        figure.set_size_inches(sum(widths), 1.25 * len(images) + 0.7)
         grid = figure.subplots(len(images), len(widths), squeeze=False, width_ratios=widths)
         for axes in grid.flat:
             axes.set_axis_off()
@@ -107,9 +92,6 @@ def draw_sheet(out: Path, images: Sequence[Any], columns: Mapping[str, list[list
             for axes, tags in zip(column, lists, strict=True):
                 _list(axes, tags)
         figure.supxlabel(caption, size=7, wrap=True)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with output_file(out) as file:
-            figure.savefig(file, format=out.suffix.lower()[1:], dpi=130, metadata={"Creator": _CREATOR})
 
 
 def _picture(image: str | np.ndarray) -> Image.Image:

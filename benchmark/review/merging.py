@@ -15,7 +15,8 @@ from ..base.errors import InputError, some
 from ..base.files import check_writable, output_file
 from ..base.labels import Labels, known_entries
 from ..base.markup import unguarded
-from ..data.table_reader import TableReader, images_of, label_matrix, open_table
+from ..data.dataset import FileReader
+from ..data.table_reader import images_of, label_matrix, open_table
 from ..table.layouts import Content
 from ..table.locate import portable
 from ..table.sheet import Sheet, fold, quoted, typed_name
@@ -26,7 +27,7 @@ from .writing import Change, holds_negatives, with_changes
 
 
 def merge_review(
-    table: TableReader,
+    table: FileReader,
     root: Path | None,
     options: Mapping[str, Any],
     review: Path,
@@ -91,7 +92,7 @@ def _check_destination(table: Path, out: Path, suffix: str) -> dict[Path, bytes]
     return splits
 
 
-class _Finder:
+class _NameFinder:
     """Finds a name as the review holds it. A spreadsheet may have changed its case, or made a number of 007."""
 
     def __init__(self, places: Iterable[tuple[str, int]], exact: Callable[[str], str], loose: Callable[[str], str]):
@@ -105,8 +106,8 @@ class _Finder:
         for spell, known in zip(self._spellings, self._places, strict=True):
             # An apostrophe before a formula's sign is the review's own.
             for text in (unguarded(name), name) if unguarded(name) != name else (name, name.removeprefix("'")):
-                if len(found := known.get(spell(text), ())) == 1:
-                    return min(found)
+                if len(places := known.get(spell(text), ())) == 1:
+                    return min(places)
         return None
 
 
@@ -120,8 +121,8 @@ def _decisions(
 ) -> tuple[dict[Change, Answer], list[Change]]:
     """The labels to write, and the suggestions that were refused."""
     rows = zip(content.texts["image"], owners.tolist(), strict=True)
-    images = _Finder(rows, portable, lambda name: fold(portable(name)))
-    classes = _Finder(((name, column) for column, name in enumerate(content.classes)), str, typed_name)
+    images = _NameFinder(rows, portable, lambda name: fold(portable(name)))
+    classes = _NameFinder(((name, column) for column, name in enumerate(content.classes)), str, typed_name)
     decided: dict[tuple[int, int], tuple[int | None, Answer]] = {}
     for answer in answers:
         if answer.accepted is None and not accept_all:
@@ -157,7 +158,7 @@ def _changes(decided: Mapping[Change, Answer], labels: Labels) -> dict[Change, A
 
 
 def _check_copy(
-    table: TableReader,
+    table: FileReader,
     options: Mapping[str, Any],
     data: bytes,
     content: Content,
@@ -167,10 +168,10 @@ def _check_copy(
 ) -> None:
     """Read the copy as a run would: it must hold the old labels and the changes, and nothing else."""
 
-    def entries(own: Labels, classes: Sequence[str]) -> dict[tuple[int, str], int]:
+    def entries(matrix: Labels, classes: Sequence[str]) -> dict[tuple[int, str], int]:
         names = [typed_name(name) for name in classes]
-        found = zip(*(part.tolist() for part in known_entries(own)), strict=True)
-        return {(row, names[column]): value for row, column, value in found}
+        known = zip(*(part.tolist() for part in known_entries(matrix)), strict=True)
+        return {(row, names[column]): value for row, column, value in known}
 
     expected = entries(labels, content.classes)
     expected |= {(change.image, typed_name(content.classes[change.column])): change.label for change in changes}
@@ -181,8 +182,8 @@ def _check_copy(
         (path := Path(folder) / table.path.name).write_bytes(data)
         try:
             copy = open_table(dataclasses.replace(table, path=path), {**options, "encoding": content.sheet.encoding})
-            own = np.array([image_of[text] for text in copy.texts["image"]])
-            same, cause = entries(label_matrix(copy, own, labels.shape[0])[0], copy.classes) == expected, ""
+            copy_owners = np.array([image_of[text] for text in copy.texts["image"]])
+            same, cause = entries(label_matrix(copy, copy_owners, labels.shape[0])[0], copy.classes) == expected, ""
         except (InputError, KeyError) as error:
             same, cause = False, f" ({str(error).replace(folder + '/', '')})"
     if not same:

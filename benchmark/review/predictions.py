@@ -14,7 +14,8 @@ from ..base.console import count, warn
 from ..base.errors import InputError, some
 from ..base.labels import dense_rows
 from ..base.markup import unguarded
-from ..data.table_reader import TableReader, label_matrix, open_table
+from ..data.dataset import FileReader
+from ..data.table_reader import label_matrix, open_table
 from ..table.columns import IMAGE_NAMES
 from ..table.locate import portable
 from ..table.sheet import MOST_TABLE_ENTRIES, Sheet, fold, open_sheet, quoted, tidy
@@ -29,7 +30,7 @@ class Predictions:
     labels: np.ndarray
 
 
-def read_predictions(scores_file: Path, table: TableReader, options: Mapping[str, Any]) -> Predictions:
+def read_predictions(scores_file: Path, table: FileReader, options: Mapping[str, Any]) -> Predictions:
     """Every labelled image and class needs a score. Scores for others are left out."""
     content, labels_file = open_table(table, options), table.path
     written = [portable(text) for text in content.texts["image"]]
@@ -47,8 +48,7 @@ def read_predictions(scores_file: Path, table: TableReader, options: Mapping[str
     columns = _class_columns(sheet, content.classes, image_column, labels_file)
     scores, sources, unlabelled = np.empty((len(rows), len(columns))), dict[int, int](), 0
     for number, cells in sheet.rows:
-        if any(map(tidy, cells[len(sheet.header) :])):
-            raise sheet.error(number, len(sheet.header), "there are more cells than columns. Quote decimal commas.")
+        sheet.refuse_extra_cells(number, cells, "Quote decimal commas.")
         cell = tidy(cells[image_column])
         name = portable(cell) if portable(cell) in rows else portable(unguarded(cell))
         row = rows[name] if name in rows else places.get(os.path.abspath(name))  # noqa: PTH100
@@ -70,21 +70,21 @@ def read_predictions(scores_file: Path, table: TableReader, options: Mapping[str
 
 
 def _class_columns(sheet: Sheet, classes: Sequence[str], image_column: int, labels_file: Path) -> list[int]:
-    found: dict[str, list[int]] = {}
+    columns: dict[str, list[int]] = {}
     known = set(map(fold, classes))
     for column, name in enumerate(sheet.header):
         if column != image_column:
-            found.setdefault(fold(name if fold(name) in known else unguarded(name)), []).append(column)
-    if absent := [name for name in classes if fold(name) not in found]:
+            columns.setdefault(fold(name if fold(name) in known else unguarded(name)), []).append(column)
+    if absent := [name for name in classes if fold(name) not in columns]:
         raise InputError(
             f"{sheet.path} has no column for these classes of {labels_file}: {some(absent)}. Add or rename them."
         )
     for name in classes:
-        if len(found[fold(name)]) > 1:
-            raise sheet.error(sheet.header_row, found[fold(name)][1], "this class has a column already. Keep one.")
-    if others := sorted(found.keys() - {"", "tags", "predicted_tags", *known}):
+        if len(columns[fold(name)]) > 1:
+            raise sheet.error(sheet.header_row, columns[fold(name)][1], "this class has a column already. Keep one.")
+    if others := sorted(columns.keys() - {"", "tags", "predicted_tags", *known}):
         warn(f"These columns of {sheet.path} had no labels, and took no part: {some(others)}.")
-    return [found[fold(name)][0] for name in classes]
+    return [columns[fold(name)][0] for name in classes]
 
 
 def _number(sheet: Sheet, row: int, column: int, cell: str) -> float:

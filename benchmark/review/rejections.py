@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from ..base.errors import InputError, describe
-from ..base.files import atomic_write
+from ..base.errors import check_version, refusing
+from ..base.files import write_json
 
 VERSION = 1
 
@@ -25,20 +25,13 @@ def rejections_file(table: Path) -> Path:
 
 def read_rejections(table: Path) -> set[Rejection]:
     file = rejections_file(table)
-    try:
-        content = json.loads(file.read_bytes())
-        version, found = content["version"], {Rejection(*entry) for entry in content["rejected"]}
-    except FileNotFoundError:
+    if not file.exists():
         return set()
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(
-            f"The answers in {file} cannot be read ({describe(error)}). Restore it, or delete it to be asked again."
-        ) from error
-    if version != VERSION:
-        raise InputError(f"{file} was written by another version of plbench. Upgrade, or delete it to be asked again.")
-    return found
+    with refusing(f"The answers in {file} cannot be read", "Restore it, or delete it to be asked again."):
+        content = json.loads(file.read_bytes())
+        check_version(file, content["version"], VERSION)
+        return {Rejection(*entry) for entry in content["rejected"]}
 
 
 def write_rejections(table: Path, rejections: Collection[Rejection]) -> None:
-    with atomic_write(rejections_file(table)) as file:
-        file.write(json.dumps({"version": VERSION, "rejected": sorted(rejections)}).encode())
+    write_json(rejections_file(table), {"version": VERSION, "rejected": sorted(rejections)})

@@ -1,14 +1,14 @@
 """The table of suggestions that a person reviews: writing it, and reading the answers however it was saved."""
 
+import contextlib
 import csv
-import hashlib
 import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..base.errors import InputError
-from ..base.files import check_writable, output_file
+from ..base.files import check_output, is_as_written, output_file
 from ..base.markup import guarded
 from ..table.sheet import Sheet, fold, open_sheet, quoted, tidy
 from ..table.values import ABSENT, BAD, MINUS_ONE, PRESENT, Meanings
@@ -43,24 +43,17 @@ class Answer(NamedTuple):
     is_test: bool
 
 
-def check_destination(path: Path, receipts: Path) -> None:
+def check_destination(path: Path) -> None:
     """Only a review that is still as it was written may be replaced. Deleting its bad rows is a way to answer it."""
-    if path.suffix.lower() not in _SUFFIXES or path.is_dir():
-        raise InputError(f"Bad --out '{path}'. Name a file that ends in {', '.join(_SUFFIXES)}.")
-    check_writable(path.parent, "Name another place in --out.")
-    if path.exists() and not (path.is_file() and _receipt(path, receipts).exists()):
+    check_output(path, _SUFFIXES)
+    if path.exists() and not (is_as_written(path) and _is_review(path)):
         raise InputError(f"{path} exists, and may hold answers or other work of yours. Name another --out.")
 
 
-def leave_receipt(path: Path, receipts: Path) -> None:
-    """Note the content of a review that has just been written, as the name of an empty file in `receipts`."""
-    receipts.mkdir(parents=True, exist_ok=True)
-    _receipt(path, receipts).touch()
-
-
-def _receipt(path: Path, receipts: Path) -> Path:
-    with path.open("rb") as file:
-        return receipts / hashlib.file_digest(file, "sha256").hexdigest()
+def _is_review(path: Path) -> bool:
+    with contextlib.suppress(InputError):
+        return open_sheet(path, _NEEDED, "").header == list(COLUMNS)
+    return False
 
 
 def write_review(path: Path, lines: Sequence[Line]) -> None:
@@ -75,7 +68,6 @@ def write_review(path: Path, lines: Sequence[Line]) -> None:
         writer = csv.writer(text, delimiter="\t" if path.suffix.lower() == ".tsv" else ",", lineterminator="\n")
         writer.writerows([COLUMNS, *((guarded(image), guarded(name), *rest) for image, name, *rest in rows)])
         data = text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")  # Excel needs the mark
-    path.parent.mkdir(parents=True, exist_ok=True)
     with output_file(path) as file:
         file.write(data)
 
@@ -120,10 +112,7 @@ def read_review(path: Path) -> tuple[Sheet, list[Answer]]:
 
     answers = []
     for row, cells in sheet.rows:
-        if any(map(tidy, cells[len(sheet.header) :])):
-            raise sheet.error(
-                row, len(sheet.header), "there are more cells than columns. Name the column, or clear it."
-            )
+        sheet.refuse_extra_cells(row, cells, "Name the column, or clear it.")
         accepted = label(row, cells, "accept", "yes or no, or leave it empty")
         answers.append(
             Answer(

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.table_reader import images_of, open_table, table_reader
+from ..data.loading import file_reader
+from ..data.table_reader import images_of, open_table
 from ..planning.cells import Cell
 from ..results.calibration import calibrate
 from ..table.sheet import typed_name
@@ -30,7 +31,9 @@ def calibrated(scores: Scores, train: np.ndarray, test: np.ndarray) -> Scores:
     """Log odds that each class is present, fitted to the `train` labels. A blank's allow for its being left blank."""
     calibration = calibrate(scores.train, train)
     pairs = zip(scores, (train, test), strict=True)
-    return Scores(*(calibration.log_odds(logits) + calibration.blank_shifts * (own == 0) for logits, own in pairs))
+    return Scores(
+        *(calibration.log_odds(logits) + calibration.blank_shifts * (labels == 0) for logits, labels in pairs)
+    )
 
 
 def rank(odds: np.ndarray, labels: np.ndarray, top: int, rejected: Collection[Change] = ()) -> list[Suggestions]:
@@ -41,20 +44,20 @@ def rank(odds: np.ndarray, labels: np.ndarray, top: int, rejected: Collection[Ch
     """
     is_likely, looks_present, looks_absent = np.zeros((3, *labels.shape), bool)
     for column in range(labels.shape[1]):
-        own, positive = odds[:, column], labels[:, column] == 1
+        class_odds, positive = odds[:, column], labels[:, column] == 1
         if positive.any() and not positive.all():
-            is_likely[:, column] = own > 0
-            looks_present[:, column] = own > max(np.median(own[positive]), 0)
-            looks_absent[:, column] = own < min(np.median(own[~positive]), 0)
+            is_likely[:, column] = class_odds > 0
+            looks_present[:, column] = class_odds > max(np.median(class_odds[positive]), 0)
+            looks_absent[:, column] = class_odds < min(np.median(class_odds[~positive]), 0)
     for row, column, label in rejected:
         for looks in (is_likely, looks_present) if label == 1 else (looks_absent,):
             looks[row, column] = False
-    found = []
+    kinds = []
     for current, suggested, looks in ((0, 1, is_likely), (-1, 1, looks_present), (1, -1, looks_absent)):
         rows, columns = np.nonzero(looks & (labels == current))
         best = np.argsort(-suggested * odds[rows, columns], kind="stable")[:top]
-        found.append(Suggestions(current, suggested, rows[best], columns[best]))
-    return found
+        kinds.append(Suggestions(current, suggested, rows[best], columns[best]))
+    return kinds
 
 
 def review_lines(cell: Cell, scores: Scores, top: int, with_test_rows: bool) -> list[Line]:
@@ -85,7 +88,7 @@ def _in_table(cell: Cell, files: Sequence[str | None]) -> tuple[list[str], list[
     """Each image as its table writes it (without one, its path or number), and the suggestions refused earlier."""
     origin, written, rejected = cell.origin, dict[str, str](), []
     if origin.table and not cell.data.dataset.train.num_features:
-        table = table_reader(Path(origin.table), cell.data.name, read_label_values(origin.label_values))
+        table = file_reader(Path(origin.table), cell.data.name, read_label_values(origin.label_values))
         content = open_table(table, cell.data.options)
         names, paths, owners = images_of(content, Path(origin.data_root) if origin.data_root else None)
         for text, image in zip(content.texts["image"], owners.tolist(), strict=True):

@@ -64,7 +64,7 @@ class _Writer:
     def _spellings(self) -> dict[int, Any]:
         """How the table most often writes present and absent."""
         rows, classes, codes = self.content.marks
-        found = {}
+        spellings = {}
         for label, wanted in ((1, [PRESENT]), (-1, [ABSENT, MINUS_ONE])):
             marks = np.flatnonzero(np.isin(codes, wanted))
             cells = [
@@ -72,17 +72,17 @@ class _Writer:
                 for mark in marks[:: max(1, len(marks) // _SAMPLE)]
             ]
             if cells:  # with their types, since True equals 1
-                found[label] = Counter((cell, type(cell)) for cell in cells).most_common(1)[0][0][0]
+                spellings[label] = Counter((cell, type(cell)) for cell in cells).most_common(1)[0][0][0]
         for label, place in ((1, 0), (-1, 1)):
-            if label not in found:
-                other = found.get(-label, "")
+            if label not in spellings:
+                other = spellings.get(-label, "")
                 if self.values:
-                    found[label] = self.editor.to_store(self.values[place])
+                    spellings[label] = self.editor.to_store(self.values[place])
                 elif isinstance(other, str):
-                    found[label] = self.editor.to_store(opposite_of(other.strip(' "'), present=label == 1))
+                    spellings[label] = self.editor.to_store(opposite_of(other.strip(' "'), present=label == 1))
                 else:
-                    found[label] = type(other)(label == 1)
-        return found
+                    spellings[label] = type(other)(label == 1)
+        return spellings
 
     def _marked_rows(self, change: Change) -> list[int]:
         marks = self.keys == change.image * len(self.content.classes) + change.column
@@ -134,9 +134,9 @@ class _TagCells:
         sheet = content.sheet
         names = [*IMAGE_NAMES, keyword(sheet.header[content.columns["image"]])]
         for row, cells in open_sheet(sheet.path, names, "", sheet.encoding, converted=sheet.converted).rows:
-            own = cells[layout.present : None if layout.spills else layout.present + 1]
-            self._texts[row, layout.present] = ",".join(filter(None, own))
-            self._widths[row] = max((place for place, cell in enumerate(own, start=1) if cell), default=1)
+            tag_cells = cells[layout.present : None if layout.spills else layout.present + 1]
+            self._texts[row, layout.present] = ",".join(filter(None, tag_cells))
+            self._widths[row] = max((place for place, cell in enumerate(tag_cells, start=1) if cell), default=1)
             if layout.absent is not None:
                 self._texts[row, layout.absent] = cells[layout.absent]
         self._spills = max(self._widths.values()) > 1

@@ -58,13 +58,13 @@ class Columns:
         if "image" not in self.columns:
             self.columns["image"] = self._take_image_column()
         for role in ("split", "group"):
-            if role not in self.columns and (found := self._take([role])) is not None:
-                self.columns[role] = found
+            if role not in self.columns and (taken := self._take([role])) is not None:
+                self.columns[role] = taken
         if "split" not in self.columns and reading.split is None:
             self._ask_of_a_split()
 
     def _called(self, title: str, option: str) -> list[int]:
-        if columns := [column for column, own in enumerate(self.sheet.header) if fold(own) == fold(title)]:
+        if columns := [column for column, heading in enumerate(self.sheet.header) if fold(heading) == fold(title)]:
             return columns
         purpose = "to ignore" if option == "ignore" else f"for {self.name}.{option}"
         raise InputError(

@@ -11,12 +11,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import InputError, describe
+from ..base.errors import InputError, refusing
 from ..base.text import decode
 from .sheet import MOST_COLUMNS, is_image_file, keyword, read_bytes
 from .values import SIDES
 
 _MOST_LABELS = 50_000_000
+_COCO_NEEDS = (
+    "Each image needs `id` and `file_name`, each category `id` and `name`, and each annotation an `image_id` and a "
+    "`category_id` that are among those."
+)
 
 
 def is_converted(path: Path) -> bool:
@@ -40,22 +44,15 @@ def convert(path: Path, encoding: str | None, option: str) -> tuple[bytes, list[
 
 def _from_json(path: Path, text: str) -> tuple[bytes, list[str]]:
     values, place, decoder, spaces = [], 0, json.JSONDecoder(), re.compile(r"\s*")
-    try:
+    with refusing(f"{path} is not whole JSON", "Correct it, or save it again."):
         while (place := spaces.match(text, place).end()) < len(text):  # type: ignore[union-attr]
             value, place = decoder.raw_decode(text, place)
             values += value if isinstance(value, list) else [value]
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not whole JSON ({describe(error)}). Correct it, or save it again.") from error
     if not values or not all(isinstance(value, dict) for value in values):
         raise InputError(f'{path} must hold an object for each image, such as {{"image": "a.jpg", "tags": ["cat"]}}.')
     if len(values) == 1 and {"images", "categories"} <= values[0].keys():
-        try:
+        with refusing(f"{path} is not in COCO's format", _COCO_NEEDS):
             return _from_coco(path, values[0])
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"{path} is not in COCO's format ({describe(error)}). Each image needs `id` and `file_name`, each "
-                "category `id` and `name`, and each annotation an `image_id` and a `category_id` that are among those."
-            ) from error
     keys = list(dict.fromkeys(key for value in values for key in value))
     if len(keys) > MOST_COLUMNS or len(keys) * len(values) > _MOST_LABELS:
         raise InputError(f"{path} has too many keys. Give each image's object a list called `tags`.")
@@ -65,19 +62,19 @@ def _from_json(path: Path, text: str) -> tuple[bytes, list[str]]:
 def _from_coco(path: Path, content: dict[str, Any]) -> tuple[bytes, list[str]]:
     """COCO annotates all that an image shows. LVIS lists what it checked and did not find, and the rest is unknown."""
     names = {category["id"]: str(category["name"]) for category in content["categories"]}
-    found: dict[Any, set[str]] = {image["id"]: set() for image in content["images"]}
+    present: dict[Any, set[str]] = {image["id"]: set() for image in content["images"]}
     for annotation in content["annotations"]:
-        found[annotation["image_id"]].add(names[annotation["category_id"]])
+        present[annotation["image_id"]].add(names[annotation["category_id"]])
     lists_negatives = any("neg_category_ids" in image for image in content["images"])
-    if not lists_negatives and len(found) * len(names) > _MOST_LABELS:
+    if not lists_negatives and len(present) * len(names) > _MOST_LABELS:
         raise InputError(f"{path} has over {_MOST_LABELS:,} images × classes, which is the limit. Use a table of tags.")
 
     def row(image: dict[str, Any]) -> list[object]:
         checked = image.get("neg_category_ids") or () if lists_negatives else names
         unsure = {names[number] for number in image.get("not_exhaustive_category_ids") or ()}
-        absent = {names[number] for number in checked} - unsure - found[image["id"]]
+        absent = {names[number] for number in checked} - unsure - present[image["id"]]
         file = image.get("file_name") or "/".join(image["coco_url"].split("/")[-2:])
-        return [file, sorted(found[image["id"]]), sorted(absent)]
+        return [file, sorted(present[image["id"]]), sorted(absent)]
 
     notes = [] if lists_negatives else ["a class with no annotation in an image is absent, as in COCO"]
     return _as_csv(["image", "tags", "absent"], map(row, content["images"])), notes
@@ -90,8 +87,8 @@ def _from_folder(folder: Path) -> bytes:
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         files += [Path(place, name) for name in names if is_image_file(name) and not name.startswith(".")]
     parts = {file: file.relative_to(folder).parts for file in sorted(files)}
-    has_splits = all(len(own) > 2 and SIDES.get(keyword(own[0])) for own in parts.values())
-    loose = [file for file, own in parts.items() if len(own) < 2]
+    has_splits = all(len(steps) > 2 and SIDES.get(keyword(steps[0])) for steps in parts.values())
+    loose = [file for file, steps in parts.items() if len(steps) < 2]
     if loose or not files:
         problem = f"{loose[0].name} is in none" if loose else "it holds no image"
         raise InputError(
@@ -99,13 +96,13 @@ def _from_folder(folder: Path) -> bytes:
             "of a table of their labels."
         )
     rows: dict[tuple[str, str], list[tuple[Path, list[str]]]] = {}
-    for file, own in parts.items():
+    for file, steps in parts.items():
         # An image that has several classes is copied into each one's folder.
-        namesakes = rows.setdefault((own[0] if has_splits else "", file.name), [])
+        namesakes = rows.setdefault((steps[0] if has_splits else "", file.name), [])
         tags = next((tags for other, tags in namesakes if _is_copy(file, other)), None)
         if tags is None:
             namesakes.append((file, tags := []))
-        tags.append(own[has_splits])
+        tags.append(steps[has_splits])
     lines = (
         [file.relative_to(folder.parent).as_posix(), split, tags, []]
         for (split, _), namesakes in rows.items()

@@ -14,13 +14,13 @@ def portable(name: str) -> str:
 
 def locate_images(names: Sequence[str], folders: Sequence[Path]) -> list[str]:
     """The path of each name, within whichever of `folders` holds the most of them."""
-    finder = _Finder()
+    finder = _FileFinder()
     sample = names[:: max(1, len(names) // 200)]
     folder = str(max(folders, key=lambda folder: sum(bool(finder.find(str(folder), name)) for name in sample)))
     return [finder.find(folder, name) or posixpath.join(folder, name) for name in names]
 
 
-class _Finder:
+class _FileFinder:
     """Finds a file whose name is written in another case, as Windows and macOS allow, or without its extension."""
 
     def __init__(self) -> None:
