@@ -205,7 +205,7 @@ def test_a_mask_for_other_data_is_refused(tmp_path, content, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"about": np.frombuffer(b'{"version": 2}', np.uint8)}, "version 2"),
+        ({"about": np.frombuffer(b'{"version": 99}', np.uint8)}, "newer plbench"),
         ({"values": np.array([1, 1], object)}, "not a whole mask"),  # pickled
         ({"values": np.array([1, 0])}, "not a whole mask"),
         ({"rows": np.array([0, 5])}, "not a whole mask"),

@@ -114,9 +114,9 @@ def test_in_bfloat16_the_model_scores_as_it_was_evaluated(tmp_path, export):
 def test_an_earlier_epoch_is_retrained_on_the_whole_schedule(tmp_path, export, empty_cache, monkeypatch):
     seen, scored = {}, Scorekeeper.scored
 
-    def watch(keeper, epoch, weights, logits):
+    def watch(keeper, epoch, weights, logits, network):
         seen[weights, epoch] = logits["test"]
-        scored(keeper, epoch, weights, logits)
+        scored(keeper, epoch, weights, logits, network)
 
     monkeypatch.setattr(Scorekeeper, "scored", watch)
     overrides = {**EXACT, "evaluate_every": 1, "ema_decay": 0.7}

@@ -210,7 +210,7 @@ def test_rows_are_written_as_their_batches_are_scored(model, photos, monkeypatch
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda content: content.update(version=3), "newer plbench"),
+        (lambda content: content.update(version=99), "newer plbench"),
         (lambda content: content.update(format="other"), "does not describe"),
         (lambda content: content.pop("preprocessing"), "preprocessing"),
         (lambda content: content["thresholds"].update({"red disc": 50}), "red disc"),

@@ -106,8 +106,7 @@ def test_only_the_accepted_cells_change(merge, before, after):
 )
 def test_the_encoding_stays(merge, mark, encoding):
     before, after = (mark + text.replace("d.jpg", "é.jpg").encode(encoding) for text in (WIDE, MERGED))
-    naming = [] if mark else ["--set", f"labels.encoding={encoding}"]
-    assert merge(before, REVIEW, *naming)[0] == after
+    assert merge(before)[0] == after
 
 
 def test_the_tables_own_values_and_options_hold(merge):
@@ -150,7 +149,7 @@ def test_changing_test_rows_is_warned_of(merge):
         (WIDE, REVIEW.replace("b.jpg", "z.jpg"), [], "row 2, column 'image'"),
         (WIDE, REVIEW.replace("b.jpg,cat", "b.jpg,cow"), [], "no class 'cow'"),
         (WIDE, REVIEW + "b.jpg,cat,unknown,present,0.9,train,no\n", [], "row 2 gives another answer"),
-        (WIDE, REVIEW.replace("0.9", "0,9").replace("train,yes", ",yes"), [], "more cells than columns"),
+        (WIDE, REVIEW.replace("0.9", "0,9").replace("train,yes", ",yes"), [], "more cells than the header"),
         (WIDE, WIDE, [], "no column `class`"),
         ("image,tags\na.jpg,cat\nb.jpg,dog\nc.jpg,dog\n", REVIEW, ["--rejected-as-absent"], "column `absent`"),
         (WIDE, REVIEW, ["--set", "epochs=3"], "no effect"),

@@ -109,7 +109,7 @@ def test_a_class_may_be_called_like_a_column_of_another_layout(table):
         ("image,split\na.jpg,train", "names no class"),
         ("image,cat\na.jpg,1", "two images or more"),
         ("", "is empty"),
-        ("\0\0\1image", "is not text in UTF-8"),
+        ("\0\0\1image", "nor text in a known encoding.*--set labels.encoding=NAME"),
         ("PK\3\4 and no more", "not a whole xlsx workbook"),
     ],
 )
@@ -136,11 +136,13 @@ def test_label_values_take_any_words_and_are_checked(table):
 @pytest.mark.parametrize(
     ("encoding", "names"),
     [
-        *((name, ["Vögel", "Größe"]) for name in ("utf-8-sig", "utf-16", "utf-32")),
+        *((name, ["Vögel", "Größe"]) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        ("cp1251", ["кошка", "собака", "лошадь", "светофор"]),
+        ("cp932", ["ねこ", "いぬ", "自動車", "テーブル"]),
         *(("utf-8", names) for names in (["猫"], ["żółć", "łódź"], ["✓", "חתול"], ["café", "niño"])),
     ],
 )
-def test_unicode_is_recognised(tmp_path, encoding, names):
+def test_encodings(tmp_path, encoding, names):
     path = tmp_path / "labels.csv"
     path.write_bytes(f"image;{';'.join(names)}\ra.jpg;1\rb.jpg;0\r".encode(encoding))
     assert read(path).classes == names
@@ -151,12 +153,12 @@ def test_unicode_is_recognised(tmp_path, encoding, names):
     [("cp1252", "Vögel"), ("cp1250", "kočka"), ("cp1251", "кошка"), ("cp932", "ねこ"), ("mac_roman", "Käse")],
 )
 @pytest.mark.parametrize("file", ["labels.csv", "labels.json"])
-def test_a_code_page_is_never_guessed_and_the_message_shows_the_right_one(tmp_path, encoding, name, file):
+def test_a_guess_names_the_option_that_overrides_it(tmp_path, capsys, encoding, name, file):
     rows = [{"image": "a.jpg", name: 1}, {"image": "b.jpg", name: 0}]
     text = f"image,{name}\na.jpg,1\nb.jpg,0\n" if file.endswith("csv") else json.dumps(rows, ensure_ascii=False)
     (tmp_path / file).write_bytes(text.encode(encoding))
-    with pytest.raises(InputError, match=rf"--set labels\.encoding=NAME.*'{name}' in {encoding}"):
-        read(tmp_path / file)
+    read(tmp_path / file)
+    assert "--set labels.encoding=NAME" in capsys.readouterr().err
     assert read(tmp_path / file, encoding=encoding).classes == [name]
 
 

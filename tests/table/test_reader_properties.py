@@ -59,7 +59,7 @@ def save(rng, rows):
     text = io.StringIO()
     quoting, end = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]), rng.choice(["\n", "\r\n", "\r"])
     csv.writer(text, delimiter=rng.choice(",;\t|"), lineterminator=end, quoting=quoting).writerows(rows)
-    return text.getvalue().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "utf-32"]))
+    return text.getvalue().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]))
 
 
 @pytest.mark.parametrize("batch", range(2))
