@@ -1,14 +1,17 @@
 """Sorting records into conditions, within which methods may be ranked, and conditions into boards."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from plbench.base.console import count
 from plbench.base.hashing import digest
 from plbench.results.comparability import (
     comparable_groups,
     grouped,
+    method_key,
     newest_version,
     protocol_key,
     setting_key,
@@ -193,12 +196,29 @@ def arrange(records: Iterable[Result], rule: Rule, each_trial: bool = False) -> 
 
 
 def _in_order(records: Iterable[Result]) -> list[list[Result]]:
-    """The groups of comparable records, each cell once, by setting, dataset and age."""
-    newest = {item.id: item for item in sorted(records, key=lambda item: (item.status == "done", item.written))}
-    return sorted(
-        comparable_groups(sorted(newest.values(), key=lambda item: item.id)),
-        key=lambda group: (group[0].setting.name, group[0].dataset.name, min(item.written for item in group)),
-    )
+    """The groups of records that may be ranked together, each cell once, by setting, dataset and age."""
+    by_age = sorted(records, key=lambda record: (record.status == "done", record.written))
+    groups = comparable_groups({(record.id, repr(method_key(record))): record for record in by_age}.values())
+    groups.sort(key=lambda group: (group[0].setting.name, group[0].dataset.name, min(r.written for r in group)))
+    for hand_set in [group for group in groups if not (group[0].tuning or group[0].tuned)]:
+        if tuned := next((group for group in groups if group[0].tuning and _may_join(hand_set, group)), None):
+            tuned += hand_set
+            groups = [group for group in groups if group is not hand_set]
+    return groups
+
+
+def _may_join(hand_set: Sequence[Result], tuned: Sequence[Result]) -> bool:
+    """Whether other methods, with values set by hand, differ from tuned ones in nothing but what was tuned."""
+    if {record.method.name for record in hand_set} & {record.method.name for record in tuned}:
+        return False
+    as_tuned = {"tuned": tuned[0].tuned, "tuning": tuned[0].tuning}
+    return len(comparable_groups(r if r.tuning else r.model_copy(update=as_tuned) for r in (*tuned, *hand_set))) == 1
+
+
+def budget_of(record: Result) -> str:
+    if not record.tuning:
+        return "not tuned"
+    return count(record.tuning.trials, "trial") if record.tuning.trials else "values from a file of winners"
 
 
 def _fill_rows(board: Board, newest: Mapping[str, Any]) -> None:
@@ -210,12 +230,19 @@ def _fill_rows(board: Board, newest: Mapping[str, Any]) -> None:
             values |= {name.rpartition(".")[2]: value for name, value in record.tuned_values.items()}
         return record.method.name + (f" ({listed(values)})" if values else "")
 
-    searches: dict[str, set[tuple[str, ...]]] = {}
-    for record in board.records:
-        searches.setdefault(label(record), set()).add(tuple(sorted(record.tuned)))
-    for condition in board.conditions:
-        for record in condition.records:
-            name = label(record)
-            if len(searches[name]) > 1 and record.tuned:  # one method, tuned in two ways, is two rows
-                name += f" (tuned: {', '.join(sorted(key.rpartition('.')[2] for key in record.tuned))})"
-            condition.trials.setdefault(name, {}).setdefault(record.seed, []).append(record)
+    # One method, tuned in two ways, is two rows.
+    labelled = [(label(record), record, condition) for condition in board.conditions for record in condition.records]
+    searched: dict[str, set[frozenset[str]]] = {}
+    budgets: dict[tuple[str, int, Condition], set[str]] = {}
+    for name, record, condition in labelled:
+        searched.setdefault(name, set()).add(frozenset(record.tuned))
+        budgets.setdefault((name, record.seed, condition), set()).add(budget_of(record))
+    # Of two budgets for one seed, that of most cells keeps the plain name.
+    usual = Counter(map(budget_of, board.records))
+    plain = {name: max(sorted(both), key=usual.__getitem__) for (name, *_), both in budgets.items() if len(both) > 1}
+    for name, record, condition in labelled:
+        tuned = ", ".join(sorted(key.rpartition(".")[2] for key in record.tuned))
+        suffix = f" (tuned: {tuned})" if tuned and len(searched[name]) > 1 else ""
+        if plain.get(name, budget_of(record)) != budget_of(record):
+            suffix += f" ({budget_of(record)})"
+        condition.trials.setdefault(name + suffix, {}).setdefault(record.seed, []).append(record)

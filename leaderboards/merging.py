@@ -1,5 +1,6 @@
 """Several result folders as one, with their conflicts reported."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from plbench.base.console import count, warn
 from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.files import PathName
 from plbench.base.names import normalise
-from plbench.results.comparability import newest_versions
+from plbench.results.comparability import grouped, method_key, newest_versions
 from plbench.results.reading import read_results
 from plbench.results.runs import Run, read_runs
 from plbench.results.schema import Result
@@ -33,20 +34,16 @@ def _plain(suite: str) -> str:
 
 
 def merge_records(records: Iterable[Result]) -> list[Result]:
-    """Each cell once, in its method's newest version. A record that won a conflict says so."""
-    copies: dict[str, list[Result]] = {}
-    for record in records:
-        copies.setdefault(record.id, []).append(record)
-    merged = list(map(_settle, copies.values()))
+    """Each cell once in each row, in its method's newest version. A record that won a conflict says so."""
+    merged = list(map(_settle, grouped(records, lambda record: (record.id, method_key(record)))))
     conflicts = [record.conflict for record in merged if record.conflict]
     for conflict in conflicts[:10]:
         warn(f"Conflict: {conflict}.")
     if len(conflicts) > 10:
         warn(f"{len(conflicts) - 10:,} more cells conflict.")
     kept = newest_versions(merged)
-    ids = {record.id for record in kept}
-    if older := [record.method.name for record in merged if record.id not in ids]:
-        warn(f"Left out {count(len(older), 'cell')} of older versions or searches of {some(sorted(set(older)))}.")
+    if older := Counter(record.method.name for record in merged) - Counter(record.method.name for record in kept):
+        warn(f"Left out {count(older.total(), 'cell')} of older versions or searches of {some(sorted(older))}.")
     return kept
 
 

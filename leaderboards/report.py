@@ -15,12 +15,12 @@ from .comparison import INTERVALS, shared_seeds
 from .conditions import Board, arrange, labels_of
 from .tables.apart import name_differences
 from .tables.details import DETAILS
-from .tables.differences import difference_table, rank_tables
+from .tables.differences import rank_tables
 from .tables.layout import side_by_side, with_a_row_a_method
 from .tables.model import ReportOptions, Table
-from .tables.scores import main_table
+from .tables.scores import baseline_table, main_table
 from .tables.suite_runs import merge_runs, title_suffix
-from .tables.suite_tables import suite_tables
+from .tables.suite_tables import baseline_label, suite_tables
 
 SHOWN = (*DETAILS, "ranks", "trials")
 _MOST_DIGITS = 4
@@ -60,8 +60,6 @@ def boards_of(records: Sequence[Result], view: ReportOptions) -> list[Board]:
     """What every table, plot and verdict is built from: the records by condition, on the seeds that are compared."""
     require_validation(records, view.rule, view.threshold)
     boards = arrange(records, view.rule, each_trial="trials" in view.show)
-    if view.baseline and not any(baseline_row(board, view.baseline) for board in boards):
-        raise unknown_name("baseline", view.baseline, labels_of(boards))
     for board in () if view.has_chosen_seeds else boards:
         for conditions in board.by_dataset:  # its proportions go together, since they are averaged
             seeds = shared_seeds([set(row) for condition in conditions for row in condition.trials.values()])
@@ -76,15 +74,16 @@ def build_report(records: Sequence[Result], view: ReportOptions, manifests: Iter
     runs = [] if view.weights == "both" else merge_runs(manifests, by_id)  # a suite's row has one kind
     tables = []
     for run in runs:
-        ours, *quoted = suite_tables(run, by_id, view)
-        ours.add_to_title(title_suffix(run, runs))
-        tables += [ours, *(table for table in quoted if table not in tables)]
-    in_suites = {cell for run in runs for slot in run.slots for cell in slot.cells}
+        tables += [table for table in suite_tables(run, by_id, view, title_suffix(run, runs)) if table not in tables]
+    with_baseline = [run for run in runs if baseline_label(run, view.baseline)]
+    if not with_baseline:
+        check_baseline(boards, view.baseline)
+    unshown, uncompared = _outside(boards, runs), _outside(boards, with_baseline)
     notes = dict(zip(boards, name_differences(boards), strict=True))
     for panel in [[(board, board)] for board in boards] if view.for_programs else side_by_side(boards):
         suffixes = "".join(dict.fromkeys(notes[whole][0] for _, whole in panel))
         sentences = dict.fromkeys(sentence for _, whole in panel for sentence in notes[whole][1])
-        for table in _tables_of([part for part, _ in panel], view, in_suites):
+        for table in _tables_of(panel, view, unshown, uncompared):
             table.add_to_title(suffixes)
             table.caption += sentences
             is_by_method = all(row.is_method for row in table.rows) and not view.for_programs
@@ -99,20 +98,32 @@ def build_report(records: Sequence[Result], view: ReportOptions, manifests: Iter
     return tables
 
 
-def _tables_of(boards: Sequence[Board], view: ReportOptions, in_suites: set[str]) -> Iterator[Table]:
-    outside = [board for board in boards if any(record.id not in in_suites for record in board.records)]
-    if shown := boards if "trials" in view.show else outside:
+def _outside(boards: Sequence[Board], runs: Sequence[Run]) -> list[Board]:
+    """Those that have a cell in none of these suites."""
+    cells = {cell for run in runs for slot in run.slots for cell in slot.cells}
+    return [board for board in boards if any(record.id not in cells for record in board.records)]
+
+
+def _tables_of(
+    panel: Sequence[tuple[Board, Board]], view: ReportOptions, unshown: Sequence[Board], uncompared: Sequence[Board]
+) -> Iterator[Table]:
+    if shown := [part for part, whole in panel if whole in unshown or "trials" in view.show]:
         yield main_table(shown, view)
     by_baseline: dict[str, list[Board]] = {}
-    for board in boards:
-        if len(board.labels) > 1 and (baseline := baseline_row(board, view.baseline)):
-            by_baseline.setdefault(baseline, []).append(board)
-    for baseline, members in by_baseline.items():
-        yield difference_table(members, view, baseline)
-    for board in boards:
+    for part, whole in panel:
+        if whole in uncompared and len(part.labels) > 1 and (baseline := baseline_row(part, view.baseline)):
+            by_baseline.setdefault(baseline, []).append(part)
+    for baseline, boards in by_baseline.items():
+        yield baseline_table(boards, view, baseline)
+    for board, _ in panel:
         for name, build in DETAILS.items():
             if name in view.show:
                 yield from filter(None, (build(condition, board, view) for condition in board.conditions))
+
+
+def check_baseline(boards: Sequence[Board], baseline: str | None) -> None:
+    if baseline and not any(baseline_row(board, baseline) for board in boards):
+        raise unknown_name("baseline", baseline, labels_of(boards))
 
 
 def baseline_row(board: Board, baseline: str | None) -> str | None:

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from plbench.base.console import count
-from plbench.base.errors import InputError, unknown_name
+from plbench.base.console import count, warn
+from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.files import PathName
 from plbench.base.markup import escape
 from plbench.results.own_metrics import find_metric
 from plbench.results.schema import Result
 from plbench.results.selection import WEIGHTS
 
-from .comparison import INTERVALS, Comparison, describe_intervals
-from .conditions import Board, in_words, title_of
+from .comparison import Comparison, Coverage
+from .conditions import Board, conditions_of, in_words, title_of
 from .formats.markdown import render_markdown
 from .merging import read_folders
 from .narrowing import narrow
-from .report import baseline_row, boards_of, read_report_options
+from .report import baseline_row, boards_of, check_baseline, read_report_options
 from .statistics.intervals import CONFIDENCE, EQUIVALENT, Difference
 from .tables.apart import name_differences
 from .tables.captions import captioned
@@ -42,6 +42,7 @@ COLUMNS = {
     "seeds": "The number of seeds that its score is the mean of.",
     "seeds_needed": "About how many seeds would narrow the interval to ±0.5. NaN unless it covers seeds alone.",
     "table": "The title of the comparison that the row belongs to.",
+    "lacks_searches": "Whether the verdict holds only for the hyperparameters chosen, as after `--searches 1`.",
 }
 _MOST_SPELT_OUT = 3
 """With more rivals than this, a sentence gives their names and leaves the numbers to the table."""
@@ -57,6 +58,10 @@ class Verdicts(NamedTuple):
     comparison: Comparison
     against: str
     differences: dict[str, Difference]
+
+    @property
+    def coverage(self) -> Coverage:
+        return Coverage(self.comparison.entries.values(), self.comparison.interval)
 
     def lines(self) -> Iterator[tuple[str, Entry, float]]:
         """Best first: each label, its score, and its mean minus that of `against`, or NaN if they are not compared."""
@@ -121,7 +126,9 @@ def _read(
 
 def _judge(records: Sequence[Result], view: ReportOptions) -> list[Verdicts]:
     boards, all_verdicts = boards_of(records, view), []
-    for board, (suffix, _) in zip(boards, name_differences(boards), strict=True):
+    check_baseline(boards, view.baseline)
+    notes = dict(zip(boards, name_differences(boards), strict=True))
+    for board, (suffix, _) in notes.items():
         baseline = baseline_row(board, view.baseline)
         for condition in board.conditions:
             entries = {label: score([condition], label, view) for label in sorted(condition.trials)}
@@ -130,14 +137,23 @@ def _judge(records: Sequence[Result], view: ReportOptions) -> list[Verdicts]:
                 gaps = comparison.against(baseline) if baseline else comparison.against_best()
                 against = baseline or comparison.ranked[0]
                 all_verdicts.append(Verdicts(board.only(condition), suffix, comparison, against, gaps))
+    judged = conditions_of(verdicts.board for verdicts in all_verdicts)
+    apart = " ".join(
+        " ".join([f"{board.title}{suffix} has {some(board.labels)}.", *sentences])
+        for board, (suffix, sentences) in notes.items()
+        if not any(condition in judged for condition in board.conditions)
+    )
+    rivals = f"{f'method and {view.baseline}' if view.baseline else 'two methods'} were trained alike"
     if not all_verdicts:
-        metric = view.main_metric
-        raise InputError(f"No two methods have a {metric} on the same data, recipe and seeds. Run them in one grid.")
+        raise InputError(f"No {rivals} and have a {view.main_metric}. {apart} Run the methods in one grid.")
+    if apart:
+        warn(f"Left out where no {rivals}: {apart}")
     return all_verdicts
 
 
 def _frame_rows(verdicts: Verdicts) -> Iterator[tuple[Any, ...]]:
     (condition,), first = verdicts.board.conditions, verdicts.board.first
+    base = verdicts.comparison.entries[verdicts.against]
     for label, entry, difference in verdicts.lines():
         gap = verdicts.differences.get(label)
         judged = (gap.low, gap.high, gap.p_value, gap.distinct, gap.verdict) if gap else None
@@ -146,6 +162,7 @@ def _frame_rows(verdicts: Verdicts) -> Iterator[tuple[Any, ...]]:
             *(judged or (math.nan, math.nan, math.nan, False, "undecided")),
             *(entry.mean if entry.values else math.nan, len(entry.values), gap.seeds_needed if gap else None),
             condition.title + verdicts.suffix,
+            Coverage([entry, base], verdicts.comparison.interval).lacks_searches,
         )
 
 
@@ -161,7 +178,7 @@ def _table(verdicts: Verdicts, view: ReportOptions) -> Table:
     against = title_of([condition], verdicts.against)
     columns = [view.main_metric, f"minus {against}", f"{CONFIDENCE:.0%} interval", "p", "verdict"]
     table = Table(condition.title + verdicts.suffix, columns, rows, name=condition.name + verdicts.suffix)
-    notes = describe_intervals(view.interval, verdicts.differences.values()) if verdicts.differences else []
+    notes = verdicts.coverage.sentences(verdicts.differences.values()) if verdicts.differences else []
     return captioned(table, [verdicts.board], view, view.metrics, notes)
 
 
@@ -197,18 +214,21 @@ def _statement(verdicts: Verdicts, view: ReportOptions) -> str:
         opening = f"compared with {against} ({view.main_metric} {base.mean:.2f}),"
         procedure = "paired, with Šidák's correction"
     else:
-        opening = f"{against} has the best mean {view.main_metric} ({base.mean:.2f});"
-        procedure = "paired multiple comparisons with the best"
+        best = f"the best mean {view.main_metric} ({base.mean:.2f})"
+        tied = [label for label in comparison.ranked if round(comparison.entries[label].mean, 2) == round(base.mean, 2)]
+        leaders = in_words(title_of([condition], label) for label in tied)
+        opening = f"{leaders} share {best}; compared with {against}," if len(tied) > 1 else f"{against} has {best};"
+        procedure = "paired, with Šidák's correction for all pairs"
     oracle = "; epochs chosen on the test split" if view.rule.split == "test" else ""
     return (
-        f"On {condition.name}, {opening} {'; '.join(clauses)} ({count(len(comparison.seeds), 'seed')}; simultaneous "
-        f"{CONFIDENCE:.0%} intervals over {INTERVALS[comparison.interval]} for {count(len(gaps), 'comparison')}, "
-        f"{procedure}{oracle})."
+        f"On {condition.name}, {opening} {'; '.join(clauses)}{verdicts.coverage.proviso} "
+        f"({count(len(comparison.seeds), 'seed')}; simultaneous {CONFIDENCE:.0%} intervals over "
+        f"{verdicts.coverage.over} for {count(len(gaps), 'comparison')}, {procedure}{oracle})."
     )
 
 
 def _interval(gap: Difference) -> str:
-    return f"{gap.low:+.2f} to {'below 0' if -0.005 < gap.high < 0 else format(gap.high, '+.2f')}"
+    return f"{gap.low:+.2f} to {gap.high:+.2f}"
 
 
 def _p_value(gap: Difference) -> str:

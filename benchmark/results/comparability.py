@@ -51,7 +51,7 @@ def training_key(record: Record) -> str:
 
 def method_key(record: Record) -> Any:
     """The same method: one name, with the same values fixed and the same names tuned."""
-    return record.method.name, record.fixed_options, sorted(record.tuned)
+    return record.method.name, record.fixed_options, sorted(record.tuned), record.tuning and record.tuning.trials
 
 
 def trials_key(record: Record) -> Any:
@@ -129,7 +129,7 @@ def newest_versions(records: Iterable[Record]) -> list[Record]:
 
 
 def _search_key(record: Record) -> Any:
-    return record.fixed_options, record.setting, record.mask.blocks
+    return record.fixed_options, record.setting, record.mask.blocks, record.tuning and record.tuning.trials
 
 
 def _latest(records: Sequence[Record], key: Callable[[Record], Any], variant: Callable[[Record], Any]) -> list[Record]:

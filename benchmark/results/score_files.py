@@ -102,3 +102,12 @@ def stored_split(
     if not isinstance(known, np.ndarray) and (split, labels) == ("validation", "labels"):
         scores = scores[read_scores(record, "validation/visible")[0]]
     return scores, known
+
+
+def stored_groups(record: Record) -> np.ndarray | None:
+    """The group of each test image. None if each image stands alone."""
+    for path in label_paths(record):
+        with np.load(path, allow_pickle=False) as arrays:
+            if "test/groups" in arrays:
+                return arrays["test/groups"]
+    return None

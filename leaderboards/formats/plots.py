@@ -19,13 +19,12 @@ from plbench.results.schema import Result
 from plbench.results.score_files import stored_classes, stored_split
 from plbench.results.titles import capitalised
 
-from ..comparison import INTERVALS, Comparison
+from ..comparison import Comparison, Coverage
 from ..conditions import Board, Condition, subject_of, title_of
 from ..report import baseline_row, boards_of
 from ..statistics.intervals import CONFIDENCE, EQUIVALENT
 from ..tables.apart import name_differences
 from ..tables.captions import cautions, summary
-from ..tables.differences import interval_against
 from ..tables.layout import by_score
 from ..tables.model import Entry, ReportOptions, Row
 from ..tables.pivot import score
@@ -130,12 +129,10 @@ class _Painter:
         baseline, labels = self._baseline(board), self._whole(board, condition)
         if baseline is None or baseline not in labels or len(labels) < 2:
             return
-        base, others = self.score(condition, baseline), [label for label in labels if label != baseline]
-        if len(base.values) < 2 and not (self.view.baseline or self.view.interval):
-            return  # a bootstrap over images is slow, and nobody asked for it
         entries = {label: self.score(condition, label) for label in labels}
-        gaps = Comparison(entries, interval_against(base, self.view)).against(baseline)
-        if not (ordered := [label for label in gaps if label in others]):
+        gaps = Comparison(entries, self.view.interval).against(baseline)
+        coverage = Coverage(entries.values(), self.view.interval)
+        if not (ordered := [label for label in gaps if label != baseline]):
             return
         axes = drawing.new_axes(len(ordered))
         axes.axvspan(-EQUIVALENT, EQUIVALENT, color="0.93", linewidth=0, zorder=0)
@@ -148,8 +145,8 @@ class _Painter:
         drawing.name_rows(axes, list(map(self._name, ordered)))
         axes.set_xlabel(f"{self.quantity} minus {self._name(baseline)}")
         note = (
-            f"Simultaneous {CONFIDENCE:.0%} intervals over {INTERVALS[interval_against(base, self.view)]}. A filled "
-            f"dot is better or worse than {self._name(baseline)}; the grey band is ±{EQUIVALENT}."
+            f"Simultaneous {CONFIDENCE:.0%} intervals over {coverage.over}. A filled dot is better or worse than "
+            f"{self._name(baseline)}{coverage.proviso}; the grey band is ±{EQUIVALENT}."
         )
         yield self._plot(axes, f"Differences from {self._name(baseline)} on {condition.name}", board, [condition], note)
 

@@ -1,7 +1,11 @@
-"""Metrics on bootstrap samples of the test images. The samples depend on their number alone, so methods are paired."""
+"""Metrics on bootstrap samples of the test images. Related images, such as near-copies, are drawn together.
+
+The samples depend on the number of groups alone, so methods are paired.
+"""
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,28 +16,44 @@ from plbench.results.metrics import metrics_of_counts
 RESAMPLES = 400
 
 
+class Resampled(NamedTuple):
+    samples: np.ndarray
+    """A score on each bootstrap sample."""
+    groups: float = np.inf
+    """How many groups of equal size would tell as much as those that were drawn from."""
+
+
 @functools.lru_cache(maxsize=2)
-def _counts(images: int, resamples: int) -> np.ndarray:
-    """[images, resamples]: how often each image is drawn."""
-    rng, counts = generator_for("bootstrap", images), np.empty((images, resamples), np.float32)
+def _counts(groups: int, resamples: int) -> np.ndarray:
+    """[groups, resamples]: how often each group is drawn."""
+    rng, counts = generator_for("bootstrap", groups), np.empty((groups, resamples), np.float32)
     for sample in range(resamples):
-        counts[:, sample] = np.bincount(rng.integers(images, size=images), minlength=images)
+        counts[:, sample] = np.bincount(rng.integers(groups, size=groups), minlength=groups)
     return counts
 
 
-def _totals(groups: np.ndarray, rows: np.ndarray, size: int, counts: np.ndarray) -> np.ndarray:
-    """[size, resamples]: how often the entries of each group are drawn."""
+def _known(scores: np.ndarray, labels: Labels, groups: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Of each known label: its image's group, its class, its value and its score."""
+    rows, columns, values = known_entries(labels)
+    return groups[rows], columns, values, scores[rows, columns] if scores.ndim == 2 else scores
+
+
+def _totals(bins: np.ndarray, rows: np.ndarray, size: int, counts: np.ndarray) -> np.ndarray:
+    """[size, resamples]: how often the entries of each bin are drawn."""
     from scipy.sparse import csr_array
 
-    return csr_array((np.ones(len(rows), np.float32), (groups, rows)), shape=(size, len(counts))) @ counts
+    return csr_array((np.ones(len(rows), np.float32), (bins, rows)), shape=(size, len(counts))) @ counts
 
 
 def resampled_map(
-    scores: np.ndarray, labels: Labels, resamples: int = RESAMPLES, classes: Sequence[int] | None = None
+    scores: np.ndarray,
+    labels: Labels,
+    groups: np.ndarray,
+    classes: Sequence[int] | None = None,
+    resamples: int = RESAMPLES,
 ) -> np.ndarray:
-    """Over `classes`, or else all. In each sample, those that cannot be scored are left out."""
-    counts, (rows, columns, values) = _counts(labels.shape[0], resamples), known_entries(labels)
-    scores = scores[rows, columns] if scores.ndim == 2 else scores
+    """Over `classes`, or all, that a sample can score. `groups` numbers the images' groups from 0, with no gap."""
+    counts, (rows, columns, values, scores) = _counts(int(groups.max()) + 1, resamples), _known(scores, labels, groups)
     ends = np.bincount(columns, minlength=labels.shape[1]).cumsum()[:-1]
     by_class = np.split(np.argsort(columns, kind="stable"), ends)
     total, scored = np.zeros(resamples), np.zeros(resamples)
@@ -53,11 +73,15 @@ def resampled_map(
 
 
 def resampled_decisions(
-    scores: np.ndarray, labels: Labels, cut: float | np.ndarray, metric: str, resamples: int = RESAMPLES
+    scores: np.ndarray,
+    labels: Labels,
+    groups: np.ndarray,
+    cut: float | np.ndarray,
+    metric: str,
+    resamples: int = RESAMPLES,
 ) -> np.ndarray:
     """One of the precision, recall and F1 scores, with the threshold held fixed."""
-    counts, (rows, columns, values) = _counts(labels.shape[0], resamples), known_entries(labels)
-    scores = scores[rows, columns] if scores.ndim == 2 else scores
+    counts, (rows, columns, values, scores) = _counts(int(groups.max()) + 1, resamples), _known(scores, labels, groups)
     predicted, positive = scores >= (cut[columns] if isinstance(cut, np.ndarray) else cut), values == 1
     kinds = predicted & positive, predicted, positive, ~positive
     totals = [_totals(columns[kept], rows[kept], labels.shape[1], counts).T.astype(int) for kept in kinds]

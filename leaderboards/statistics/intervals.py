@@ -1,12 +1,12 @@
-"""Paired differences between methods, with intervals that hold together over a family of comparisons.
+"""A paired difference between two methods, with an interval that holds together with those of its family.
 
 Each pair has its own variance, so methods may differ in their noise and in how alike they are.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,160 +18,131 @@ MOST_SEEDS = 10_000
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 
 
+class Noise(NamedTuple):
+    """What one source adds to the variance of a mean difference, and how well that is known."""
+
+    variance: float
+    freedom: float
+    seeds: int = 0
+    """That it was estimated from. 0 for the test images, whose noise more seeds would not narrow."""
+
+
 @dataclass(frozen=True)
 class Difference:
     mean: float
-    low: float
-    high: float
-    p_value: float
-    """Adjusted for the family, so that it is under 0.05 exactly if the interval leaves out 0."""
-    seeds: int = 0
-    """That the interval is over. 0 if it covers test images, which more seeds would not narrow."""
-    tail: float = 0.025
+    noises: Sequence[Noise]
+    comparisons: int
+    """The size of its family. Šidák's correction makes all their intervals hold at once."""
 
     @property
+    def _tail(self) -> float:
+        return (1 - CONFIDENCE ** (1 / self.comparisons)) / 2
+
+    def _margin_at(self, tail: float) -> float:
+        """The sources' margins add in quadrature (Banerjee, 1960). With few seeds, Welch's interval is too narrow."""
+        return math.hypot(*(_quantile(noise.freedom, tail) * math.sqrt(noise.variance) for noise in self.noises))
+
+    @cached_property
     def margin(self) -> float:
         """Half the interval's width."""
-        return (self.high - self.low) / 2
+        return round(self._margin_at(self._tail), 12)
+
+    @property
+    def low(self) -> float:
+        return self.mean - self.margin
+
+    @property
+    def high(self) -> float:
+        return self.mean + self.margin
 
     @property
     def distinct(self) -> bool:
-        return self.low > 0 or self.high < 0
+        return abs(self.mean) > self.margin
 
     @property
     def verdict(self) -> Verdict:
         if self.distinct:
-            return "better" if self.low > 0 else "worse"
-        return "equivalent" if self.low >= -EQUIVALENT and self.high <= EQUIVALENT else "undecided"
+            return "better" if self.mean > 0 else "worse"
+        return "equivalent" if abs(self.mean) + self.margin <= EQUIVALENT else "undecided"
+
+    @property
+    def p_value(self) -> float:
+        """Adjusted for the family, so that it is under 0.05 exactly if the interval leaves out 0."""
+        from scipy.special import stdtr
+
+        error = max(math.sqrt(sum(noise.variance for noise in self.noises)), 1e-12)
+        # Bisect for the tail at which the margin just reaches 0. Each source's degrees of freedom give a bound on it.
+        bounds = [max(float(stdtr(noise.freedom, -abs(self.mean) / error)), 1e-100) for noise in self.noises]
+        low, high = min(bounds), max(bounds)
+        while high > low * (1 + 1e-12):
+            middle = math.sqrt(low * high)
+            low, high = (middle, high) if self._margin_at(middle) > abs(self.mean) else (low, middle)
+        return -math.expm1(self.comparisons * math.log1p(-2 * high)) if high < 0.5 else 1.0
 
     @property
     def seeds_needed(self) -> int | None:
-        """About how many would make the margin `EQUIVALENT`, if they vary as these did."""
-        if self.seeds < 2:
+        """About how many would make the margin `EQUIVALENT`, if they vary as these did and searches keep in step."""
+        variance, freedom, seeds = self.noises[0]
+        if len(self.noises) > 1 or not seeds:
             return None
-        shares = _margin_shares(self.seeds, self.tail)
-        return self.seeds + min(int((self.margin * shares > EQUIVALENT).sum()), len(shares) - 1)
+        shares = _margin_shares(seeds, freedom, self._tail)
+        return seeds + min(int((math.sqrt(variance) * shares > EQUIVALENT).sum()), len(shares) - 1)
 
 
-class Noise(NamedTuple):
-    """From one source: the seeds, or the test images."""
+def seed_noises(differences: np.ndarray, deals: Iterable[Sequence[Hashable]]) -> list[Noise]:
+    """The noise of seeds and of tuning. A deal names each seed's search, and seeds that share one share its luck.
 
-    variance: np.ndarray
-    freedom: int
-
-
-class Estimates(NamedTuple):
-    """Of some weighted sums of the methods' scores."""
-
-    mean: np.ndarray
-    noises: Sequence[Noise]
-
-    def margin(self, tail: float | np.ndarray) -> np.ndarray:
-        """The sources' margins add in quadrature (Banerjee, 1960). With few seeds, Welch's interval is too narrow."""
-        return np.sqrt(sum(_quantile(noise.freedom, tail) ** 2 * noise.variance for noise in self.noises)).round(12)
-
-    def chance_below(self) -> np.ndarray:
-        """The one-sided p-value of a mean this low: the tail at which the margin just reaches 0."""
-        from scipy.special import stdtr
-
-        error = np.maximum(np.sqrt(sum(noise.variance for noise in self.noises)), 1e-12)
-        # Each source's degrees of freedom give a bound on the tail. With one source the bounds are equal.
-        bounds = [stdtr(noise.freedom, -abs(self.mean) / error).clip(1e-100) for noise in self.noises]
-        low, high = np.min(bounds, axis=0), np.max(bounds, axis=0)
-        while (high > low * (1 + 1e-12)).any():
-            middle = np.sqrt(low * high)
-            reaches = self.margin(middle) > abs(self.mean)
-            low, high = np.where(reaches, middle, low), np.where(reaches, high, middle)
-        return np.where(self.mean < 0, high, 1 - high)
-
-
-class Sample(NamedTuple):
-    """The scores of a family of methods."""
-
-    by_seed: np.ndarray
-    """[methods, seeds]"""
-    over_seeds: bool = True
-    resampled: np.ndarray | None = None
-    """[methods, samples]: the means over seeds, on bootstrap samples of the test images."""
-
-    def estimate(self, weights: np.ndarray) -> Estimates:
-        """`weights` is [..., methods]."""
-        values, noises = weights @ self.by_seed, []
-        if self.over_seeds:
-            noises.append(Noise(values.var(axis=-1, ddof=1) / values.shape[-1], values.shape[-1] - 1))
-        if self.resampled is not None:
-            kept = self.resampled[:, ~np.isnan(self.resampled).any(axis=0)]
-            noises.append(Noise((weights @ kept).var(axis=-1, ddof=1), kept.shape[1] - 1))
-        return Estimates(values.mean(axis=-1).round(12), noises)
-
-    @property
-    def seeds(self) -> int:
-        return self.by_seed.shape[1] if self.resampled is None else 0
-
-
-def against_baseline(sample: Sample, baseline: int, comparisons: int | None = None) -> list[Difference]:
-    """Each method minus one that was named beforehand: paired t intervals with Šidák's correction."""
-    methods = np.eye(len(sample.by_seed))
-    comparisons = comparisons or len(methods) - 1
-    found, tail = sample.estimate(methods - methods[baseline]), _each(1 - CONFIDENCE, comparisons) / 2
-    below, margins = found.chance_below(), found.margin(tail)
-    p_values = _any(2 * np.minimum(below, 1 - below), comparisons)
-    return [
-        Difference(float(mean), float(mean - margin), float(mean + margin), float(p_value), sample.seeds, tail)
-        for mean, margin, p_value in zip(found.mean, margins, p_values, strict=True)
-    ]
-
-
-def against_best(sample: Sample) -> tuple[int, list[Difference]]:
-    """Multiple comparisons with the best (Hsu, 1984; Edwards and Hsu, 1983). Also gives the one with the best mean.
-
-    The best mean may be luck, so each interval is for the difference from the truly best method, whichever that is.
-    It is among the contenders: those that no other method beats in a one-sided test.
+    Where two methods' seeds were dealt differently, each deal is a source. That counts the seeds' own noise twice, and
+    errs on the safe side. A single search shows no luck, so the interval then holds only for its hyperparameters.
     """
-    size, methods = len(sample.by_seed), np.eye(len(sample.by_seed))
-    best, pairs = int(sample.by_seed.mean(axis=1).argmax()), sample.estimate(methods[:, None] - methods)
-    # Most of the 5 % goes to the verdicts and the lower ends. With two methods this is the usual t interval.
-    share = 1 - 1 / min(size, 5)
-    tail, upper_tail = (_each((1 - CONFIDENCE) * own, size - 1) for own in (share, 1 - share))
-    p_values = np.minimum(_any(pairs.chance_below().min(axis=1), size - 1) / share, 1)
-    is_worse = p_values < 1 - CONFIDENCE
-    rivals = ~is_worse & ~np.eye(size, dtype=bool)
-    lows = np.where(rivals, pairs.mean - pairs.margin(tail), np.inf).min(axis=1)
-    highs = np.where(rivals, pairs.mean + pairs.margin(upper_tail), -np.inf).max(axis=1)
-    # The interval of a method that is surely not the best is open at 0.
-    highs = np.where(is_worse, np.minimum(highs, math.nextafter(0, -1)), highs)
-    lows[best] = highs[best] = 0
-    return best, [
-        Difference(float(mean), float(low), float(high), float(p_value), sample.seeds, tail)
-        for mean, low, high, p_value in zip(pairs.mean[:, best], lows, highs, p_values, strict=True)
-    ]
+    each_seed = tuple(range(len(differences)))
+    clusterings = {_numbered(deal) for deal in deals if len(set(deal)) > 1} | {each_seed}
+
+    def lies_within(finer: tuple[int, ...], coarser: tuple[int, ...]) -> bool:
+        return finer != coarser and len(set(zip(finer, coarser, strict=True))) == len(set(finer))
+
+    widest = [one for one in sorted(clusterings) if not any(lies_within(one, other) for other in clusterings)]
+    return [_jackknife(differences, clusters) for clusters in widest]
 
 
-def _each(chance: float, tests: int) -> float:
-    """The level of each test, for that chance of an error in any."""
-    return 1 - (1 - chance) ** (1 / max(tests, 1))
+def _numbered(deal: Sequence[Hashable]) -> tuple[int, ...]:
+    numbers: dict[Hashable, int] = {}
+    return tuple(numbers.setdefault(search, len(numbers)) for search in deal)
 
 
-def _any(chances: np.ndarray, tests: int) -> np.ndarray:
-    return -np.expm1(max(tests, 1) * np.log1p(-np.minimum(chances, 1 - 1e-16)))
+def _jackknife(differences: np.ndarray, clusters: tuple[int, ...]) -> Noise:
+    """From how far the mean moves when each cluster is left out. For clusters of one size, it is Student's t."""
+    moves, scale, freedom = _jackknife_design(clusters)
+    return Noise(float(scale * np.square(moves @ differences).sum()), freedom, len(clusters))
 
 
 @cache
-def _margin_shares(seeds: int, tail: float) -> np.ndarray:
-    """The margin with `seeds`, `seeds + 1` and so on up to `MOST_SEEDS`, as a share of the first."""
-    counts = np.arange(seeds, max(MOST_SEEDS, seeds) + 1)
-    margins = _quantile(counts - 1, tail) / np.sqrt(counts)
-    return margins / margins[0]
+def _jackknife_design(clusters: tuple[int, ...]) -> tuple[np.ndarray, float, float]:
+    """The moves [clusters, seeds] as weights, a scale for their squares, and Satterthwaite's degrees of freedom.
+
+    The last two are for the worst case, in which all noise is the searches'. Unequal clusters then count as fewer.
+    """
+    members = np.eye(max(clusters) + 1)[:, list(clusters)]
+    moves = (1 - members) / (1 - members).sum(axis=1, keepdims=True) - 1 / len(clusters)
+    covariance = (moves @ members.T) @ (moves @ members.T).T
+    total = np.trace(covariance)
+    return moves, np.square(members.mean(axis=1)).sum() / total, total**2 / np.square(covariance).sum()
 
 
-def _quantile(freedom: int | np.ndarray, tail: float | np.ndarray) -> np.ndarray:
+def image_noise(resampled: np.ndarray, groups: float) -> Noise:
+    """From a difference on bootstrap samples of so many groups of test images. Few groups vary too little."""
+    kept = resampled[~np.isnan(resampled)]
+    return Noise(float(kept.var(ddof=1)) / (1 - 1 / groups), min(len(kept), groups) - 1)
+
+
+@cache
+def _margin_shares(seeds: int, freedom: float, tail: float) -> np.ndarray:
+    """The margin with `seeds`, `seeds + 1` and so on up to `MOST_SEEDS`, in standard errors of the first."""
+    growth = np.arange(seeds, max(MOST_SEEDS, seeds) + 1) / seeds
+    return _quantile((freedom + 1) * growth - 1, tail) / np.sqrt(growth)
+
+
+def _quantile(freedom: float | np.ndarray, tail: float) -> np.ndarray:
     from scipy.special import stdtrit  # Student's t quantile, without the second that scipy.stats takes to import
 
     return -stdtrit(freedom, tail)
-
-
-def average_ranks(conditions: Sequence[Sequence[float]]) -> list[float]:
-    """Each method's mean rank, 1 for the highest score, from one list of scores a condition. Ties share ranks."""
-    from scipy.stats import rankdata
-
-    return rankdata(-np.array(conditions), axis=1).mean(axis=0).tolist()

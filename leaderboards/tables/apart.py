@@ -1,32 +1,36 @@
 """Naming the differences that keep tables of one setting apart."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from plbench.base.hashing import digest
 from plbench.results.comparability import contents
+from plbench.results.titles import backbone_title
 
 from ..conditions import Board
 
-_KINDS = ("recipe", "training", "masks")
+_KINDS = ("recipe", "backbone", "training", "masks")
 
 
 def name_differences(boards: Sequence[Board]) -> list[tuple[str, list[str]]]:
     """For each board: what to add to its title where another has the same one, and to its caption."""
     facets = {board: _facets(board) for board in boards}
-    titles = Counter(board.title for board in boards)
-    notes = []
-    for board, its_facets in facets.items():
+
+    def telling(board: Board, others: Iterable[Board]) -> str:
+        """The most basic difference from each stands for those that follow from it."""
         named = set()
-        for other in (other for other in boards if other.first.setting.name == board.first.setting.name):
-            differing = {key for key, facet in its_facets.items() if facets[other].get(key, facet) != facet}
-            # The most basic difference stands for those that follow from it.
+        for other in others:
+            differing = {key for key, facet in facets[board].items() if facets[other].get(key, facet)[0] != facet[0]}
             basic = min((kind for kind, _ in differing), key=_KINDS.index, default=None)
             named |= {key for key in differing if key[0] == basic}
-        texts = ", ".join(dict.fromkeys(text for key, (_, text) in its_facets.items() if key in named))
-        sentences = [f"Not ranked with the other tables of this setting; this one has {texts}."] if texts else []
-        notes.append((f" [{texts}]" if titles[board.title] > 1 else "", sentences))
+        return ", ".join(dict.fromkeys(text for key, (_, text) in facets[board].items() if key in named))
+
+    notes = []
+    for board in boards:
+        in_title = telling(board, (other for other in boards if other.title == board.title))
+        in_caption = telling(board, (other for other in boards if other.first.setting.name == board.first.setting.name))
+        sentence = f"Not ranked with the other tables of this setting; this one has {in_caption}."
+        notes.append((f" [{in_title}]" if in_title else "", [sentence] if in_caption else []))
     return notes
 
 
@@ -36,6 +40,7 @@ def _facets(board: Board) -> dict[tuple[str, Any], tuple[Any, str]]:
     recipe, backbone, setting = first.recipe, first.backbone, first.setting
     changed = first.fixed_recipe_changes
     facets: dict[tuple[str, Any], tuple[Any, str]] = {("recipe", ""): (recipe.name, f"recipe {recipe.name}")}
+    facets["backbone", ""] = backbone_title(backbone.name), backbone_title(backbone.name)
     for name, value in {"labelled_only": False, **recipe.shared_values}.items():
         if name in first.tuned:
             facets["training", name] = "tuned", f"{name} tuned"
@@ -44,7 +49,7 @@ def _facets(board: Board) -> dict[tuple[str, Any], tuple[Any, str]]:
     weights, revision = backbone.weights_hash, first.training_revision
     facets["training", "weights"] = weights, "no pretrained weights" if weights == "none" else f"weights {weights[:8]}"
     facets["training", "revision"] = revision, f"training code revision {revision}"
-    facets["training", "once"] = first.tuning is not None, "tuning once for all seeds" if first.tuning else "no --tune"
+    facets["training", "once"] = first.tuning is not None, "--tune" if first.tuning else "no --tune"
     facets["training", "recipe source"] = recipe.source, f"recipe version {str(recipe.source)[:8]}"
     facets["training", "source"] = setting.source, f"setting code {str(setting.source)[:8]}"
     for name, value in setting.options.items():

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from plbench.base.console import count
 from plbench.base.errors import some
 
-from ..conditions import Board, listed
+from ..conditions import Board, budget_of, listed
 from .model import Caution, ReportOptions
 
 _EDGE = 0.1
@@ -13,25 +13,36 @@ _EDGE = 0.1
 
 
 def describe_tuning(board: Board, view: ReportOptions) -> list[str]:
-    return [_searches(board)] if board.first.tuning else [*_trials(board, view), *_unlike_sweeps(board)]
+    if any(record.tuning for record in board.records):
+        return [_searches(board)]
+    return [*_trials(board, view), *_unlike_sweeps(board)]
 
 
 def _searches(board: Board) -> str:
     if all(record.folds for record in board.records):
         return f"Values chosen by {len(board.first.folds)}-fold cross-validation, and then trained on all images."
-    methods_by_budget: dict[str, set[str]] = {}
-    for record in board.records:
-        if tuning := record.tuning:
-            seed = f" (tune seed {tuning.seed})" if tuning.seed else ""
-            steps = f"the steps of {count(tuning.trials, 'trial')}{seed}" if tuning.trials else ""
-            methods_by_budget.setdefault(steps or "values from a file of winners", set()).add(record.method.name)
-    if len(methods_by_budget) > 1:
-        each = sorted(f"{some(sorted(names), 10)}: {budget}" for budget, names in methods_by_budget.items())
-        return Caution(f"Tuned once for all seeds, but not alike ({'; '.join(each)}).")
-    (budget,) = methods_by_budget
-    if not steps:
-        return f"Tuned elsewhere: {budget}."
-    return f"Tuned once for each method and condition, with {budget}, on partial validation labels of other seeds."
+    labels_by_budget: dict[str, set[str]] = {}
+    searched = {name for record in board.records for name in record.tuned if "." not in name}
+    for condition in board.conditions:
+        for label, by_seed in condition.trials.items():
+            records = [record for trials in by_seed.values() for record in trials]
+            searches = len({record.tuning.search for record in records if record.tuning})
+            for record in records:
+                budget = budget_of(record)
+                if record.tuning and record.tuning.trials:
+                    budget = f"{searches} {'search' if searches == 1 else 'searches'} of {budget}"
+                elif not record.tuning:
+                    values = record.recipe.values
+                    budget += f", with {listed({name: values[name] for name in searched})}" if searched else ""
+                labels_by_budget.setdefault(budget, set()).add(label)
+    if len(labels_by_budget) > 1:
+        each = sorted(f"{some(sorted(labels), 3)}: {budget}" for budget, labels in labels_by_budget.items())
+        return Caution(f"Ranked together, though not tuned alike ({'; '.join(each)}).")
+    if not any(record.tuning and record.tuning.trials for record in board.records):
+        return "Tuned elsewhere: values from a file of winners."
+    return (
+        f"Tuned for each method and condition by {min(labels_by_budget)}, on partial validation labels of other seeds."
+    )
 
 
 def _trials(board: Board, view: ReportOptions) -> Iterator[str]:

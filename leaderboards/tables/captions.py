@@ -11,7 +11,7 @@ from plbench.results.schema import Result
 from plbench.results.selection import PARTIAL_CRITERION
 from plbench.results.titles import backbone_title, dataset_title, shown_as
 
-from ..comparison import INTERVALS, describe_intervals
+from ..comparison import NO_INTERVAL, Coverage
 from ..conditions import Board, Condition, conditions_of, in_words, listed
 from ..statistics.intervals import CONFIDENCE, EQUIVALENT
 from .budgets import describe_tuning
@@ -84,7 +84,7 @@ def _describe_data(conditions: Sequence[Condition]) -> str:
     if first.setting.name in ("bdl", "single-positive") and mask.images_without_positive:
         parts.append(f"{count(mask.images_without_positive, 'training image')} with no positive kept no label")
     if chance := [record.dataset.floor for record in conditions[0].records if record.dataset.floor is not None]:
-        parts.append(f"floor: class frequencies alone score {chance[0]:.2f} mAP")
+        parts.append(f"chance level: class frequencies alone score {chance[0]:.2f} mAP")
     options = f"{listed(given)}; " if (given := first.given_options("dataset")) else ""
     return f"{dataset.name} ({options}data {dataset.hash[:8]}): {'; '.join(parts)}."
 
@@ -160,13 +160,14 @@ def _explain_marks(rows: Sequence[Row], view: ReportOptions, within: str) -> Ite
         return
     yield "Best in bold, second underlined; raw and EMA weights are ranked apart."
     if any(entry.from_best for entry in entries):
+        coverage = Coverage(entries, view.interval)
         yield (
-            f"Against the best of each {within} (multiple comparisons with the best): ≈ equivalent, within "
-            f"±{EQUIVALENT}; ? undecided; any other ranked entry is worse."
+            f"Against the best of each {within} (paired, with Šidák's correction for all pairs): ≈ equivalent, within "
+            f"±{EQUIVALENT}; ? undecided; any other ranked entry is worse{coverage.proviso}."
         )
-        yield from describe_intervals(view.interval, (entry.from_best for entry in entries))
+        yield from coverage.sentences(entry.from_best for entry in entries)
     elif all(len(entry.values) < 2 for entry in entries):
-        yield "One seed cannot say which differences are real."
+        yield NO_INTERVAL
 
 
 def summary(
@@ -181,19 +182,21 @@ def summary(
         selection.append("F1 at fitted thresholds" if isinstance(view.threshold, str) else f"F1 at {view.threshold}")
     entries = [entry for row in rows for entry in row.entries]
     counts = {len(condition.seeds) for condition in conditions}
-    has_spread = any(len(entry.values) > 1 for entry in entries)
+    has_spread = any(len(entry.values) > 1 and not entry.difference for entry in entries)
     seeds = "One seed" if counts == {1} else f"{'Mean ± s.d. over ' if has_spread else ''}{_span(counts)} seeds"
     sentences = [_data(conditions), _model(conditions), ", ".join(selection), f"{seeds}; {_tuning(conditions)}"]
     if any(entry.rank for entry in entries):
         sentences.append(
             f"Best in bold, second underlined{'; EMA is ranked apart' if len(kinds_of_weights) > 1 else ''}"
         )
-    if verdicts := {entry.verdict for entry in entries if entry.from_best}:
+    if verdicts := {entry.verdict for entry in entries if entry.from_best and entry.rank != 1}:
         meanings = {"equivalent": f"≈ (within ±{EQUIVALENT})", "undecided": "? (undecided)"}
         exceptions = " or ".join(meaning for verdict, meaning in meanings.items() if verdict in verdicts)
-        level = f"{CONFIDENCE:.0%} intervals over {INTERVALS[view.interval or 'seeds']}"
+        coverage = Coverage(entries, view.interval)
         worse = f"rivals not marked {exceptions}" if exceptions else "all rivals"
-        sentences.append(f"By {level}, {worse} are worse than the best")
+        sentences.append(
+            f"By {CONFIDENCE:.0%} intervals over {coverage.over}, {worse} are worse than the best{coverage.proviso}"
+        )
     return " ".join(f"{sentence}." for sentence in sentences)
 
 
@@ -226,8 +229,8 @@ def _model(conditions: Sequence[Condition]) -> str:
 
     records = [record for condition in conditions for record in condition.records]
     backbones = in_words(map(backbone_title, dict.fromkeys(record.backbone.name for record in records)))
-    epochs = {record.recipe.shared_values["epochs"] for record in records}
-    length = "1 epoch" if epochs == {1} else f"{_span(epochs)} epochs"
+    epochs = {record.recipe.shared_values["epochs"] for record in records if not record.is_solved}
+    length = "no gradient step" if not epochs else "1 epoch" if epochs == {1} else f"{_span(epochs)} epochs"
     if backbones == "features":
         return f"The data's own features, {length}"
     return f"{backbones}, {in_words(map(training, records))}, {length}"
@@ -236,6 +239,7 @@ def _model(conditions: Sequence[Condition]) -> str:
 def _tuning(conditions: Sequence[Condition]) -> str:
     if tunings := [record.tuning for condition in conditions for record in condition.records if record.tuning]:
         budgets = {tuning.trials for tuning in tunings if tuning.trials}
-        return f"tuned on validation with {_span(budgets)} trials" if budgets else "tuned elsewhere"
+        partly = "" if all(record.tuning for condition in conditions for record in condition.records) else "partly "
+        return partly + (f"tuned on validation with {_span(budgets)} trials" if budgets else "tuned elsewhere")
     sizes = {len(trials) for condition in conditions for row in condition.trials.values() for trials in row.values()}
     return "no tuning" if sizes == {1} else f"best of {_span(sizes)} trials for each seed"

@@ -66,7 +66,7 @@ def class_table(condition: Condition, board: Board, view: ReportOptions) -> Tabl
     by_method = _rows(condition, board, dataclasses.replace(view, weights=view.main_weights), classes, measure)
     rows = []
     for name, *entries in zip(classes, *(row.entries for row in by_method), strict=True):
-        Comparison(dict(zip(board.labels, entries, strict=True)), view.interval).mark(view.digits)
+        Comparison(dict(zip(board.labels, entries, strict=True)), view.interval).mark(view.digits, len(classes))
         rows.append(Row(name, view.main_weights, entries, is_method=False))
     note = f"{WEIGHTS_TITLES[view.main_weights]} weights; n/a for a class with no known test positive or negative."
     heads = [(title_of(board.conditions, label),) for label in board.labels]

@@ -1,71 +1,62 @@
 """The table of differences from a baseline, and that of average ranks."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 
 from plbench.results.comparability import protocol_key
+from plbench.results.titles import backbone_title
 
-from ..comparison import INTERVALS, Comparison, describe_intervals
-from ..conditions import Board, Condition, conditions_of, labels_of, method_of, subject_of, title_of
-from ..statistics.intervals import CONFIDENCE, EQUIVALENT, average_ranks
+from ..comparison import NO_INTERVAL, Comparison, Coverage
+from ..conditions import Board, Condition, conditions_of, in_words, method_of
+from ..statistics.intervals import CONFIDENCE, EQUIVALENT
 from .captions import cautions, describe_training, summary
-from .model import Entry, ReportOptions, Row, Table, without_common_parts
-from .pivot import pivot, score
-from .scores import columns_of
+from .model import Entry, ReportOptions, Row, Table
+from .pivot import minus, score
 
 
-def interval_against(base: Entry, view: ReportOptions) -> str:
-    """With one seed and no `--interval`, the intervals are over test images."""
-    return view.interval or ("seeds" if len(base.values) > 1 else "images")
+def difference_table(
+    scores: Table,
+    is_baseline: Callable[[Row], bool],
+    boards: Sequence[Board],
+    view: ReportOptions,
+    metrics: Sequence[str],
+) -> Table:
+    """A table of scores, with each row minus the baseline's of its section and weights. The caller names it."""
+    rows = []
+    for base in filter(is_baseline, scores.rows):
+        alike = [row for row in scores.rows if (row.section, row.weights) == (base.section, base.weights)]
+        rows += _minus_baseline([row for row in alike if any(entry.peers for entry in row.entries)], base, view)
+    entries = [entry for row in rows for entry in row.entries]
+    gaps, coverage = [entry.difference for entry in entries], Coverage(entries, view.interval)
+    lead, sentences = f"{NO_INTERVAL} Run more --seeds, or use --interval images.", []
+    if any(gaps):
+        lead = (
+            f"{CONFIDENCE:.0%} intervals over {coverage.over}, simultaneous in each column. Better or worse, in bold, "
+            f"if the interval leaves out 0; equivalent if it lies within ±{EQUIVALENT}{coverage.proviso}."
+        )
+        sentences = ["The intervals are paired, with Šidák's correction.", *coverage.sentences(gaps)]
+    sentences += [lead, "EMA is compared with EMA.", f"{view.rule.caption}.", *cautions(boards, view)]
+    setup = summary(conditions_of(boards), view, rows, metrics)
+    return dataclasses.replace(scores, rows=rows, caption=list(dict.fromkeys(sentences)), summary=f"{setup} {lead}")
 
 
 def _minus_baseline(rows: Sequence[Row], base: Row, view: ReportOptions) -> list[Row]:
-    """The other rows, each entry minus the baseline's."""
-    differences = {row.label: Row(row.label, row.weights, [], method=row.method) for row in rows if row is not base}
+    others = [row for row in rows if row is not base]
+    differences = [dataclasses.replace(row, entries=[], method=next(iter(row.methods), None)) for row in others]
     for place, subtracted in enumerate(base.entries):
-        comparison = Comparison({row.label: row.entries[place] for row in rows}, interval_against(subtracted, view))
-        gaps = comparison.against(base.label)
-        for label, row in differences.items():
-            entry = comparison.entries[label]
-            if entry.text or subtracted.text:
-                row.entries.append(Entry(text=entry.text or f"baseline: {subtracted.text}"))
+        peers = {row.label: row.entries[place] for row in rows if row.entries[place].peers == subtracted.peers}
+        gaps = Comparison(peers, view.interval).against(base.label) if subtracted.peers else {}
+        for row, difference in zip(others, differences, strict=True):
+            entry = row.entries[place]
+            if entry.text or not entry.values:
+                difference.entries.append(Entry(text=entry.text))
+            elif subtracted.text:
+                difference.entries.append(Entry(text=f"baseline: {subtracted.text}"))
+            elif not subtracted.peers or row.label not in peers:
+                difference.entries.append(Entry(text="not compared"))
             else:
-                text, records = "" if gaps else "needs two seeds", [*entry.records, *subtracted.records]
-                row.entries.append(Entry(difference=gaps.get(label), text=text, records=records))
-    return list(differences.values())
-
-
-def difference_table(boards: Sequence[Board], view: ReportOptions, baseline: str) -> Table:
-    metric, conditions = view.main_metric, conditions_of(boards)
-    columns = columns_of(boards, [metric])
-    scores = pivot(labels_of(boards), columns, view)
-    for row in scores:
-        row.method = method_of(conditions, row.label)
-    bases = [row for row in scores if row.label == baseline]
-    rows = [
-        row
-        for base in bases
-        for row in _minus_baseline([row for row in scores if row.weights == base.weights], base, view)
-    ]
-    interval = max(interval_against(entry, view) for base in bases for entry in base.entries)
-    meaning = f"Better or worse, in bold, if the interval leaves out 0; equivalent if it lies within ±{EQUIVALENT}."
-    coverage, *needed = describe_intervals(interval, (entry.difference for row in rows for entry in row.entries))
-    sentences = [
-        "Paired intervals that hold together in each column (Šidák).",
-        *(coverage, meaning, *needed),
-        "EMA is compared with EMA.",
-        f"{view.rule.caption}.",
-        *cautions(boards, view),
-    ]
-    setup = summary(conditions, view, rows, [metric])
-    return Table(
-        title=f"{boards[0].title}: {metric} minus {baseline}",
-        columns=[column.name.removesuffix(f" {metric}") for column in columns],
-        rows=rows,
-        caption=list(dict.fromkeys(sentences)),
-        name=f"{metric} minus {title_of(conditions, baseline)} on {subject_of(boards)}",
-        heads=without_common_parts([column.head for column in columns]),
-        summary=f"{setup} Simultaneous {CONFIDENCE:.0%} intervals over {INTERVALS[interval]}. {meaning}",
-    )
+                difference.entries.append(dataclasses.replace(minus(entry, subtracted), difference=gaps.get(row.label)))
+    return differences
 
 
 def rank_tables(boards: Sequence[Board], view: ReportOptions) -> list[Table]:
@@ -82,7 +73,10 @@ def _rank_table(conditions: Sequence[Condition], view: ReportOptions) -> Table |
     whole = [label for label in labels if all(label in comparison.ranked for comparison in comparisons)]
     if len(conditions) < 2 or len(whole) < 2:
         return None
-    ranks = average_ranks([[comparison.entries[label].mean for label in whole] for comparison in comparisons])
+    from scipy.stats import rankdata
+
+    negated = [[-comparison.entries[label].mean for label in whole] for comparison in comparisons]
+    ranks = rankdata(negated, axis=1).mean(axis=0)  # ties share their ranks
     texts = {label: f"{rank:.2f}" for rank, label in sorted(zip(ranks, whole, strict=True))}
     texts |= {label: "incomplete" for label in labels if label not in whole}
     rows = [
@@ -96,4 +90,6 @@ def _rank_table(conditions: Sequence[Condition], view: ReportOptions) -> Table |
         f"{view.rule.caption}.",
     ]
     lead = f"By {basis}, over: {'; '.join(condition.name for condition in conditions)}."
-    return Table(f"Average rank over {len(conditions)} conditions", ["Average rank"], rows, sentences, summary=lead)
+    title, backbone = f"Average rank over {len(conditions)} conditions", conditions[0].first.backbone.name
+    name = f"{title} on {in_words(condition.head[0] for condition in conditions)} ({backbone_title(backbone)})"
+    return Table(title, ["Average rank"], rows, sentences, name=name, summary=lead)

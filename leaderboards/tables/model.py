@@ -8,14 +8,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from plbench.results.metrics import DEFAULT_THRESHOLD
 from plbench.results.rescoring import Threshold
 from plbench.results.schema import MethodInfo, Result, Shown
 from plbench.results.selection import RULES, WEIGHTS, Rule
 from plbench.results.titles import retitled, shown_as
 
+from ..statistics.bootstrap import Resampled
 from ..statistics.intervals import Difference, Verdict
 
 
@@ -55,7 +54,7 @@ class ReportOptions:
     baseline: str | None = None
     show: frozenset[str] = frozenset()
     interval: str | None = None
-    """What intervals cover. By default seeds, except that differences from a baseline fall back on images."""
+    """What intervals cover. By default seeds."""
     metrics: tuple[str, ...] = ()
     weights: str | None = None
     """"raw", "ema" or "both". By default a suite's own, both for programs, and otherwise raw."""
@@ -89,18 +88,21 @@ class Entry:
     """Alone, or beside the values: why there are none, or what they lack."""
     records: Sequence[Result] = ()
     """The cells that the values came from."""
+    searches: Sequence[Mapping[int, Hashable]] = ()
+    """For each tuned score that went into it, the search that chose each seed's hyperparameters."""
+    operands: Sequence["Entry"] = ()
+    """Of a difference or a gain: the method's entry, and the baseline's."""
     peers: Hashable = None
     """Equal for the entries of a column that may be ranked together. None for one that is not ranked."""
     rank: int | None = None
     from_best: Difference | None = None
     """None for the best itself."""
-    resample: Callable[[], np.ndarray] | None = field(default=None, compare=False)
+    resample: Callable[[], Resampled] | None = field(default=None, compare=False)
     """Gives its mean on bootstrap samples of the test images."""
     difference: Difference | None = None
     published: str | None = None
     """A paper's figure for this place, as it prints it."""
     digits: int = 2
-    is_gain: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -139,7 +141,7 @@ class Entry:
 
     @property
     def number(self) -> str:
-        sign = "+" if self.difference or self.is_gain else ""
+        sign = "+" if self.operands or self.difference else ""
         return "" if self.value is None else f"{self.value:{sign}.{self.digits}f}"
 
     @property
@@ -149,15 +151,18 @@ class Entry:
         return {1: "bold", 2: "underline"}.get(self.rank or 0)
 
     @property
+    def mark(self) -> str:
+        """Its verdict against the best. One that shares the first rank is a best itself."""
+        return VERDICT_MARKS.get(self.verdict or "", "") if self.rank != 1 else ""
+
+    @property
     def remark(self) -> str:
         if difference := self.difference:
             return f"({difference.low:+.{self.digits}f} to {difference.high:+.{self.digits}f}) {difference.verdict}"
         if not self.values:
             return self.text
         spread = "" if self.spread is None else f"± {self.spread:.{self.digits}f}"
-        return " ".join(
-            filter(None, (spread, VERDICT_MARKS.get(self.verdict or "", ""), self.text and f"({self.text})"))
-        )
+        return " ".join(filter(None, (spread, self.mark, self.text and f"({self.text})")))
 
     @property
     def quote(self) -> str:
@@ -224,6 +229,8 @@ class Table:
     summary: str = ""
     """The caption in short. A table with none shows its whole caption."""
     section_titles: dict[str, str] = field(default_factory=dict)
+    latex_labels: Mapping[str, str] = field(default_factory=dict)
+    """LaTeX source for some rows' labels."""
 
     def __post_init__(self) -> None:
         self.name = self.name or self.title

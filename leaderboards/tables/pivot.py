@@ -3,19 +3,21 @@
 import functools
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from plbench.base.errors import InputError
 from plbench.results.metrics import METRICS
 from plbench.results.own_metrics import compute
 from plbench.results.rescoring import cut_at, metrics_at
-from plbench.results.schema import Evaluation, Result
-from plbench.results.score_files import stored_classes, stored_split
+from plbench.results.schema import Result
+from plbench.results.score_files import stored_classes, stored_groups, stored_split
 
 from ..comparison import mark_columns
 from ..conditions import Board, Condition, Pick
-from ..statistics.bootstrap import resampled_decisions, resampled_map
+from ..statistics.bootstrap import Resampled, resampled_decisions, resampled_map
 from .model import Entry, Head, ReportOptions, Row
 
 NOT_RUN = "–"
@@ -85,8 +87,11 @@ def _score(
         stopped = [status for status in ("failed", "declined") if any(record.status == status for record in records)]
         return Entry(text=stopped[0] if stopped else "n/a" if records else "missing", records=records)
     entry = Entry(values, condition.lacking(label, len(values)), [picks[seed].record for seed in values])
+    if any(record.tuning for record in entry.records):
+        # Where a row is the best of several methods, each of their searches had a say.
+        entry.searches = [{seed: frozenset(r.tuning and r.tuning.search for r in by_seed[seed]) for seed in values}]
     if metric in METRICS or metric.startswith("mAP "):
-        entry.resample = functools.cache(lambda: np.mean([_resampled(*picks[s], metric, view) for s in values], axis=0))
+        entry.resample = functools.cache(lambda: _resampled([picks[seed] for seed in values], metric, view))
     return entry
 
 
@@ -99,14 +104,34 @@ def _measured(
     return {seed: measure(pick) if measure else metrics_at(*pick, view.rule, view.threshold) for seed, pick in picks}
 
 
-def _resampled(record: Result, evaluation: Evaluation, metric: str, view: ReportOptions) -> np.ndarray:
-    scores, labels = stored_split(record, evaluation, "test")
-    if metric.startswith("mAP"):
-        group = metric.removeprefix("mAP").strip()
-        return resampled_map(scores, labels, classes=stored_classes(record)[1][group] if group else None)
-    cut = cut_at(record, evaluation, view.rule, view.threshold)
-    assert cut is not None  # or it would have no value
-    return resampled_decisions(scores, labels, cut, metric)
+def _resampled(picks: Sequence[Pick], metric: str, view: ReportOptions) -> Resampled:
+    classes = stored_classes(picks[0].record)[1][metric.removeprefix("mAP ")] if " " in metric else None
+    by_seed = []
+    for pick in picks:
+        (scores, labels), groups = stored_split(*pick, "test"), _test_groups(pick.record)
+        if metric.startswith("mAP"):
+            by_seed.append(resampled_map(scores, labels, groups, classes))
+        else:
+            cut = cut_at(*pick, view.rule, view.threshold)
+            assert cut is not None  # or it would have no value
+            by_seed.append(resampled_decisions(scores, labels, groups, cut, metric))
+    return Resampled(np.mean(by_seed, axis=0), len(groups) ** 2 / np.square(np.bincount(groups)).sum())
+
+
+def _test_groups(record: Result) -> np.ndarray:
+    """The group of each test image, numbered from 0."""
+    name, stored = record.dataset.name, stored_groups(record)
+    if stored is None and any(map(record.dataset.options.get, ("group", "group_pattern"))):
+        raise InputError(
+            f"The test images of {name} are in groups, which an earlier plbench did not store with these results. "
+            "Repeat their command, which stores the groups and trains nothing again."
+        )
+    groups = np.arange(record.dataset.test_images) if stored is None else np.unique(stored, return_inverse=True)[1]
+    if not groups.any():
+        raise InputError(
+            f"The test images of {name} are all one group, so none can be resampled. Use --interval seeds."
+        )
+    return groups
 
 
 def average(parts: Sequence[Entry]) -> Entry:
@@ -121,9 +146,19 @@ def combine(parts: Sequence[Entry], function: Callable[[Sequence[float]], float]
     if not all(part.is_whole and part.values.keys() == parts[0].values.keys() for part in parts):
         return Entry(text="incomplete")
     values = {seed: function([part.values[seed] for part in parts]) for seed in parts[0].values}
-    entry, draws = Entry(values, records=records, digits=parts[0].digits), [p.resample for p in parts if p.resample]
-    if len(draws) == len(parts):
-        entry.resample = lambda: np.array(
-            [function(sample) for sample in zip(*(draw() for draw in draws), strict=True)]
-        )
+    searches = [deal for part in parts for deal in part.searches]
+    entry = Entry(values, records=records, searches=searches, digits=parts[0].digits)
+
+    def resample() -> Resampled:
+        samples, groups = zip(*(part.resample() for part in parts if part.resample), strict=True)
+        return Resampled(np.array(list(map(function, zip(*samples, strict=True)))), min(groups))
+
+    entry.resample = functools.cache(resample) if all(part.resample for part in parts) else None
     return entry
+
+
+def minus(entry: Entry, base: Entry) -> Entry:
+    """For each seed, one score minus another."""
+    if not (entry.is_whole and base.is_whole):
+        return Entry(text="incomplete")
+    return replace(combine([entry, base], lambda pair: pair[0] - pair[1]), operands=(entry, base))

@@ -39,9 +39,10 @@ def recommend(records: Sequence[Result], out: Path, devices: str | None = None) 
     differences = Comparison(entries).against("0", math.comb(len(field), 2))
     gaps = [differences.get(place) for place in list(entries)[1:]]
     names = [standing.best.record.method.name for standing in field]
+    is_tuned_once = winner.tuning and not winner.folds and len(merits[0]) == 1
     sentences = [
         f"**Recommendation: {escape(names[0])}.**",
-        _TUNED_ONCE if winner.tuning and not winner.folds else escape(_certainty(names, merits, gaps, unit)),
+        _TUNED_ONCE if is_tuned_once else escape(_certainty(names, merits, gaps, unit)),
         *map(escape, _cautions(records, field[0])),
     ]
     parts = [render_markdown([_table(field, merits, gaps, unit)]), " ".join(sentences)]

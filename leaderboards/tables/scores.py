@@ -1,11 +1,12 @@
-"""The main table: methods against settings, proportions and metrics."""
+"""The main table, of methods against settings, proportions and metrics, and its differences from a baseline."""
 
 from collections.abc import Sequence
 
 from plbench.results.titles import capitalised
 
-from ..conditions import Board, Condition, in_words, labels_of, subject_of
+from ..conditions import Board, Condition, conditions_of, in_words, labels_of, subject_of, title_of
 from .captions import captioned
+from .differences import difference_table
 from .model import ReportOptions, Table, without_common_parts
 from .pivot import Column, pivot, ranked
 
@@ -44,3 +45,16 @@ def main_table(boards: Sequence[Board], view: ReportOptions) -> Table:
         heads=without_common_parts([column.head for column in columns]),
     )
     return captioned(table, boards, view, metrics)
+
+
+def baseline_table(boards: Sequence[Board], view: ReportOptions, baseline: str) -> Table:
+    metric = view.main_metric
+    columns = columns_of(boards, [metric])
+    scores = Table(
+        title=f"{boards[0].title}: {metric} minus {baseline}",
+        columns=[column.name.removesuffix(f" {metric}") for column in columns],
+        rows=pivot(labels_of(boards), columns, view),
+        name=f"{metric} minus {title_of(conditions_of(boards), baseline)} on {subject_of(boards)}",
+        heads=without_common_parts([column.head for column in columns]),
+    )
+    return difference_table(scores, lambda row: row.label == baseline, boards, view, [metric])

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from plbench.base.errors import InputError
 from plbench.base.names import normalise
 from plbench.results.layout import AVERAGE, LABEL_COUNTS
 from plbench.results.runs import Placement, Run
@@ -13,11 +14,12 @@ from plbench.results.schema import Result
 from plbench.results.titles import dataset_title
 
 from ..comparison import shared_seeds
-from ..conditions import Condition, arrange, conditions_of
+from ..conditions import Condition, arrange, conditions_of, in_words
 from ..papers import axis_title, heading, published_tables
 from .captions import captioned, describe_seeds_left_out
-from .model import Caution, Entry, ReportOptions, Row, Table
-from .pivot import average, combine, ranked, score
+from .differences import difference_table
+from .model import Entry, ReportOptions, Row, Table
+from .pivot import average, minus, ranked, score
 from .suite_runs import describe_entries, describe_rows, opening, records_of
 
 _AXES = ("backbone", "dataset", "setting", "proportion", "metric")
@@ -25,20 +27,37 @@ Place = Mapping[str, Any]
 """A value on some of the axes, and perhaps a row."""
 
 
-def suite_tables(run: Run, records: Mapping[str, Result], view: ReportOptions) -> list[Table]:
-    """Its table; and the paper's on its own, if none of those figures has a place in it."""
+def suite_tables(run: Run, records: Mapping[str, Result], view: ReportOptions, suffix: str) -> list[Table]:
+    """Its table, the differences if a row is the baseline, and the paper's table if that has no place in ours."""
     layout = _Layout(_as_chosen(run, view), records, view)
     table, paper, metrics = layout.table(), layout.paper, layout.values["metric"]
     table.caption = [opening(layout.run, records, view, table, paper), *describe_entries(layout.run, table)]
     table.summary = f"Test {metrics[0]}." if len(metrics) == 1 else ""
     captioned(table, layout.boards, view, metrics, describe_rows(layout.run, records, view, metrics, layout.oracles))
-    table.caption += map(Caution, run.suite.notes)
+    table.caption += run.suite.notes
     if left_out := sorted({slot.seed for slot in run.slots} - set(layout.seeds)):
         table.caption.append(describe_seeds_left_out(left_out))
-    if paper and paper.figures and not any(row.has_quotes for row in table.rows):
-        return [table, paper.table()]
-    table.caption += paper.caption if paper else []
-    return [table]
+    is_quoted_apart = paper and paper.figures and not any(row.has_quotes for row in table.rows)
+    table.caption += paper.caption if paper and not is_quoted_apart else []
+    tables, baseline = [table], baseline_label(run, view.baseline)
+    if layout.boards and (bases := [row for row in table.rows if row.label.removesuffix(" (oracle)") == baseline]):
+        differences = difference_table(table, lambda row: row.label == bases[0].label, layout.boards, view, metrics)
+        differences.title += f": {in_words(metrics)} minus {baseline}"
+        differences.name += f": {in_words(metrics)} minus {bases[0].shown.title}"
+        tables += [differences] if differences.rows else []
+    for ours in tables:
+        ours.add_to_title(suffix)
+    return [*tables, paper.table()] if paper and is_quoted_apart else tables
+
+
+def baseline_label(run: Run, baseline: str | None) -> str | None:
+    """The row with this label, or else the one row of this method with the suite's own weights."""
+    name, slots = normalise(baseline or ""), [slot for slot in run.slots if slot.methods and not slot.own_recipe]
+    labelled = {slot.row for slot in slots if normalise(slot.row) == name}
+    rows = labelled or {slot.row for slot in slots if slot.methods == [name] and slot.weights == run.suite.weights}
+    if len(rows) > 1:
+        raise InputError(f"The baseline {baseline} has several rows. Name one, such as --baseline '{min(rows)}'.")
+    return min(rows, default=None)
 
 
 def _as_chosen(run: Run, view: ReportOptions) -> Run:
@@ -64,7 +83,7 @@ class _Layout:
         self.seeds = sorted({slot.seed for slot in run.slots})
         self.boards = arrange(records_of((slot for slot in run.slots if not slot.own_recipe), records), view.rule)
         self.ranked_under = {
-            record.id: condition for condition in conditions_of(self.boards) for record in condition.records
+            id(record): condition for condition in conditions_of(self.boards) for record in condition.records
         }
         self.slots: dict[tuple[Any, ...], list[Placement]] = {}
         """By row, backbone, dataset and setting."""
@@ -131,6 +150,7 @@ class _Layout:
         table = Table(
             self.run.name + (f": {self.suite.title}" if self.suite.title else ""), [], [], name=self.suite.title
         )
+        table.latex_labels = {row.label: row.latex for row in self.suite.all_rows if row.latex}
         for column in columns:
             names, titles = self._names(column, named)
             table.columns.append(" ".join(names) or column.get("metric", self.values["metric"][0]))
@@ -174,10 +194,8 @@ class _Layout:
         if self.suite.gain and all(label in rows for label in self.suite.gain):
             gains = []
             for column, better, base in zip(columns, *(rows[label].entries for label in self.suite.gain), strict=True):
-                is_whole = better.is_whole and base.is_whole
-                gain = combine([better, base], lambda pair: pair[0] - pair[1]) if is_whole else Entry(text="incomplete")
                 published = better.published and self._quoted({**section, **column, "row": "Gain"})
-                gains.append(dataclasses.replace(gain, published=published, is_gain=True))
+                gains.append(dataclasses.replace(minus(better, base), published=published))
             return [*ranked(list(rows.values()), self.view), Row("Gain", "raw", gains, name, is_method=False)]
         return ranked(list(rows.values()), self.view)
 
@@ -192,7 +210,7 @@ class _Layout:
             conditions = [self.conditions.get((*slots[0].key[1:4], share), Condition([])) for share in shares]
             entry = score(conditions, place["row"], self.view, metric, slots[0].weights)
             # A row with values of its own may have trained unlike the others.
-            alike = frozenset(self.ranked_under.get(record.id) for record in entry.records)
+            alike = frozenset(self.ranked_under.get(id(record)) for record in entry.records)
             entry.peers = None if slots[0].own_recipe else (slots[0].weights, metric, alike)
         declared = set(self.suite.proportions_on(place["dataset"]))
         if shares == declared if place["proportion"] == AVERAGE else shares - {None} <= declared:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plbench.leaderboards.comparison import INTERVALS
-from plbench.leaderboards.statistics.intervals import CONFIDENCE, EQUIVALENT, Difference, Sample, against_baseline
+from plbench.leaderboards.statistics.intervals import CONFIDENCE, EQUIVALENT, Difference, image_noise, seed_noises
 from plbench.leaderboards.tables.model import Entry, Row, Table
 
 from .study import Score, Study, sample_key, where
@@ -37,10 +37,13 @@ class Claim:
         keys = [sample_key(entry, score) for entry, score in zip(entries, self.scores, strict=True)]
         if interval == "both" and not study.samples.keys() >= set(keys):
             return None
-        sides = np.repeat(np.eye(2), [len(self.higher), len(self.lower)], axis=1)  # sums the scores of each side
-        by_seed = [[entry.values[seed] for seed in sorted(entry.values)] for entry in entries]
-        resampled = sides @ [study.samples[key] for key in keys] if interval == "both" else None
-        return against_baseline(Sample(sides @ by_seed, resampled=resampled), baseline=1)[0]
+        signs, seeds = np.repeat([1.0, -1.0], [len(self.higher), len(self.lower)]), sorted(entries[0].values)
+        by_seed = signs @ [[entry.values[seed] for seed in seeds] for entry in entries]
+        noises = seed_noises(by_seed, ([deal[seed] for seed in seeds] for entry in entries for deal in entry.searches))
+        if interval == "both":
+            test_images = entries[0].records[0].dataset.test_images
+            noises.append(image_noise(signs @ [study.samples[key] for key in keys], test_images))
+        return Difference(float(by_seed.mean()), noises, comparisons=1)
 
     def verdict(self, searches: Searches, interval: str) -> str:
         """On the span of the searches' intervals, so that it stands only if each of them supports it."""

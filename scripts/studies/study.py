@@ -59,7 +59,7 @@ class Study:
             if entry is None or entry.resample is None or sample_key(entry, score) in self.samples:
                 continue
             if all(record.scores_bytes and not record.pack for record in entry.records):
-                self.samples[sample_key(entry, score)] = entry.resample().astype(np.float32)
+                self.samples[sample_key(entry, score)] = entry.resample().samples.astype(np.float32)
 
     def _refuse_unlike(self, name: str) -> None:
         places = {condition.title for condition in self.conditions}

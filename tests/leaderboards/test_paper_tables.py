@@ -9,6 +9,8 @@ import pytest
 
 import plbench
 from plbench.leaderboards.comparison import shared_seeds
+from plbench.leaderboards.merging import read_folders
+from plbench.leaderboards.report import build_report, read_report_options
 from plbench.method.registry import METHODS
 from plbench.results.titles import BUILT_IN
 from scripts.docs.method_sheets import titles
@@ -197,3 +199,26 @@ def test_a_fragment_compiles_in_a_two_column_article(tmp_path, command):
     text = run_process(pdftotext, "-layout", tmp_path / "paper.pdf", "-").stdout
     ll_ct = plbench.load_results(STUDY).query("method == 'll-ct' and setting == 'bdl'")["mAP"].mean()
     assert re.search(rf"LL-Ct \[\d+\] +{ll_ct:.2f}", text) and "a|b" in text and "16a57857" not in text
+
+
+LABELLED = r"""version = 2
+datasets = "shapes"
+settings = "bdl"
+seeds = [0, 1]
+notes = ["Ask the second author."]
+rows = [
+    { label = "Baseline", method = "an" },
+    { label = "No top", latex = 'APL, $\tau=1$', method = "apl", set = { apl.tau_top = 1.0 }, cite = "mine" },
+]
+"""
+
+
+def test_a_suites_difference_table_keeps_its_labels_and_its_notes_are_details(tmp_path):
+    (tmp_path / "suite.toml").write_text(LABELLED)
+    records, runs = read_folders([pretend(tmp_path, suite=tmp_path / "suite.toml")])
+    scores, differences = build_report(records, read_report_options(baseline="an"), runs)
+    (row,) = differences.rows
+    assert differences.name.endswith("mAP minus Baseline") and row.entries[0].value == 1
+    assert (row.shown.title, row.shown.cite) == ("No top", "mine")
+    assert differences.latex_labels == scores.latex_labels == {"No top": r"APL, $\tau=1$"}
+    assert "Ask the second author." in scores.details and "Ask the second author." not in scores.warnings

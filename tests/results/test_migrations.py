@@ -122,14 +122,24 @@ def test_results_read_as_they_did(release, view, capsys):
 
 @pytest.mark.parametrize(("release", "arguments"), cases("LEADERBOARDS"))
 def test_leaderboards_keep_their_columns_and_numbers(release, arguments, succeed):
-    def numbers(lines):
+    def numbers(lines, as_released=False):
+        # In the releases, a suite had no table of differences.
+        rows = [row for row in csv.DictReader(lines) if not re.match("suite: .* minus ", row["table"])]
+        for row in rows:
+            if " minus " in row["table"]:  # the releases left these two empty
+                row["std"] = row["seeds"] = ""
+        places = [[row[name] for name in ("table", "section", "weights", "column")] for row in rows]
+        ranks = [(place, int(row["rank"] or 0)) for place, row in zip(places, rows, strict=True)]
+        for row, (place, rank) in zip(rows, ranks, strict=True):
+            if as_released and rank:  # they left no gap after a tie
+                row["rank"] = str(1 + sum(other == place and 0 < ahead < rank for other, ahead in ranks))
         kept = ("section", "row", "weights", "column", "value", "std", "seeds", "rank", "cells")
-        return sorted([row[name] for name in kept] for row in csv.DictReader(lines))
+        return sorted([row[name] for name in kept] for row in rows)
 
     expected, before = release.expected[f"leaderboard {arguments}"], files()
     output, _ = succeed(f"leaderboard {arguments} --format csv")
     assert output.startswith(expected[0])
-    assert numbers(output.splitlines()) == numbers(expected) != []
+    assert numbers(output.splitlines()) == numbers(expected, as_released=True) != []
     assert not changed(before)
 
 

@@ -215,7 +215,7 @@ def test_a_users_row_and_a_users_suite(tmp_path, command):
     suite.write_text(text.replace("\n", "\r\n"), encoding="utf-16")
     lines, caption = first_table(command, pretend(tmp_path / "own", suite=suite))
     assert lines[0] == ["Method", "Shapes: Block-diagonal", "Partial: 50%", "90%", "Average"]
-    assert lines[1] == ["AN", "<u>60.00</u>", "<u>65.00</u>", "<u>69.00</u>", "<u>67.00</u>"]
+    assert lines[1] == ["AN", "60.00", "65.00", "69.00", "67.00"]  # third, behind two that tie
     assert [line[0] for line in lines[2:4]] == ["mine (weight=1)", "mine (weight=2)"]
     assert lines[4] == ["Gain", *["+2.00"] * 4] and "Run as its suite declares." in caption
 
