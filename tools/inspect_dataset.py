@@ -131,6 +131,8 @@ def _audit_images(
     reader: "DatasetReader", dataset: "Dataset", options: argparse.Namespace
 ) -> tuple["Dataset", dict[str, Any], Exception | None]:
     """The dataset that a run would train on, the report's entries on its images, and the error that would stop it."""
+    import numpy as np
+
     from plbench.base.errors import InputError
     from plbench.data.images import copies_across
     from plbench.data.loading import accept_images, survey_images
@@ -138,8 +140,13 @@ def _audit_images(
     if options.no_images:
         return dataset, dict.fromkeys(("duplicates", "missing_images", "unreadable_images")), None
     train, test = surveys = survey_images(reader, dataset)
+    prefix = "image " if isinstance(dataset.train.images, np.ndarray) else ""
+    train_names, test_names = dataset.train._names, dataset.test._names
     entries = {
-        "duplicates": [{"train": first, "test": second} for first, second in copies_across(train, test)],
+        "duplicates": [
+            {"train": prefix + train_names[first], "test": prefix + test_names[second]}
+            for first, second in copies_across(train, test)
+        ],
         "missing_images": sum(int(survey.missing.sum()) for survey in surveys),
         "unreadable_images": sum(int((~survey.good & ~survey.missing).sum()) for survey in surveys),
     }

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold",
         type=float,
-        help="the score at which a class counts as predicted (default: 0.5 for probabilities, 0 for logits)",
+        help="the score at which a class is predicted (default: 0.5, or 50 for per cent, or 0 for logits)",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with each class's AP")
 
@@ -36,8 +36,8 @@ def run(options: argparse.Namespace) -> int:
     from plbench.base.console import show
     from plbench.base.errors import InputError, some
     from plbench.data.loading import table_to_read
-    from plbench.results.metrics import DEFAULT_THRESHOLD, average_precision, evaluate, scorable
-    from plbench.review.predictions import read_predictions
+    from plbench.results.metrics import average_precision, evaluate, scorable
+    from plbench.review.predictions import read_predictions, usual_threshold
 
     if options.threshold is not None and not math.isfinite(options.threshold):
         raise InputError(f"Bad --threshold '{options.threshold}'. Give a number on the scale of the scores.")
@@ -48,8 +48,7 @@ def run(options: argparse.Namespace) -> int:
             f"{options.labels} needs a class with known positives and known negatives: without negatives any "
             "scores would get 100. Mark absent classes with 0 or no."
         )
-    are_probabilities = predictions.scores.min() >= 0 and predictions.scores.max() <= 1
-    threshold = (DEFAULT_THRESHOLD if are_probabilities else 0.0) if options.threshold is None else options.threshold
+    threshold = usual_threshold(predictions.scores) if options.threshold is None else options.threshold
     metrics = evaluate(predictions.scores, predictions.labels, threshold)
     by_class = zip(predictions.classes, average_precision(predictions.scores, predictions.labels), strict=True)
     precisions = {name: 100 * value for name, value in by_class if not math.isnan(value)}

@@ -122,11 +122,11 @@ def leave_receipts(draft: Path, path: Path) -> None:
 
 def _content_receipt(path: Path) -> Path:
     with path.open("rb") as file:
-        return _cache() / "written" / hashlib.file_digest(file, "sha256").hexdigest()
+        return cache_path("written") / hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _place_receipt(path: Path) -> Path:
-    return _cache() / "written" / f"at-{hashlib.sha256(os.fsencode(path.resolve())).hexdigest()}"
+    return cache_path("written") / f"at-{hashlib.sha256(os.fsencode(path.resolve())).hexdigest()}"
 
 
 def keep_aside(path: Path) -> None:
@@ -179,8 +179,8 @@ def user_path(text: PathName) -> Path:
 
 def cache_folder(kind: str) -> Path:
     """Where to keep what can be rebuilt and is shared between grids."""
-    return writable_folder(_cache() / kind, "Set PLBENCH_CACHE to a folder that you can write to.")
+    return writable_folder(cache_path(kind), "Set PLBENCH_CACHE to a folder that you can write to.")
 
 
-def _cache() -> Path:
-    return user_path(os.environ.get("PLBENCH_CACHE") or platformdirs.user_cache_dir("plbench")).absolute()
+def cache_path(kind: str) -> Path:
+    return user_path(os.environ.get("PLBENCH_CACHE") or platformdirs.user_cache_dir("plbench")).absolute() / kind

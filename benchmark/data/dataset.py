@@ -57,6 +57,8 @@ class Split:
     _: dataclasses.KW_ONLY
     listed_at: Rows | None = None
     """Each image's position in the publisher's list, if that is not its row. Published masks follow that order."""
+    file_rows: Rows | None = None
+    """For images or features in memory: each one's row in the file that it came from. Reports name it by that."""
 
     def __post_init__(self) -> None:
         images = self.images
@@ -88,6 +90,13 @@ class Split:
     def num_features(self) -> int | None:
         """The length of the feature vectors, or None if the split holds images."""
         return self.images.shape[1] if isinstance(self.images, np.ndarray) and self.images.ndim == 2 else None
+
+    @property
+    def _names(self) -> Sequence[str]:
+        """Each image's path; in memory, its row number."""
+        if not isinstance(self.images, np.ndarray):
+            return self.images
+        return [str(row) for row in (range(len(self)) if self.file_rows is None else self.file_rows)]
 
     def _take(self, rows: Rows) -> "Split":
         groups = None if self.groups is None else [self.groups[row] for row in rows]

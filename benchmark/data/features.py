@@ -1,23 +1,26 @@
 """Datasets of feature vectors: a .npz file, or a folder as Cole et al. publish their ResNet-50 features."""
 
+import math
+import zipfile
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 import numpy as np
+import psutil
 from pydantic import Field
 
-from ..base.errors import InputError, describe, refusing, some
-from ..base.hashing import generator_for
+from ..base.console import format_bytes, warn
+from ..base.errors import InputError, refusing, some
 from ..base.options import Count
-from ..table.sheet import fold
-from ..table.values import ABSENT, BAD, MINUS_ONE, PRESENT, LabelValues, Meanings
+from ..table.sheet import MOST_COLUMNS, MOST_ROWS, MOST_TABLE_ENTRIES, keyword
+from ..table.values import ABSENT, BAD, MINUS_ONE, PRESENT, SIDES, LabelValues, Meanings, plain
 from .dataset import Dataset, FileReader, Split, as_features
+from .splitting import TEST_SHARE, SeededSplit, marked_split
 
 COLE_FEATURES, COLE_LABELS = "{}_features_imagenet_resnet50.npy", "formatted_{}_labels.npy"
 COLE_FAMILIES = {"pascal": "voc", "coco": "coco", "nuswide": "nuswide", "cub": "cub"}
 """By the name of the folder."""
-_TRAINING, _VALIDATION = ("train", "training", "trainval"), ("val", "valid", "validation", "dev")
-_TEST = "test", "testing"
+_ARRAYS = ("features", "labels", "classes", "split", "group", "groups")
 _SAVE = "np.savez(FILE, features=X, labels=Y)"
 
 
@@ -29,30 +32,35 @@ def read_npz(
     reader: FileReader,
     root: Path | None,
     *,
-    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2,
+    test_share: Annotated[float, Field(gt=0, lt=1)] = TEST_SHARE,
     split_seed: Count = 0,
 ) -> Dataset:
     """Your own feature vectors and labels."""
-    path, label_values = reader.path, reader.label_values
-    arrays = read_arrays(path, ("features", "labels"), ("classes", "split"))
-    features, labels = features_in(path, arrays["features"]), _labels_in(path, arrays["labels"], label_values)
+    path = reader.path
+    arrays = read_arrays(path, _ARRAYS[:2], _ARRAYS[2:])
+    features, labels = features_in(path, arrays["features"]), _labels_in(path, arrays["labels"], reader.label_values)
     rows, columns = labels.shape
-    for name, length in (("features", rows), ("split", rows), ("classes", columns)):
-        if name in arrays and (arrays[name].shape[:1] != (length,) or (name != "features" and arrays[name].ndim > 1)):
+    for name, array in arrays.items():
+        length = columns if name == "classes" else rows
+        if array.shape[:1] != (length,) or (name in _ARRAYS[2:] and array.ndim > 1):
             raise InputError(
                 f"{path} has labels of shape {labels.shape}, so `{name}` needs {length:,} entries, and its shape is "
-                f"{arrays[name].shape}. Save `labels` with a row for each vector and a column for each class."
+                f"{array.shape}. Save `labels` with a row for each vector and a column for each class."
             )
+    written = _texts(arrays.get("group", arrays.get("groups", np.full(rows, ""))))
+    groups = ["" if text == "nan" else plain(text) for text in written]
     if "split" in arrays:
-        is_test, notes = _given_split(path, arrays["split"])
+        is_test, notes = marked_split(_sides(path, arrays["split"]), groups)
     else:
-        is_test = generator_for(split_seed, "feature split").permutation(rows) < round(test_share * rows)
-        notes = [f"a seeded split, with {test_share:.0%} of the rows for testing"]
+        is_test = SeededSplit(path, test_share, split_seed).of_vectors(features, groups, labels)
+        notes = [f"a seeded split, with {is_test.mean():.0%} of the rows for testing"]
     if is_test.all() or not is_test.any():
         raise InputError(f"{path} needs both training and test rows. Mark them in an array called `split`.")
-    classes = _texts(arrays["classes"]) if "classes" in arrays else _numbered(columns)
-    train, test = (Split(features[side], labels[side]) for side in (~is_test, is_test))
-    return Dataset(classes, train, test, notes=notes)
+    train, test = (
+        Split(features[side], labels[side], [groups[row] for row in side] if any(groups) else None, file_rows=side)
+        for side in (np.flatnonzero(~is_test), np.flatnonzero(is_test))
+    )
+    return Dataset(_texts(arrays["classes"]) if "classes" in arrays else _numbered(columns), train, test, notes=notes)
 
 
 def read_cole_folder(path: Path, label_values: LabelValues | None = None) -> Dataset:
@@ -82,21 +90,43 @@ def read_array(path: Path) -> np.ndarray:
 
 
 def read_arrays(path: Path, needed: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
-    """The arrays of a .npz file that have these names."""
-    try:
-        with path.open("rb") as opened, np.lib.npyio.NpzFile(opened, allow_pickle=False) as file:
-            held = list(file)
-            arrays = {name: np.asarray(file[name]) for name in (*needed, *optional) if name in held}
-    except Exception as error:  # zipfile, zlib and NumPy raise many kinds
-        if "allow_pickle" in str(error):
-            raise InputError(
-                f"{path} holds Python objects, which are not safe to load. Save plain arrays: np.asarray(names, str) "
-                "for text, np.asarray(labels, float) for labels with gaps, and matrix.toarray() for a sparse matrix."
-            ) from error
-        raise InputError(f"{path} is not a whole .npz file ({describe(error)}). Save it with {_SAVE}.") from error
-    if missing := [name for name in needed if name not in arrays]:
-        raise InputError(f"{path} has no array `{missing[0]}`; it holds {some(held) or 'none'}. Save it with {_SAVE}.")
+    """The arrays of a .npz file that have these names. If some are `optional`, any other is named."""
+    with refusing(f"{path} is not a whole .npz file", f"Save it with {_SAVE}."), zipfile.ZipFile(path) as archive:
+        members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+        if missing := [name for name in needed if name not in members]:
+            held = some(list(members)) or "none"
+            raise InputError(f"{path} has no array `{missing[0]}`; it holds {held}. Save it with {_SAVE}.")
+        wanted = [name for name in (*needed, *optional) if name in members]
+        for name in wanted:
+            _check_header(path, name, archive.open(members[name]))
+        arrays = {name: np.lib.format.read_array(archive.open(members[name]), allow_pickle=False) for name in wanted}
+    if optional and (others := [f"`{name}`" for name in members if name not in wanted]):
+        warn(
+            f"These arrays of {path} are not read: {some(others)}. If one marks rows that belong together, such as a "
+            "patient's, name it `group`; if it marks the test rows, `split`."
+        )
     return arrays
+
+
+def _check_header(path: Path, name: str, member: IO[bytes]) -> None:
+    """Before anything is unpacked, since a small file can hold a vast array."""
+    is_first_version = np.lib.format.read_magic(member) == (1, 0)
+    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read_header(member)
+    if dtype.hasobject:
+        raise InputError(
+            f"{path} holds Python objects, which are not safe to load. Save plain arrays: np.asarray(names, str) "
+            "for text, np.asarray(labels, float) for labels with gaps, and matrix.toarray() for a sparse matrix."
+        )
+    entries, rows, columns = math.prod(shape), math.prod(shape[:1]), math.prod(shape[1:])
+    if name == "labels" and (entries > MOST_TABLE_ENTRIES or rows > MOST_ROWS or columns > MOST_COLUMNS):
+        raise InputError(
+            f"{path} has labels of shape {shape}, and the limit is {MOST_TABLE_ENTRIES:,} labels, in up to "
+            f"{MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns. Write a dataset plugin that gives sparse labels."
+        )
+    # It is held as it was saved, and again as float32.
+    if (size := entries * (dtype.itemsize + 4)) > psutil.virtual_memory().total:
+        raise InputError(f"`{name}` of {path} needs {format_bytes(size)}, more than the memory. Save fewer rows.")
 
 
 def features_in(path: Path, values: np.ndarray) -> np.ndarray:
@@ -128,19 +158,12 @@ def _labels_in(path: Path, values: np.ndarray, label_values: LabelValues | None)
     return labels
 
 
-def _given_split(path: Path, split: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Which rows are for testing, and notes. As in a table, validation rows are tested on only if no others are."""
-    sides = np.array([fold(text) for text in _texts(split)])
-    if strange := sorted(set(sides.tolist()) - {*_TRAINING, *_VALIDATION, *_TEST}):
-        raise InputError(
-            f"The `split` of {path} holds {some(list(map(repr, strange)))}. Write train or test for each row."
-        )
-    is_test, is_validation = np.isin(sides, _TEST), np.isin(sides, _VALIDATION)
-    if not is_validation.any():
-        return is_test, []
-    if is_test.any():
-        return is_test, [f"the training rows include {is_validation.sum():,} marked as validation"]
-    return is_validation, ["the rows marked as validation are the test rows"]
+def _sides(path: Path, split: np.ndarray) -> np.ndarray:
+    texts = _texts(split)
+    meant = {text: SIDES.get(keyword(text) or text) for text in set(texts)}
+    if strange := sorted(repr(text) for text, side in meant.items() if side is None):
+        raise InputError(f"The `split` of {path} holds {some(strange)}. Write train or test for each row.")
+    return np.array([meant[text] for text in texts])
 
 
 def _texts(values: np.ndarray) -> list[str]:

@@ -17,9 +17,26 @@ from ..base.options import options_of, parameters_of, resolve
 from ..plugins.source import Source
 from ..results.metrics import unscored_note
 from ..table.values import LabelValues, read_label_values
-from .dataset import DATASETS, FREQUENCY_GROUPS, Dataset, DatasetReader, FileReader, keep_images, with_frequency_groups
+from .dataset import (
+    DATASETS,
+    FREQUENCY_GROUPS,
+    Dataset,
+    DatasetReader,
+    FileReader,
+    Split,
+    keep_images,
+    with_frequency_groups,
+)
 from .features import COLE_FAMILIES, is_feature_folder, read_cole_folder, read_npz
-from .images import CheckedImages, Survey, copies_across, describe_bad_images, refuse_bad_images
+from .images import (
+    CheckedImages,
+    Survey,
+    common_whites,
+    copies_across,
+    describe_bad_images,
+    joined_by,
+    refuse_bad_images,
+)
 from .settings import SETTINGS
 from .table_reader import READING_OPTIONS, read_table, refuse_unless_rankable
 
@@ -102,7 +119,8 @@ def load(
     dataset = accept_images(reader, dataset, surveys, skip_bad_images)
     if reader.is_table:
         refuse_unless_rankable(reader, dataset)
-    return with_test_note(dataset), train.checked(dataset.train), test.checked(dataset.test)
+    whites = common_whites(surveys)
+    return with_test_note(dataset), train.checked(dataset.train, whites), test.checked(dataset.test, whites)
 
 
 def with_test_note(dataset: Dataset) -> Dataset:
@@ -141,4 +159,14 @@ def accept_images(
     if reader.is_table and (copies := copies_across(train, test)):
         note = f"the test rows include {count(len(copies), 'image')} also found among the training rows"
         dataset = dataclasses.replace(dataset, notes=[*dataset.notes, note])
+    elif reader.is_table:
+        dataset = dataclasses.replace(dataset, train=_with_copies_grouped(dataset.train, train))
     return dataset
+
+
+def _with_copies_grouped(split: Split, survey: Survey) -> Split:
+    """No test image has a copy in training, so no validation image should. A stray few cannot move a score."""
+    contents = survey.digests[survey.good].tolist()
+    if len(set(contents)) >= 0.99 * len(contents):
+        return split
+    return dataclasses.replace(split, groups=[f"copies {unit}" for unit in joined_by(contents, split.groups or ())])

@@ -22,7 +22,8 @@ from .dataset import Dataset
 from .features import read_array
 from .published import cole_order
 
-MASK_VERSION = 1
+MASK_VERSION = 2
+"""Version 1 numbered the rows of a .npz file within its training split."""
 _LIST_LINE = re.compile(r"([^,]+),([\d\s]*)", re.ASCII)
 
 
@@ -34,7 +35,7 @@ class _Stored(NamedTuple):
 
 def write_mask(path: Path, dataset: Dataset, visible: Labels) -> None:
     rows, columns, values = known_entries(visible)
-    names = image_names(dataset)
+    names = dataset.train._names
     about = {"version": MASK_VERSION, "classes": dataset.classes, "images": _tails(names, _depth(names))}
     with output_file(path) as file:
         np.savez_compressed(
@@ -51,7 +52,7 @@ def read_mask(path: Path, dataset: Dataset) -> Labels:
     data = read_bytes(path)
     read = {b"PK\x03\x04": _read_ours, b"\x93NUM": _read_matrix}.get(data[:4], _read_list)
     stored = read(path, data, dataset)
-    truth, names = dataset.train.labels, image_names(dataset)
+    truth, names = dataset.train.labels, dataset.train._names
     rows = _match(path, stored.images, names)[stored.entries.rows]
     entries = Entries(*(part[rows >= 0] for part in (rows, *stored.entries[1:])))
     if len(entries.rows) and len(wrong := np.flatnonzero(truth[entries.rows, entries.columns] != entries.values)):
@@ -61,11 +62,6 @@ def read_mask(path: Path, dataset: Dataset) -> Labels:
             "A mask only hides labels: use one that was made for this dataset, with the same options."
         )
     return from_entries(entries, truth.shape, sparse=is_sparse(truth))
-
-
-def image_names(dataset: Dataset) -> Sequence[str]:
-    images = dataset.train.images
-    return [str(row) for row in range(len(images))] if isinstance(images, np.ndarray) else images
 
 
 def _tails(names: Sequence[str], depth: int) -> list[str]:
@@ -107,6 +103,9 @@ def _read_ours(path: Path, data: bytes, dataset: Dataset) -> _Stored:
             check_version(path, about["version"], MASK_VERSION)
             rows, columns, values = (arrays[name] for name in Entries._fields)
         images, finder = [portable(name) for name in about["images"]], ClassFinder(dataset.classes)
+        if about["version"] == 1 and dataset.train.file_rows is not None:
+            by_position = {str(row): name for row, name in enumerate(dataset.train._names)}
+            images = [by_position.get(name, f"training row {name}") for name in images]
         dataset_columns = np.array([finder.column(name, str(path)) for name in about["classes"]], np.int32)
         places = np.sort(np.ravel_multi_index((rows, dataset_columns[columns]), (len(images), len(dataset.classes))))
         if not (rows.shape == columns.shape == values.shape == (len(places),) and columns.min(initial=0) >= 0):
@@ -126,7 +125,7 @@ def _read_matrix(path: Path, data: bytes, dataset: Dataset) -> _Stored:
         )
     if matrix.dtype.kind not in "biuf" or not np.isin(matrix, (1, -1, 0)).all():
         raise InputError(f"{path} holds other values than 1 (present), -1 (absent) and 0 (unknown). Give such a mask.")
-    names = image_names(dataset)
+    names = dataset.train._names
     return _Stored([names[row] for row in cole_order(dataset.train).tolist()], known_entries(matrix.astype(np.int8)))
 
 

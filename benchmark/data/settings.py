@@ -27,7 +27,7 @@ from ..plugins.registry import PluginRegistry, plugin_name
 from ..plugins.source import Source
 from .blocks import Blocks, block_columns, block_notes, blocks_of
 from .dataset import Dataset
-from .mask_files import image_names, read_mask
+from .mask_files import read_mask
 from .published import cole_positives, hcp_draws
 
 RESERVED = frozenset({"rng", "proportion", "blocks", "dataset", "class_names", "image_names"})
@@ -52,7 +52,7 @@ class Setting(Plugin):
             "class_names": tuple(dataset.classes),
         }
         if "image_names" in self.reserved:
-            available["image_names"] = [str(name) for name in image_names(dataset)]
+            available["image_names"] = [str(name) for name in dataset.train._names]
         arguments = {**self.asked_for(available), **options}
         truth = dataset.train.labels
         if self.built_in:

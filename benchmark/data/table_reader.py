@@ -21,9 +21,8 @@ from ..table.locate import locate_images, portable
 from ..table.sheet import keyword, open_sheet, quoted
 from ..table.values import ABSENT, BLANK, MINUS_ONE, PRESENT, SIDES, UNKNOWN, Meanings, plain
 from .dataset import Dataset, DatasetReader, FileReader, Split
-from .table_splitting import seeded_split
+from .splitting import TEST_SHARE, SeededSplit, marked_split
 
-TEST_SHARE = 0.2
 READING_OPTIONS = Reading._fields
 
 
@@ -53,14 +52,11 @@ def read_table(
     if blank == "negative":
         labels = _with_blanks_absent(labels, unsure, np.ones(len(paths), bool), table)
     if any(content.texts.get("split", ())):
-        is_test = _given_split(content, owners, groups, notes)
+        is_test, on_split = marked_split(_sides(content, owners, len(paths)), groups)
+        notes += on_split
     else:
-        if len(set(groups) - {""}) + groups.count("") < 2:
-            raise InputError(f"{table.path} needs two images or more, in different groups, to be split. Add rows.")
-        variant = "" if (test_share, split_seed) == (TEST_SHARE, 0) else f"-{test_share:g}-seed{split_seed}"
-        variant += f"-groups-{digest(group, group_pattern)[:6]}" if group or group_pattern else ""
-        file = table.path.with_name(f"{table.path.stem}.split{variant}.json")
-        is_test = seeded_split(names, paths, groups, labels, test_share, split_seed, file)
+        grouping = digest(group, group_pattern)[:6] if group or group_pattern else ""
+        is_test = SeededSplit(table.path, test_share, split_seed, grouping).of_images(names, paths, groups, labels)
         notes.append(f"a seeded split, with {is_test.mean():.0%} of the images for testing")
     if is_test.all() or not is_test.any():
         raise InputError(f"{table.path} needs both training and test images. Mark them in a column called `split`.")
@@ -225,7 +221,7 @@ def _one_each(content: Content, role: str, texts: Sequence[str], owners: np.ndar
     return given
 
 
-def _given_split(content: Content, owners: np.ndarray, groups: Sequence[str], notes: list[str]) -> np.ndarray:
+def _sides(content: Content, owners: np.ndarray, images: int) -> np.ndarray:
     # A column of yes and no marks the test images, as `is_valid` does, unless it is named for training.
     title, flags = keyword(content.sheet.header[content.columns["split"]]), Meanings(None)
     yes, no = ("train", "test") if "train" in title else ("test", "train")
@@ -236,16 +232,4 @@ def _given_split(content: Content, owners: np.ndarray, groups: Sequence[str], no
             problem = f"{quoted(text)} is not a split. Write train, val or test."
             raise content.sheet.error(number, content.columns["split"], problem)
     texts = [meant[text] or "" for text in content.texts["split"]]
-    sides = np.array(_one_each(content, "split", texts, owners, len(groups)))
-    tested = "test" if (sides == "test").any() else "val"
-    is_test = sides == tested
-    if tested == "val":
-        notes.append("the rows marked as validation are the test rows")
-    elif joined := int((sides == "val").sum()):
-        notes.append(f"the training images include {joined:,} marked as validation")
-    if unmarked := int((sides == "").sum()):
-        notes.append(f"the training images include {unmarked:,} with no split")
-    in_train, in_test = ({groups[row] for row in np.flatnonzero(rows).tolist()} for rows in (~is_test, is_test))
-    if shared := (in_train & in_test) - {""}:
-        notes.append(f"the split column puts {count(len(shared), 'group')} on both sides")
-    return is_test
+    return np.array(_one_each(content, "split", texts, owners, images))

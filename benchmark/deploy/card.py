@@ -72,7 +72,7 @@ def _agreement(difference: float) -> str:
 
 
 def _use(manifest: Manifest) -> str:
-    steps, borrowed = manifest.preprocessing, manifest.architecture.own
+    steps, borrowed = manifest.preprocessing, manifest.architecture.borrowed
     plugin = " --plugin FILE" if borrowed and not borrowed.built_in else ""
     if steps is None:
         length = manifest.architecture.map_shape[0]

@@ -15,14 +15,28 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from torch import Tensor
 
 from ..base.errors import InputError, check_version, refusing, some
-from ..base.files import atomic_write, check_writable, draft_of, held, remove_drafts, writable_folder
+from ..base.files import (
+    atomic_write,
+    check_writable,
+    draft_of,
+    held,
+    is_as_written,
+    keep_aside,
+    leave_receipts,
+    refuse_edited,
+    remove_drafts,
+    writable_folder,
+)
 from ..base.options import Count, Positive, PositiveCount, Probability
+from ..data.decoding import Whites
+from ..results.migrations import upgrade_model
 
 FORMAT, VERSION = "plbench-model", 3
-"""Version 2 added calibration and models of features, and version 3 features that are scaled for each image."""
+"""Version 2 added calibration and models of features, and version 3 `white` and `scaled_per_image`."""
 MANIFEST, WEIGHTS, CARD, ONNX = "model.json", "model.safetensors", "README.md", "model.onnx"
 Precision = Literal["float32", "bfloat16", "float16"]
 
+_EDITABLE = (MANIFEST, CARD)
 _MOST_MANIFEST_BYTES = 100_000_000
 _OTHER_PLACE = "Name a new folder in --out."
 _COPY_AGAIN = "Copy or export it again."
@@ -38,6 +52,12 @@ class Preprocessing(_Section):
     mean: tuple[float, float, float]
     std: tuple[Positive, Positive, Positive]
     """With `mean`, for RGB values from 0 to 1."""
+    white: dict[Literal["grey", "colour", "floating"], Annotated[tuple[Positive, ...], Field(min_length=1)]] = {}
+    """The fields of `Whites`."""
+
+    @property
+    def whites(self) -> Whites:
+        return Whites(**self.white)
 
 
 class Borrowed(_Section):
@@ -62,7 +82,7 @@ class Architecture(_Section):
     scaled_per_image: bool = False
     """Whether those features then had a factor for each column, and were brought to about one length."""
     bias: bool
-    own: Borrowed | None
+    borrowed: Borrowed | None
     precision: Precision
     """That of the evaluation."""
     calibrated: bool = False
@@ -114,8 +134,8 @@ def _read_json(folder: Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
         if content["format"] != FORMAT or type(content["version"]) is not int or content["version"] < 1:
             raise ValueError("it does not describe a plbench model")
-    check_version(folder, content["version"], VERSION)
-    return content
+        check_version(folder, content["version"], VERSION)
+        return upgrade_model(content)
 
 
 def read_weights(folder: Path, manifest: Manifest) -> dict[str, Tensor]:
@@ -148,7 +168,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def check_destination(out: Path) -> None:
-    """Only nothing, an empty folder, or an earlier export with nothing added to it may be replaced."""
+    """Only nothing, an empty folder, or an earlier export that is as it was written may be replaced."""
     place = out.resolve()
     check_writable(place.parent, _OTHER_PLACE)
     if not os.path.lexists(place):
@@ -161,6 +181,8 @@ def check_destination(out: Path) -> None:
     ours = (MANIFEST, WEIGHTS, CARD, ONNX) if (place / MANIFEST).exists() else ()
     if foreign := [entry.name for entry in entries if entry.name not in ours or not entry.is_file()]:
         raise InputError(f"{out} holds other files, which would be lost: {some(foreign)}. {_OTHER_PLACE}")
+    for name in _EDITABLE:
+        refuse_edited(place / name, _OTHER_PLACE.removesuffix("."))
     if entries:
         try:
             _read_json(place)
@@ -180,6 +202,10 @@ def drafting(out: Path) -> Iterator[Path]:
         with held(draft):
             yield draft
         check_destination(out)  # again, since retraining may have taken hours
+        for name in _EDITABLE:
+            leave_receipts(draft / name, place / name)
+        if not all(is_as_written(place / name) for name in _EDITABLE):
+            keep_aside(place)
         try:
             if place.exists():
                 place.rename(earlier)

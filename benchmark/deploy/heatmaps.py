@@ -13,7 +13,7 @@ from PIL import Image
 from ..base.console import say, warn
 from ..base.errors import InputError, some
 from ..base.pictures import drawing
-from ..data.images import open_image
+from ..data.decoding import open_image
 from ..table.sheet import ClassFinder
 from .inputs import shown
 from .model import BATCH_SIZE, Model, probabilities, read_pixels
@@ -30,6 +30,10 @@ class Panel(NamedTuple):
     is_tagged: bool
     heat: np.ndarray
     """[H, W], over the whole image."""
+
+
+class _Unreadable(InputError):
+    pass
 
 
 def scores_of(model: Model, image: str) -> dict[str, float]:
@@ -59,9 +63,9 @@ def heat_of(model: Model, image: str, classes: Sequence[str]) -> np.ndarray:
 
 def _pixels(model: Model, image: str) -> torch.Tensor:
     assert model._manifest.preprocessing is not None
-    pixels = read_pixels(image, model._manifest.preprocessing.size)
+    pixels = read_pixels(image, model._manifest.preprocessing)
     if isinstance(pixels, str):
-        raise InputError(f"{shown(image)} cannot be read: {pixels}.")
+        raise _Unreadable(f"{shown(image)} is left out: {pixels}.")
     return pixels[None]
 
 
@@ -84,12 +88,10 @@ def draw_heat_maps(
         if len(blocks) == MOST_IMAGES:
             say(f"A sheet holds {MOST_IMAGES} images, so only the first of the {len(images):,} are drawn.")
             break
-        if isinstance(problem := read_pixels(image, 8), str):
-            warn(f"{shown(image)} is left out: {problem}.")
-        else:
-            blocks[image] = _rows(
-                list(models.values()), image, named or common, len(named) or top, keep_order=bool(named)
-            )
+        try:
+            blocks[image] = _rows([first, *others], image, named or common, len(named) or top, keep_order=bool(named))
+        except _Unreadable as error:
+            warn(str(error))
     if not blocks:
         raise InputError("No image could be read. Give files that Pillow opens, such as JPEG and PNG.")
     for row, title in enumerate(models):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from ..base.console import count, say, warn
 from ..base.errors import InputError, some
-from ..data.images import upright_rgb
+from ..data.decoding import USUAL_WHITES, Whites, upright_rgb
 from ..table.sheet import is_image_file
 
 Picture = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -17,7 +17,7 @@ Source = str | np.ndarray
 """A file's path, or uint8 pixels [H, W, 3]."""
 
 
-def find_images(images: Picture | Iterable[Picture]) -> dict[str | int, Source]:
+def find_images(images: Picture | Iterable[Picture], whites: Whites = USUAL_WHITES) -> dict[str | int, Source]:
     """Each image once: a file under its path as it was given, and one in memory under its place in the list."""
     is_one = isinstance(images, str | os.PathLike | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4)
     given: list[Picture] = [images] if is_one else list(images)  # type: ignore[list-item, arg-type]
@@ -28,7 +28,7 @@ def find_images(images: Picture | Iterable[Picture]) -> dict[str | int, Source]:
     others: list[str] = []
     for place, item in enumerate(given):
         if not isinstance(item, str | os.PathLike):
-            sources[place] = _pixels(item)
+            sources[place] = _pixels(item, whites)
         elif Path(path := _expanded(os.fspath(item))).is_dir():
             sources |= {file: file for file in _walk(path, others)}
         else:
@@ -66,9 +66,9 @@ def _walk(top: str, others: list[str]) -> Iterator[str]:
                 others.append(path)
 
 
-def _pixels(image: object) -> np.ndarray:
+def _pixels(image: object, whites: Whites) -> np.ndarray:
     if isinstance(image, Image.Image):
-        return np.array(upright_rgb(image.copy()))
+        return np.array(upright_rgb(image, whites))
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
         return np.ascontiguousarray(image)
     given = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__

@@ -14,12 +14,12 @@ from ..base.console import count, progress_bar, say, warn
 from ..base.errors import InputError, unknown_name
 from ..base.files import PathName, user_path
 from ..base.options import Option, PositiveCount
-from ..data.images import why_unreadable
+from ..data.decoding import why_unreadable
 from ..launch.devices import read_devices
 from ..plugins.registry import load_plugins
 from ..training.hardware import is_out_of_memory, usable_cores
 from ..training.pixels import load_pixels
-from .folder import Manifest, Precision, read_manifest
+from .folder import Manifest, Precision, Preprocessing, read_manifest
 from .inputs import Picture, Source, find_images, shown
 from .opening import open_scorer
 from .outputs import Prediction, column_names, write_predictions
@@ -129,7 +129,7 @@ class Model:
     def _find(self, images: Picture | Iterable[Picture]) -> Mapping[Any, Source]:
         if self._manifest.preprocessing is None:
             return find_vectors(images, self._manifest.architecture.map_shape[0])
-        return find_images(images)
+        return find_images(images, self._manifest.preprocessing.whites)
 
     def _predictions(
         self, sources: Mapping[Any, Source], threshold: float | None, batch_size: int, unreadable: dict[str, str]
@@ -147,7 +147,7 @@ class Model:
         """Each batch's readable images and their logits."""
         size, names = Option(BATCH_SIZE, PositiveCount).convert("--batch-size", batch_size), list(sources)
         steps = self._manifest.preprocessing
-        read = functools.partial(read_pixels, size=steps.size) if steps else torch.tensor
+        read = functools.partial(read_pixels, steps=steps) if steps else torch.tensor
         with ThreadPoolExecutor(min(usable_cores(), 8)) as pool, progress_bar("Tagging", len(names)) as bar:
             for start in range(0, len(names), size):
                 batch, good = names[start : start + size], {}
@@ -176,13 +176,14 @@ class Model:
         return logits
 
 
-def read_pixels(source: Source, size: int) -> Tensor | str:
+def read_pixels(source: Source, steps: Preprocessing) -> Tensor | str:
     """uint8 [3, size, size], read as in training; or why that failed."""
     if isinstance(source, np.ndarray):
-        return load_pixels(source[None], 0, size)
+        return load_pixels(source[None], 0, steps.size)
     try:
-        # Reading a pipe or a device might never end.
-        return load_pixels([source], 0, size) if Path(source).is_file() else "it is not a file, or a link to none"
+        if not Path(source).is_file():  # reading a pipe or a device might never end
+            return "it is not a file, or a link to none"
+        return load_pixels([source], 0, steps.size, steps.whites)
     except Exception as error:  # Pillow's decoders raise many kinds
         return why_unreadable(error)
 

@@ -16,7 +16,7 @@ _PATTERN_TOLERANCE = 5e-3
 
 def open_scorer(folder: Path, manifest: Manifest) -> Scorer:
     """On the CPU, in float32."""
-    tensors, borrowed = read_weights(folder, manifest), manifest.architecture.own
+    tensors, borrowed = read_weights(folder, manifest), manifest.architecture.borrowed
     fix = (
         "Give --plugin the file as it was, or export again."
         if borrowed and not borrowed.built_in

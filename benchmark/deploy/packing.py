@@ -21,12 +21,12 @@ from .trained import Trained
 def manifest_of(cell: Cell, trained: Trained, cuts: np.ndarray, calibrated: bool) -> Manifest:
     """`cuts` are the thresholds as logits."""
     backbone, classes, classifier = cell.backbone, list(cell.data.dataset.classes), trained.network.classifier
+    steps: dict[str, Any] = {"size": backbone.image_size, "mean": backbone.mean, "std": backbone.std}
+    steps["white"] = cell.data.train_images.whites._asdict()
     return Manifest(
         classes=classes,
         thresholds={name: float(f"{cut:.12g}") for name, cut in zip(classes, probabilities(cuts), strict=True)},
-        preprocessing=None
-        if backbone.name == GIVEN_FEATURES
-        else Preprocessing.model_validate({"size": backbone.image_size, "mean": backbone.mean, "std": backbone.std}),
+        preprocessing=None if backbone.name == GIVEN_FEATURES else Preprocessing.model_validate(steps),
         architecture=Architecture.model_validate(
             {
                 "backbone": backbone.name,
@@ -34,7 +34,7 @@ def manifest_of(cell: Cell, trained: Trained, cuts: np.ndarray, calibrated: bool
                 "cached_features": cell.recipe.cache_features,
                 "scaled_per_image": cell.recipe.standardise == "per-image" and not cell.need.raw,
                 "bias": classifier is not None and classifier.bias is not None,
-                "own": _borrowed(cell, trained.prior),
+                "borrowed": _borrowed(cell, trained.prior),
                 "precision": str(trained.stream.precision).removeprefix("torch."),
                 "calibrated": calibrated,
             }

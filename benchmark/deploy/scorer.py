@@ -44,11 +44,11 @@ class Scorer(nn.Module):
         self.backbone: Any = whole.frozen
         self.layout, self.needs_maps = whole.layout, False
         head = pool = None
-        if design.own:
-            method = find_method(design.own)
-            self.needs_maps, setup = method.needs_maps, _setup(manifest, design.own, backbone, tensors)
-            head = deployed(build_head(method, design.own.options, setup))
-            pool = bind(method.pooling, setup.values_for(method, design.own.options))
+        if design.borrowed:
+            method = find_method(design.borrowed)
+            self.needs_maps, setup = method.needs_maps, _setup(manifest, design.borrowed, backbone, tensors)
+            head = deployed(build_head(method, design.borrowed.options, setup))
+            pool = bind(method.pooling, setup.values_for(method, design.borrowed.options))
         depth = design.map_shape[0]
         classifier = None if head is not None else nn.Linear(depth, len(manifest.classes), design.bias)
         self.network = Network(CutBackbone(None, None, (), Layout()), classifier, pool, 0.0, head)

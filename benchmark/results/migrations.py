@@ -74,3 +74,15 @@ def _scored(record: Record, old: Evaluation) -> Evaluation:
         validation = partial_criteria(*stored_split(record, old, "validation"))
         validation["clean_mAP"] = mean_average_precision(*stored_split(record, old, "validation", "clean_labels"))
     return Evaluation(epoch=old.epoch, weights=old.weights, test=defined(test), validation=defined(validation))
+
+
+def upgrade_model(content: dict) -> dict:
+    """The model.json of version 1 or 2 does not say how its release scaled images of over 8 bits."""
+    if content["version"] > 2:
+        return content
+    architecture, steps = dict(content["architecture"]), content["preprocessing"]
+    architecture["borrowed"] = architecture.pop("own")
+    white = {"colour": [65535]}
+    if "calibrated" not in architecture:  # the first release, which took whole numbers to fill 16 bits
+        white |= {"grey": [65535], "floating": [1, 255, 65535]}
+    return content | {"architecture": architecture, "preprocessing": steps and {"white": white, **steps}}

@@ -16,7 +16,7 @@ from ..base.errors import InputError
 from ..base.hashing import generator_for
 from ..base.labels import Rows
 from ..base.pictures import drawing
-from ..data.images import open_image
+from ..data.decoding import open_image
 from ..deploy.trained import trained_network
 from ..planning.cells import Cell
 from ..planning.inputs import MaskedLabels

@@ -21,6 +21,7 @@ from ..table.locate import portable
 from ..table.sheet import MOST_TABLE_ENTRIES, Sheet, fold, open_sheet, quoted, tidy
 
 _HEADER = "`image`, and then a column for each class"
+_ROUNDING = 0.001
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,22 @@ def read_predictions(scores_file: Path, table: FileReader, options: Mapping[str,
     if unlabelled:
         warn(f"{count(unlabelled, 'row')} of {scores_file} had no labels, and took no part.")
     return Predictions(content.classes, scores, dense_rows(labels, slice(None)))
+
+
+def usual_threshold(scores: np.ndarray) -> float:
+    """Even odds, on the scale that the scores show."""
+    lowest, highest = float(scores.min()), float(scores.max())
+    if lowest >= -_ROUNDING and highest <= 1 + _ROUNDING:
+        return 0.5
+    if lowest >= -100 * _ROUNDING and 50 < highest <= 100 * (1 + _ROUNDING):
+        return 50.0
+    # Scores that are all under log(0.5) give no tag, as logits or as log probabilities.
+    if (lowest < -_ROUNDING and highest > _ROUNDING) or highest < math.log(0.5):
+        return 0.0
+    raise InputError(
+        f"The scores run from {lowest:g} to {highest:g}. At which does a class count as predicted? Give it in "
+        "--threshold: 0 for logits, 50 for per cent, or --threshold=-0.693 for log probabilities. mAP does not use it."
+    )
 
 
 def _class_columns(sheet: Sheet, classes: Sequence[str], image_column: int, labels_file: Path) -> list[int]:

@@ -68,10 +68,11 @@ def review_lines(cell: Cell, scores: Scores, top: int, with_test_rows: bool) -> 
     known = np.asarray(cell.mask.visible), np.asarray(dataset.test.labels)
     logits, labels = (np.concatenate(parts[: len(splits)]) for parts in (calibrated(scores, *known), known))
     files = [None if isinstance(image, np.ndarray) else image for split in splits for image in split.images]
-    names, rejected = _in_table(cell, files)
+    written, rejected = _in_table(cell, files)
+    names = [name for split in splits for name in split._names]
     return [
         Line(
-            image=names[row],
+            image=written.get(names[row], names[row]) if files[row] else f"image {names[row]}",
             name=dataset.classes[column],
             current=kind.current,
             suggested=kind.suggested,
@@ -84,8 +85,8 @@ def review_lines(cell: Cell, scores: Scores, top: int, with_test_rows: bool) -> 
     ]
 
 
-def _in_table(cell: Cell, files: Sequence[str | None]) -> tuple[list[str], list[Change]]:
-    """Each image as its table writes it (without one, its path or number), and the suggestions refused earlier."""
+def _in_table(cell: Cell, files: Sequence[str | None]) -> tuple[dict[str, str], list[Change]]:
+    """How the table, if there is one, writes each image's path, and the suggestions refused earlier."""
     origin, written, rejected = cell.origin, dict[str, str](), []
     if origin.table and not cell.data.dataset.train.num_features:
         table = file_reader(Path(origin.table), cell.data.name, read_label_values(origin.label_values))
@@ -101,4 +102,4 @@ def _in_table(cell: Cell, files: Sequence[str | None]) -> tuple[list[str], list[
             for image, name, label in read_rejections(table.path)
             if image in rows and name in columns
         ]
-    return [written.get(file, file) if file else f"image {row}" for row, file in enumerate(files)], rejected
+    return written, rejected

@@ -18,7 +18,8 @@ from torch.utils.data import DataLoader
 
 from ..base.hashing import seed_for
 from ..data.dataset import Images
-from ..data.images import CheckedImages, open_image, turn_of
+from ..data.decoding import USUAL_WHITES, Whites, open_image, turn_of
+from ..data.images import CheckedImages
 from ..method.augmentation import Augmented
 from .augmentations import augmented, unchanged
 from .hardware import to_device
@@ -29,12 +30,12 @@ _BATCHES_IN_FLIGHT = 3
 _PATIENCE_SECONDS = 1800
 
 
-def load_pixels(images: Images, row: int, size: int) -> Tensor:
+def load_pixels(images: Images, row: int, size: int, whites: Whites = USUAL_WHITES) -> Tensor:
     """One image as uint8 [3, size, size], squashed to a square as in the papers."""
     if isinstance(images, np.ndarray):
         return _resized(images[row].copy(), size)
     # Most of Pillow's cost is its resize, so it only decodes: a large JPEG, at a fraction of its size.
-    return _resized(np.array(open_image(Path(images[row]).read_bytes(), 2 * size)), size)
+    return _resized(np.array(open_image(Path(images[row]).read_bytes(), 2 * size, whites)), size)
 
 
 def load_checked(images: CheckedImages, row: int, size: int) -> Tensor:
@@ -51,7 +52,7 @@ def load_checked(images: CheckedImages, row: int, size: int) -> Tensor:
         decoded = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
         if decoded is not None:
             return _resized(decoded, size)
-    return _resized(np.array(open_image(data, 2 * size)), size)
+    return _resized(np.array(open_image(data, 2 * size, images.whites)), size)
 
 
 def _resized(pixels: np.ndarray, size: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import zipfile
 
 import numpy as np
 import pytest
@@ -12,12 +13,15 @@ import plbench
 from plbench import Dataset, InputError, Split
 from plbench.data.features import COLE_FEATURES, COLE_LABELS
 from plbench.data.loading import find_readers
+from plbench.data.mask_files import read_mask
+from plbench.planning.inputs import hold_out
 from plbench.planning.replan import cell_of
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
 from tests.boards import cells_of
 from tests.helpers import assert_same_scores, built_in_methods, plan, stored_arrays
-from tests.layouts import vectors, write_cole_folder
+from tests.layouts import load_checked, vectors, write_cole_folder
+from tests.tables import rows_in
 
 FEATURES, PRESENT = vectors(240)
 SPLIT = np.array(["train"] * 160 + ["test"] * 80)
@@ -215,3 +219,76 @@ def test_a_tuned_an_scores_about_as_logistic_regression(shared, tmp_path, name):
     theirs = 100 * average_precision_score(labels[test], np.transpose(scores))
     results = plbench.run_grid("an", datasets=path, tune=8, out=tmp_path, devices="cpu")
     assert results.query("chosen")["mAP"].item() == pytest.approx(theirs, abs=2)
+
+
+def held_out_rows(dataset):
+    return {row.tobytes() for row in dataset.test.images}
+
+
+@pytest.mark.parametrize("related", ["group", "groups", "copies"])
+def test_related_rows_stay_on_one_side_of_every_split(tmp_path, related):
+    """Else a model scores well on pure noise, by recalling a relative's labels."""
+    family = np.arange(240) % 48
+    features = FEATURES[family] + (0 if related == "copies" else 0.01 * FEATURES)
+    arrays = {} if related == "copies" else {related: family}
+    dataset, *_ = load_checked(save(tmp_path, features=features, labels=1 * PRESENT[family], split=None, **arrays))
+    training, validation = (dataset.train.file_rows[rows] for rows in hold_out(dataset, 0.2, seed=0))
+    sides = [set(family[rows]) for rows in (training, validation, dataset.test.file_rows)]
+    assert all(sides) and sum(map(len, sides)) == 48
+
+
+def test_groups_that_are_added_later_leave_the_test_split_its_share(tmp_path):
+    features, labels = vectors(3000)
+    read(save(tmp_path, features=features, labels=1 * labels, split=None))
+    dataset = read(save(tmp_path, features=features, labels=1 * labels, split=None, group=np.arange(3000) // 10))
+    assert set(dataset.train.groups).isdisjoint(dataset.test.groups) and 400 < len(dataset.test) < 800
+
+
+def test_an_unknown_array_is_named(tmp_path, capsys):
+    read(save(tmp_path, patient=np.arange(240)))
+    assert "are not read: `patient`" in capsys.readouterr().err
+
+
+def test_the_split_stays_when_rows_are_added_and_reordered(tmp_path):
+    before = read(save(tmp_path, features=FEATURES[:230], labels=1 * PRESENT[:230], split=None))
+    after = read(save(tmp_path, features=FEATURES[::-1], labels=1 * PRESENT[::-1], split=None))
+    assert held_out_rows(after) - {row.tobytes() for row in FEATURES[230:]} == held_out_rows(before)
+
+
+def test_suggestions_copies_and_masks_name_the_files_own_rows(tmp_path, command):
+    split = np.where(np.arange(240) % 3, "train", "test")
+    blank = np.random.default_rng(0).random(PRESENT.shape) < 0.4
+    features = np.concatenate([FEATURES[:239], FEATURES[3:4]])
+    path = save(tmp_path, features=features, labels=np.where(blank, np.nan, PRESENT), split=split)
+    plbench.run_grid("ridge", datasets=path, out=tmp_path / "out", devices="cpu")
+    flags = ["--test-rows", "--folds", 2, "--devices", "cpu", "--out", tmp_path / "review.csv"]
+    assert command("suggest", tmp_path / "out", *flags)[0] == 0
+    lines = rows_in(tmp_path / "review.csv")
+    assert len(lines) > 20
+    for line in lines:
+        place = int(line["image"].removeprefix("image ")), int(line["class"].removeprefix("class "))
+        assert line["current"] == ("unknown" if blank[place] else "present" if PRESENT[place] else "absent")
+        assert line["split"] == split[place[0]]
+
+    report = json.loads(command("inspect", path, "--json", "--export-masks", tmp_path / "masks")[1])
+    assert report["duplicates"] == [{"train": "image 239", "test": "image 3"}]
+    (mask,) = (tmp_path / "masks").iterdir()
+    arrays, dataset = dict(np.load(mask)), read(path)
+    about = json.loads(arrays["about"].tobytes())
+    assert about["images"] == [str(row) for row in range(240) if row % 3]
+    earlier = json.dumps(about | {"version": 1, "images": [str(row) for row in range(160)]}).encode()
+    np.savez(tmp_path / "earlier.npz", **arrays | {"about": np.frombuffer(earlier, np.uint8)})
+    for file in (mask, tmp_path / "earlier.npz"):
+        np.testing.assert_array_equal(read_mask(file, dataset), dataset.train.labels)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "problem"),
+    [("labels", (30_000, 40_000), "the limit is 200,000,000 labels"), ("features", (240, 10**12), "than the memory")],
+)
+def test_a_vast_array_is_refused_from_its_header(tmp_path, name, shape, problem):
+    path = save(tmp_path, **{name: None})
+    with zipfile.ZipFile(path, "a") as archive, archive.open(f"{name}.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, {"descr": "|i1", "fortran_order": False, "shape": shape})
+    with pytest.raises(InputError, match=problem):
+        read(path)

@@ -14,7 +14,8 @@ from PIL import Image
 import plbench
 from plbench import Dataset, InputError, Split
 from plbench.base.hashing import digest
-from plbench.data.images import Survey, open_image, refuse_bad_images
+from plbench.data.decoding import open_image
+from plbench.data.images import Survey, refuse_bad_images
 from tests.layouts import load_checked, photo, write_photos
 
 
@@ -93,7 +94,7 @@ def test_the_hash_is_of_the_content_and_each_file_is_read_once(tmp_path, monkeyp
     expected = digest(b"".join(hashlib.sha256(photo(number)).digest()[:16] for number in (0, 1)))
     assert check_images(paths, "images") == expected
     with monkeypatch.context() as patch:
-        patch.setattr("plbench.data.images.open_image", None)
+        patch.setattr("plbench.data.images.opened", None)
         assert check_images(paths, "images") == expected
     (tmp_path / "b.jpg").write_bytes(photo(2))
     assert check_images(paths, "images") != expected

@@ -353,3 +353,15 @@ def test_onnxruntime_gives_the_stored_scores(tmp_path, export, method, recipe):
     assert b"scorer.py" not in (tmp_path / "model/model.onnx").read_bytes()
     export()
     assert not (tmp_path / "model/model.onnx").exists()
+
+
+@pytest.mark.parametrize("name", ["model.json", "README.md"])
+def test_an_edited_model_is_kept(tmp_path, export, empty_cache, name):
+    tiny_grid(tmp_path / "runs", "an", overrides=EXACT, **PROBE)
+    export("--threshold", "0.375")
+    file = tmp_path / "model" / name
+    file.write_text(file.read_text().replace("0.375", "0.25"))
+    edited = files_of(tmp_path / "model")
+    assert "was changed after plbench wrote it" in export(expect=2) and files_of(tmp_path / "model") == edited
+    shutil.rmtree(empty_cache)  # as on another machine
+    assert "kept as model.kept-1" in export() and (tmp_path / "model.kept-1" / name).read_bytes() == edited[file]

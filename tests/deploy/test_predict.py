@@ -291,3 +291,11 @@ def test_a_class_with_a_comma_can_be_drawn(command, scene, edited, tmp_path, giv
         content["classes"][0] = "cup, mug"
 
     assert command("heatmap", edited(rename), scene, "--classes", given, "--out", tmp_path / "maps.png")[0] == 0
+
+
+def test_corrected_tags_are_kept(command, photos):
+    for _ in range(2):
+        assert command("predict", MODEL, "photos", "--out", "tags.csv")[0] == 0
+    Path("tags.csv").write_text(corrected := Path("tags.csv").read_text().rstrip() + ";red disc\n")
+    status, _, message = command("predict", MODEL, "photos", "--out", "tags.csv")
+    assert status == 2 and "was changed" in message and Path("tags.csv").read_text() == corrected

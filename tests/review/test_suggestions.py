@@ -169,10 +169,18 @@ def test_bad_input_trains_nothing(trained, command, tmp_path):
         (["--out", tmp_path / "review.pdf"], ".xlsx"),
         ([*review, "--top", "0"], "--top"),
         ([*review, "--folds", "1"], "--folds"),
+        ([*review, "--folds", "100000"], "less than or equal to 100.\n"),
         ([*review, "--method", "apl"], "Valid choices: ai, an"),
     ):
         status, _, message = command("suggest", runs, *flags)
         assert status == 2 and expected in message and not (runs / "folds").exists()
+
+
+def test_a_read_only_folder_is_not_blamed_on_the_review(trained, command, tmp_path, monkeypatch):
+    runs = shutil.copytree(trained[2] / "cells", tmp_path / "runs" / "cells").parent
+    monkeypatch.setattr("os.access", lambda path, mode: path != runs)  # permissions do not stop root
+    status, _, message = command("suggest", runs, "--out", tmp_path / "review.csv")
+    assert status == 2 and f"copy {runs} and name the copy" in message and "--out" not in message
 
 
 def test_a_review_that_was_answered_by_deleting_rows_is_kept(trained, command, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 
 import plbench
 from plbench import InputError
+from plbench.base.files import atomic_write
 from plbench.base.labels import dense_rows, is_sparse
 from plbench.data.loading import find_readers
 from tests.layouts import load_checked, photo, read, write_lines, write_photos
@@ -299,13 +300,18 @@ def test_the_split_follows_its_options_and_a_new_group_column(tmp_path, capsys):
         read(path)
 
 
-def test_a_split_that_cannot_be_kept_is_still_made(tmp_path, monkeypatch, capsys):
+def test_the_split_of_a_read_only_folder_is_kept_in_the_cache(tmp_path, monkeypatch, capsys):
     def refuse(path):
-        raise PermissionError(13, "Permission denied")
+        if path.parent == tmp_path:
+            raise PermissionError(13, "Permission denied")
+        return atomic_write(path)
 
-    monkeypatch.setattr("plbench.data.table_splitting.atomic_write", refuse)
-    assert len(read(write_matrix(tmp_path / "labels.csv", np.array([[1], [1]]))).test) == 1
-    assert "cannot be kept" in capsys.readouterr().err
+    monkeypatch.setattr("plbench.data.splitting.atomic_write", refuse)
+    path, labels = tmp_path / "labels.csv", -np.ones((20, 10), int)
+    before = held_out(read(write_matrix(path, labels)))
+    labels[np.arange(20), np.arange(20) // 2] = 1  # a new split would put one of each pair on each side
+    assert held_out(read(write_matrix(path, labels))) == before and len(before) < 10
+    assert "/splits/" in capsys.readouterr().err
 
 
 def test_a_table_trains_with_no_code(tmp_path, command):

@@ -62,3 +62,16 @@ def test_unknown_labels_are_left_out(score):
 def test_what_cannot_be_scored_is_refused(score, scores, labels, expected):
     status, message = score(scores, labels)
     assert status == 2 and expected in message
+
+
+@pytest.mark.parametrize("factor", [100, 1.0000001])
+def test_per_cent_and_rounded_probabilities_are_not_taken_for_logits(score, factor):
+    scores = SCORES / SCORES.max().max()
+    assert score(scores * factor)["OF1"] == pytest.approx(100 * f1_score(LABELS, scores >= 0.5, average="micro"))
+
+
+@pytest.mark.parametrize("scores", [10 * SCORES, 255 * SCORES, np.log(SCORES)])
+def test_scores_on_another_scale_get_a_question(score, scores):
+    status, message = score(scores)
+    assert status == 2 and "--threshold" in message
+    assert score(scores, LABELS, "--threshold=-0.693")["mAP"] == pytest.approx(score()["mAP"])
