@@ -18,6 +18,7 @@ from ..base.files import cache_folder, user_path, write_json
 from ..base.hashing import digest, seed_for
 from ..recipes import SMALL_NETWORK, Recipe
 from . import clip, dinov2
+from .pooling import needs_head
 from .small import SmallNetwork
 from .stages import CutBackbone, Layout, cut
 from .weights import TIMM_FILES, fetch_weights, load_weights
@@ -27,7 +28,9 @@ UNTRAINED = "none"
 GIVEN_FEATURES = "features"
 """Stands for the backbone, and for its weights, where a dataset holds feature vectors."""
 _NOT_FETCHED = "not fetched"
-_DESCRIPTION_VERSION = 3
+_DESCRIPTION_VERSION = 4
+_POOLED, _MEAN = "pooled", "mean"
+"""After a colon in a timm name: its features are timm's pooled ones, or the mean of its last map."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Backbone:
     """The description of a backbone at one image size, frozen up to one stage. It holds no weights itself."""
 
     name: str
-    """The backbone's name."""
+    """The backbone's name. It ends in ":pooled" if the features pass through the layers of timm's head."""
     image_size: int
     """The side of its square input, in pixels."""
     freeze: str
@@ -70,11 +73,17 @@ class Backbone:
         """Build the image encoder, split into frozen and trained stages. `seed` draws untrained weights."""
         if self.name == GIVEN_FEATURES:
             return CutBackbone(torch.nn.Identity(), None, (), Layout())
-        return cut(_image_encoder(self.model(seed), self.name), self.freeze, self.image_size)
+        encoder = _image_encoder(self.model(seed), self.name)
+        return cut(encoder, self.freeze, self.image_size, self.has_head)
+
+    @property
+    def has_head(self) -> bool:
+        """Whether the features pass through the layers of timm's head."""
+        return self.name.endswith(f":{_POOLED}")
 
     def model(self, seed: int) -> Any:
         """Build the whole model with its weights. A CLIP model includes its text encoder."""
-        model = _create(self.name, self.image_size, seed)
+        model = _create(self.name.removesuffix(f":{_POOLED}"), self.image_size, seed)
         if self.weights_file and load_weights(model, Path(self.weights_file), self.name) != self.weights_hash:
             raise InputError(f"{self.weights_file} has changed since the grid was planned. Run the command again.")
         return model
@@ -85,7 +94,10 @@ def describe_backbone(recipe: Recipe, weights: str | os.PathLike[str] | None, do
 
     The answer is kept, so that a grid on cached features never has to import timm.
     """
-    name = dinov2.NAMES[0] if recipe.backbone.lower() in dinov2.NAMES else recipe.backbone.lower()
+    name, _, features = recipe.backbone.lower().rpartition(":")
+    if features not in (_POOLED, _MEAN):
+        name, features = recipe.backbone.lower(), ""
+    name = dinov2.NAMES[0] if name in dinov2.NAMES else name
     if clip.is_clip(name) and not clip.is_installed():
         return _without_open_clip(name, recipe, download)
     if weights is None:
@@ -97,14 +109,15 @@ def describe_backbone(recipe: Recipe, weights: str | os.PathLike[str] | None, do
     else:
         weights = str(file.absolute())
     versions = (_DESCRIPTION_VERSION, importlib.metadata.version("open_clip_torch" if clip.is_clip(name) else "timm"))
-    memo = cache_folder("backbones") / f"{digest(versions, name, weights, recipe.image_size, recipe.freeze)}.json"
+    key = digest(versions, name, features, weights, recipe.image_size, recipe.freeze)
+    memo = cache_folder("backbones") / f"{key}.json"
     unfetched = memo.with_suffix(".unfetched.json")  # good enough for a dry run
     for path in (memo,) if download else (memo, unfetched):
         with suppress(OSError, ValueError, KeyError, TypeError):
             content = json.loads(path.read_bytes())
             if content["stamp"] == _stamp(content["backbone"]["weights_file"]):
                 return Backbone(**content["backbone"])
-    backbone = _measure(name, recipe, weights, download)
+    backbone = _measure(name, features, recipe, weights, download)
     content = {"stamp": _stamp(backbone.weights_file), "backbone": dataclasses.asdict(backbone)}
     write_json(unfetched if backbone.weights_hash == _NOT_FETCHED else memo, content)
     return backbone
@@ -123,7 +136,7 @@ def _stamp(file: str | None) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns] if status else []
 
 
-def _measure(name: str, recipe: Recipe, weights: str | None, download: bool) -> Backbone:
+def _measure(name: str, kind: str, recipe: Recipe, weights: str | None, download: bool) -> Backbone:
     from torch.utils.flop_counter import FlopCounterMode
 
     def run(part: torch.nn.Module | None, inputs: Tensor) -> tuple[Tensor, int]:
@@ -136,6 +149,8 @@ def _measure(name: str, recipe: Recipe, weights: str | None, download: bool) -> 
         name = find_entry(name).name
     try:
         model = _create(name, recipe.image_size, 0)
+        blank = torch.zeros(1, 3, recipe.image_size, recipe.image_size)
+        with_head = _takes_head(model, name, kind, blank)
         file, content_hash = None, UNTRAINED
         if weights != UNTRAINED:
             repository = dinov2.REPOSITORY if name in dinov2.NAMES else model.pretrained_cfg.get("hf_hub_id")
@@ -143,11 +158,11 @@ def _measure(name: str, recipe: Recipe, weights: str | None, download: bool) -> 
             file = Path(weights) if weights else fetch_weights(name, repository, files, download)
             content_hash = _NOT_FETCHED
         if file:
-            content_hash = load_weights(model, file, name)
+            content_hash = load_weights(model, file, name, with_head)
         encoder = _image_encoder(model, name)
-        parts = cut(encoder, recipe.freeze, recipe.image_size)
+        parts = cut(encoder, recipe.freeze, recipe.image_size, with_head)
         trained_parameters = sum(parameter.numel() for parameter in encoder.parameters() if parameter.requires_grad)
-        features, frozen_flops = run(parts.frozen, torch.zeros(1, 3, recipe.image_size, recipe.image_size))
+        features, frozen_flops = run(parts.frozen, blank)
         activations = _activations(parts.trained, features) if parts.trained else 0
         model.requires_grad_(False)
         features, trained_flops = run(parts.trained, features)
@@ -156,7 +171,7 @@ def _measure(name: str, recipe: Recipe, weights: str | None, download: bool) -> 
             f"{name} cannot run on images of {recipe.image_size} px ({describe(error)}). Change --set image_size."
         ) from error
     return Backbone(
-        name=name,
+        name=f"{name}:{_POOLED}" if with_head else name,
         image_size=recipe.image_size,
         freeze=recipe.freeze,
         weights_file=str(file) if file else None,
@@ -170,6 +185,19 @@ def _measure(name: str, recipe: Recipe, weights: str | None, download: bool) -> 
         activations=activations,
         layers=sum(not any(module.children()) for module in encoder.modules()),
     )
+
+
+def _takes_head(model: Any, name: str, kind: str, images: Tensor) -> bool:
+    """`kind` is what followed the colon in the backbone's name, if anything did."""
+    if not hasattr(model, "forward_head"):
+        if kind:
+            raise InputError(f"{name} is no timm model, and has only one kind of features. Drop ':{kind}'.")
+        return False
+    with torch.no_grad():
+        features = model.eval().forward_features(images)
+    if kind == _MEAN and not isinstance(features, Tensor):
+        raise InputError(f"{name} ends in several feature maps, which have no one mean. Drop ':{kind}'.")
+    return kind == _POOLED if kind else needs_head(model, features, Layout.of(model))
 
 
 def _activations(stages: torch.nn.Module, inputs: Tensor) -> int:

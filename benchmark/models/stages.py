@@ -8,19 +8,21 @@ import torch
 from torch import Tensor, nn
 
 from ..base.errors import InputError, unknown_name
+from .pooling import Head, pooled_map
 
 _STAGE = re.compile(r"(^|\.)((layer|s|stage|denseblock)\d+|(stages|layers|blocks|features)\.\d+)$")
 
 
 class Features(nn.Module):
-    """A timm model up to its last feature map."""
+    """A timm model up to its last feature map, or with a `head` up to the map of its pooled features."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, head: Head | None = None) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.has_head, self.has_regions = model, head is not None, bool(head and head.has_regions)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model.forward_features(images)
+        features = self.model.forward_features(images)
+        return pooled_map(self.model, features, self.has_regions) if self.has_head else features
 
 
 class _Reached(Exception):
@@ -52,6 +54,10 @@ class Layout:
     channels_last: bool = False
     prefix_tokens: int = 0
 
+    @staticmethod
+    def of(model: Any) -> "Layout":
+        return Layout(str(getattr(model, "output_fmt", "")).endswith("NHWC"), getattr(model, "num_prefix_tokens", 0))
+
     def to_map(self, features: Tensor) -> Tensor:
         if features.ndim == 3:
             patches = features[:, self.prefix_tokens :].transpose(1, 2)
@@ -69,31 +75,35 @@ class CutBackbone:
     layout: Layout
 
 
-def cut(model: Any, freeze: str, image_size: int) -> CutBackbone:
+def cut(model: Any, freeze: str, image_size: int, with_head: bool = False) -> CutBackbone:
     """Freeze the model up to and including `freeze`: "none", "stem", "stage1", "stage2", ... or "all"."""
-    layout = Layout(str(getattr(model, "output_fmt", "")).endswith("NHWC"), getattr(model, "num_prefix_tokens", 0))
     model.eval()
-    if freeze == "all":
-        return CutBackbone(Features(model).requires_grad_(False), None, (), layout)
+    if freeze == "all" and not with_head:
+        return CutBackbone(Features(model).requires_grad_(False), None, (), Layout.of(model))
     sample = torch.rand(1, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
-    names, expected = _trace(model, sample)
+    names, features = _trace(model, sample)
+    head, layout = (Head(model, features), Layout()) if with_head else (None, Layout.of(model))
+    whole = Features(model, head)
     stages = [place for place, name in enumerate(names) if _STAGE.search(name)]
     last = stages[-1] if stages else len(names)
+    if freeze == "all" or (stages and freeze == f"stage{len(stages)}"):
+        return CutBackbone(whole.requires_grad_(False), None, (), layout)
     if freeze == "none":
-        _freeze_unused(model, sample)
-        return CutBackbone(None, Features(model), tuple(f"model.{name}." for name in names[last:]), layout)
+        _freeze_unused(whole, sample)
+        names += [name for name, _ in head.model.named_children()] if head else []
+        return CutBackbone(None, whole, tuple(f"model.{name}." for name in names[last:]), layout)
     starts = {"stem" if number == 0 else f"stage{number}": place for number, place in enumerate(stages)}
-    if stages and freeze == f"stage{len(stages)}":
-        return cut(model, "all", image_size)
     if freeze not in starts:
         raise unknown_name("place to freeze this backbone up to", freeze, ["none", *starts, "all"])
     start = starts[freeze]
     frozen, trained = Before(model, names[start]), nn.Sequential(*map(model.get_submodule, names[start:]))
-    if not _reproduces(frozen, trained, sample, expected):
+    if head:
+        trained.append(head)
+    if not _reproduces(frozen, trained, sample, whole):
         raise InputError("This backbone's stages do not run one after another. Use --set freeze=none or freeze=all.")
     model.requires_grad_(False)
     trained.requires_grad_(True)
-    return CutBackbone(frozen, trained, tuple(f"{place - start}." for place in range(last, len(names))), layout)
+    return CutBackbone(frozen, trained, tuple(f"{place}." for place in range(last - start, len(trained))), layout)
 
 
 def _trace(model: Any, sample: Tensor) -> tuple[list[str], Tensor]:
@@ -112,19 +122,19 @@ def _trace(model: Any, sample: Tensor) -> tuple[list[str], Tensor]:
     return names, output
 
 
-def _reproduces(frozen: nn.Module, trained: nn.Module, sample: Tensor, expected: Tensor) -> bool:
+def _reproduces(frozen: nn.Module, trained: nn.Module, sample: Tensor, whole: nn.Module) -> bool:
     try:
         with torch.no_grad():
-            output = trained(frozen(sample))
-    except (RuntimeError, TypeError, ValueError):
+            output, expected = trained(frozen(sample)), whole(sample)
+    except (AttributeError, RuntimeError, TypeError, ValueError):
         return False
     return output.shape == expected.shape and torch.allclose(output, expected, rtol=1e-4, atol=1e-6)
 
 
-def _freeze_unused(model: Any, sample: Tensor) -> None:
+def _freeze_unused(model: nn.Module, sample: Tensor) -> None:
     """What is left of the model's own head gets no gradient, which DDP would wait for."""
     with torch.enable_grad():
-        model.forward_features(sample).sum().backward()
+        model(sample).sum().backward()
     for parameter in model.parameters():
         parameter.requires_grad_(parameter.grad is not None)
         parameter.grad = None

@@ -38,8 +38,8 @@ def fetch_weights(backbone: str, repository: str | None, files: Sequence[str], d
     raise InputError(f"The weights of {backbone} could not be downloaded from {repository} ({problems[0]}). {OFFER}")
 
 
-def load_weights(model: nn.Module, path: Path, backbone: str) -> str:
-    """Fill every weight below the model's head from `path`, or refuse. Returns a hash of the weights."""
+def load_weights(model: nn.Module, path: Path, backbone: str, with_head: bool = False) -> str:
+    """Fill every weight that the features depend on from `path`, or refuse. Returns a hash of the weights."""
     state = _read(path)
     try:
         if dinov2.is_transformers_layout(state):
@@ -59,7 +59,12 @@ def load_weights(model: nn.Module, path: Path, backbone: str) -> str:
                 f"The weights in {path} do not fit {backbone}: {owner} {problem} {some(strays, 3)}. "
                 "Name the architecture that they belong to with --backbone."
             )
-    # Processors round a resizing differently, so such weights are hashed as the file has them.
+    if with_head and (lacking := [key for key in outcome.missing_keys if not key.endswith("num_batches_tracked")]):
+        raise InputError(
+            f"The weights in {path} lack {some(lacking, 3)}, which the pooled features of {backbone} need. "
+            f"Take the mean of its last map instead, with --backbone {backbone}:mean."
+        )
+    # CPUs round a resizing differently, so such weights are hashed as the file has them.
     hashed = sorted((model.state_dict() | resized).items())
     return digest(*(value.detach().float().numpy() for _, value in hashed if value.is_floating_point()))
 

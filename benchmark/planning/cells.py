@@ -108,6 +108,7 @@ class Cell:
             "search": self.search and self.search.id,
             "tuned once": self.tuning is not None,
             "augmentation": self.declared.augmentation_source,
+            "timm's head": self.backbone.has_head,
         }
         return digest(
             [self.data.name, self.data.description.hash],

@@ -1,0 +1,93 @@
+"""A timm model's pooled features, which its classifier takes, as the mean of a feature map.
+
+Some families pool by a plain mean. Others have a norm, an attention pool, a convolution or a class token there.
+"""
+
+import copy
+import math
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from .stages import Layout
+
+
+def pooled_map(model: Any, features: Any, has_regions: bool) -> Tensor:
+    """From the output of `forward_features` to a map [B, D, H, W] whose mean is the model's pooled features.
+
+    Each position holds what the head gives for that position alone, shifted by one vector for the image.
+    """
+    pooled = model.forward_head(features, pre_logits=True).flatten(1)
+    pooled = pooled.to(torch.promote_types(pooled.dtype, torch.float32))[..., None, None]
+    if not has_regions:
+        return pooled
+    side, positions = _each_position(model, features)
+    was_training = model.training
+    if was_training:  # a BatchNorm in the head must keep the statistics of whole images
+        model.eval()
+    regions = model.forward_head(positions, pre_logits=True).to(pooled.dtype)
+    if was_training:
+        model.train()
+    regions = regions.reshape(-1, side, side, pooled.shape[1]).permute(0, 3, 1, 2)
+    return regions - regions.mean(dim=(2, 3), keepdim=True) + pooled
+
+
+def _each_position(model: Any, features: Tensor) -> tuple[int, Tensor]:
+    """The map's side, and its positions as a batch of B·H·W images that each have one position."""
+    if features.ndim == 3:
+        # Images are square, so tokens beyond a square number are class tokens or registers.
+        side = math.isqrt(features.shape[1] - getattr(model, "num_prefix_tokens", 0))
+        prefix = features.shape[1] - side**2
+        return side, features[:, prefix:].flatten(0, 1)[:, None].repeat(1, prefix + 1, 1)
+    if features.shape[2] != features.shape[3]:  # the channels are last
+        return features.shape[1], features.flatten(0, 2)[:, None, None]
+    return features.shape[2], features.permute(0, 2, 3, 1).flatten(0, 2)[..., None, None]
+
+
+def has_regions(model: Any, features: Any) -> bool:
+    """False for a model that ends in several maps, or whose head takes a map of only one size."""
+    try:
+        with torch.no_grad():
+            pooled_map(model, features, has_regions=True)
+    except (AttributeError, AssertionError, RuntimeError, ValueError):
+        return False
+    return True
+
+
+def needs_head(model: Any, features: Any, layout: "Layout") -> bool:
+    """Whether the mean of the last map would miss a part of the model, or take a class token for a patch."""
+    if not isinstance(features, Tensor) or features.ndim < 3:
+        return True
+    features = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
+    with torch.enable_grad():
+        pooled, maps = model.forward_head(features, pre_logits=True), layout.to_map(features)
+    if pooled.requires_grad or pooled.shape != maps.shape[:2] or maps.shape[2] != maps.shape[3]:
+        return True
+    # A plain ViT's class token has passed through no layer that its patches have not.
+    class_tokens = [features[:, : 1 + last].mean(dim=1) for last in range(layout.prefix_tokens) if features.ndim == 3]
+    return not any(torch.allclose(plain, pooled, atol=1e-5) for plain in (maps.mean(dim=(2, 3)), *class_tokens))
+
+
+class Head(nn.Module):
+    """`pooled_map` as a last stage. It shares the layers of the model's head, and holds none of the others."""
+
+    def __init__(self, model: Any, features: Any) -> None:
+        super().__init__()
+        self.has_regions = has_regions(model, features)
+        used = set()
+        hooks = [
+            layer.register_forward_pre_hook(lambda *_, name=name: used.add(name.partition(".")[0]))
+            for name, layer in model.named_modules()
+        ]
+        with torch.no_grad():
+            model.forward_head(features, pre_logits=True)
+        for hook in hooks:
+            hook.remove()
+        self.model = copy.copy(model)
+        self.model._modules = {name: layer if name in used else None for name, layer in model._modules.items()}
+        self.model._parameters, self.model._buffers = dict.fromkeys(model._parameters), dict.fromkeys(model._buffers)
+
+    def forward(self, features: Any) -> Tensor:
+        return pooled_map(self.model, features, self.has_regions)
