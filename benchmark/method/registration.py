@@ -37,6 +37,7 @@ def register_method(
     first_stage: str | None = None,
     revision: int | None = None,
     version: str | int | None = None,
+    same_scores: tuple[str, str] | None = None,
     loss_weight: float | None = None,
     prepare: Callable[..., Mapping[str, Any]] | None = None,
     trains: bool = True,
@@ -71,6 +72,8 @@ def register_method(
         revision: raise it to train finished cells again, after a change that the method's code does not show. For a
             method in plbench's own methods/, a revision replaces the fingerprint.
         version: replaces the fingerprint of the method's code, so that its cells train again only when this changes.
+        same_scores: the fingerprints before and after an edit that moves no score, as a run prints them. The finished
+            cells are then kept, until the next edit.
         loss_weight: the default of a hyperparameter that multiplies the summed loss. In a combination, an averaged loss
             is first multiplied by B·C. The runner then never rescales the loss.
         prepare: a function that runs when the grid is planned. Its dict of arrays and JSON values arrives as
@@ -95,6 +98,8 @@ def register_method(
     augmentations = _augmentations(name, views or {})
     if reduction not in ("sum", "mean"):
         raise unknown_name(f"reduction of {name}", reduction, ("sum", "mean"))
+    if same_scores is not None and not (isinstance(same_scores, tuple | list) and len(same_scores) == 2):
+        raise InputError(f"{name}: same_scores takes the two fingerprints that a run prints after an edit.")
     check_space(name, search or {})
     if head and not is_module_class(head):
         raise InputError(f"{name}: a head is a subclass of torch.nn.Module. Give the class, not an instance.")
@@ -110,12 +115,16 @@ def register_method(
             signatures.options["loss_weight"] = Option(loss_weight, Positive)
         code = target, pooling, head, mixing, prepare, *augmentations.values()
         # An argument at its default stays out, so that adding one to this decorator changes no fingerprint.
-        declared = reduction, bias, loss_weight, *filter(None, [list(augmentations), pooled, raw_features and "raw"])
+        further = [list(augmentations), pooled, raw_features and "raw", not trains and "untrained"]
+        declared = reduction, bias, loss_weight, *filter(None, further)
+        pinned = version if trains or version is None else f"{version}, untrained"
         method = Method(
             name=name,
             title=title and str(title),
             target=target,
-            source=Source(*code, declared=declared, has_revision=revision is not None, pinned=version),
+            source=Source(
+                *code, declared=declared, has_revision=revision is not None, pinned=pinned, same_scores=same_scores
+            ),
             revision=1 if revision is None else revision,
             about=about,
             constructor=constructor,

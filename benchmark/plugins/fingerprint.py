@@ -6,10 +6,12 @@ Libraries count by name alone.
 """
 
 import dis
+import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import os
 import sys
 import sysconfig
 import threading
@@ -26,11 +28,12 @@ from ..base.hashing import digest
 
 REVISIONS: dict[str, dict[str, int]] = {}
 """By module, those built-in methods whose revision has been raised. Plugins that use the module follow them."""
-_READS_OUTSIDE = frozenset(
+_READS_FILES = frozenset(
     {"open", "read_text", "read_bytes", "load", "load_file", "loadtxt", "genfromtxt", "fromfile", "read_csv"}
-    | {"environ", "getenv", "argv"}
 )
-"""Names that show that code reads a file, the environment or the command line."""
+_READS_ENVIRONMENT = frozenset({"environ", "getenv"})
+_WRITES_FILES = frozenset({"w", "a", "wb", "ab", "w+", "a+", "write_text", "write_bytes", "save", "savetxt", "to_csv"})
+"""Modes and names."""
 _REFLECTION = frozenset({"getattr", "vars", "globals", "eval", "exec", "__dict__"})
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), GetSetDescriptorType, MemberDescriptorType)
 _LIBRARIES = Path(sysconfig.get_path("stdlib"))
@@ -192,7 +195,7 @@ class Fingerprint:
         codes = list(_with_nested(code))
         names = {name for nested in codes for name in nested.co_names}
         self._names |= names
-        if outside := names & _READS_OUTSIDE:
+        if outside := names & {*_READS_FILES, *_READS_ENVIRONMENT, "argv"}:
             self.unseen.add(f"what `{min(outside)}` reads in {code.co_qualname}")
         used = {
             step.argval
@@ -203,11 +206,15 @@ class Fingerprint:
         if used & {"globals", "eval", "exec"}:
             used = {name for name in function.__globals__ if not _is_special(name)}
         used = used & function.__globals__.keys() - {"__name__", "__file__"}
+        constants = [constant for nested in codes for constant in nested.co_consts]
+        values = [*constants, *(function.__defaults__ or ()), *bound.values(), *map(function.__globals__.get, used)]
+        inputs = _named_inputs(names, {str(value) for value in values if isinstance(value, str | Path)})
         return [
             _instructions(code),
             {name: self._read(name, value) for name, value in bound.items()},
             {name: self._read(name, function.__globals__[name]) for name in sorted(used)},
             [self._hash(imported) for nested in codes for imported in self._imports(nested, function)],
+            *inputs,
         ]
 
     def _is_made_for_user(self, function: FunctionType) -> bool:
@@ -237,6 +244,18 @@ class Fingerprint:
             name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
             return importlib.import_module(name) if self._is_users(name.partition(".")[0]) else sys.modules.get(name)
         return None
+
+
+def _named_inputs(names: set[str], texts: set[str]) -> list[list[str]]:
+    """The content of the environment variables and files among `texts`, if code that uses `names` may read them."""
+    inputs = []
+    if names & _READS_ENVIRONMENT:
+        inputs += [[text, os.environ[text]] for text in sorted(texts & set(os.environ))]
+    if names & _READS_FILES and not (names | texts) & _WRITES_FILES:  # a log would differ after every run
+        for text in filter(os.path.isfile, sorted(texts)):
+            with Path(text).open("rb") as file:
+                inputs.append([text, hashlib.file_digest(file, "sha256").hexdigest()])
+    return inputs
 
 
 def local_imports(modules: Iterable[str]) -> set[str]:

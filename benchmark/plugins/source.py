@@ -23,22 +23,32 @@ class Source:
     """Built by a plugin's decorator, whose caller counts as the plugin's home.
 
     `declared` is whatever else the decorator was told that moves scores. With `pinned`, that alone is the version.
+    `same_scores` is an earlier fingerprint, and a later one that counts as it.
     """
 
-    def __init__(self, *targets: Any, declared: Any = None, has_revision: bool = True, pinned: Any = None) -> None:
+    def __init__(
+        self,
+        *targets: Any,
+        declared: Any = None,
+        has_revision: bool = True,
+        pinned: Any = None,
+        same_scores: tuple[str, str] | None = None,
+    ) -> None:
         self.module = sys._getframe(2).f_globals.get("__name__", "__main__")
         self.is_ours = has_revision and is_built_in(self.module)
         """Built in, with a revision in place of a fingerprint. A new file in methods/ has none at first."""
-        self._values, self._pinned = [declared, *targets], pinned
+        self._values, self.pinned, self._same_scores = [declared, *targets], pinned, same_scores
         self._imported_late: dict[str, Any] = {}
 
     def version(self) -> Version | None:
         if self.is_ours:
             return None
         fingerprint = Fingerprint(self._values, self.module)
-        if self._pinned is not None:
-            return Version(digest("pinned", str(self._pinned)), frozenset(fingerprint.modules), frozenset())
-        return Version(fingerprint.hash, frozenset(fingerprint.modules), frozenset(fingerprint.unseen))
+        if self.pinned is not None:
+            return Version(digest("pinned", str(self.pinned)), frozenset(fingerprint.modules), frozenset())
+        earlier, later = self._same_scores or ("", "")
+        counts_as = earlier if fingerprint.hash == later else fingerprint.hash
+        return Version(counts_as, frozenset(fingerprint.modules), frozenset(fingerprint.unseen))
 
     def travel_by_value(self) -> None:
         """Make jobs carry this code, so that workers need no file and later edits cannot reach them."""

@@ -1,17 +1,31 @@
 """A cell runs again exactly when something that its method reads has changed."""
 
+import inspect
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import plbench
 from plbench.method.registry import METHODS
-from tests.helpers import PLBENCH, PROBE, PROJECT, TINY, assert_same_scores, flags, run_process, tiny_grid, write_plugin
+from tests.helpers import (
+    PLBENCH,
+    PROBE,
+    PROJECT,
+    TINY,
+    assert_same_scores,
+    flags,
+    plan,
+    run_process,
+    tiny_grid,
+    write_plugin,
+)
 
 LOSS = """
 @plbench.register_method("mine")
@@ -149,6 +163,94 @@ def test_a_pinned_version_alone_decides():
         return script(LOSS.format("", weight).replace('"mine"', f'"mine", version={version!r}'))
 
     assert pinned(0.0, "1") == pinned(1.0, "1") != pinned(1.0, "2")
+
+
+@pytest.mark.parametrize("pin", ["", ", version=1"])
+def test_an_untrained_score_does_not_count_once_the_method_trains(pin):
+    def run_with(trains):
+        return script(LOSS.format("", 0.5).replace('"mine"', f'"mine", trains={bool(trains)}{pin}'))
+
+    follows(run_with)
+
+
+def test_every_argument_of_the_decorator_that_moves_a_score_is_in_the_id():
+    def mine(logits, labels, *, weight: float = 1.0):
+        return logits.sum()
+
+    class Head(torch.nn.Module):
+        pass
+
+    moving = {
+        "reduction": "mean",
+        "dataset_defaults": {"shapes": {"weight": 2.0}},
+        "head": Head,
+        "pooling": lambda maps: maps,
+        "bias": False,
+        "mixing": lambda labels: labels,
+        "first_stage": "ai",
+        "revision": 2,
+        "version": 1,
+        "loss_weight": 0.5,
+        "prepare": dict_of_nothing,
+        "trains": False,
+    }
+    of_a_head = {"pooled": True, "raw_features": True}
+    # Views are hashed as functions, and a search's range is in the search's id. The rest allow, refuse or name.
+    others = {"views", "search", "name", "title", "about", "composable", "mixable", "same_scores", "unknown"}
+    assert {*moving, *of_a_head, *others} == set(inspect.signature(plbench.register_method).parameters)
+    cases = [{}, *({name: value} for name, value in moving.items())]
+    cases += [{"head": Head, name: value} for name, value in of_a_head.items()]
+    ids = set()
+    for arguments in cases:
+        METHODS.forget_module(__name__)
+        plbench.register_method("mine", **arguments)(mine)
+        ids.add(plan(["mine"], TINY)[0].id)
+    assert len(ids) == len(cases)
+
+
+def dict_of_nothing():
+    return {}
+
+
+@pytest.mark.parametrize("method", ["mine", "sr+mine"])
+def test_after_another_report_a_run_offers_to_keep_the_results_until_the_next_edit(command, method):
+    def run_with(line, weight=0.5, kept="", *more):
+        text = LOSS.format(line, weight).replace("labels):", "labels, report):").replace('"mine"', f'"mine", {kept}')
+        arguments = ["--methods", method, "--settings", "bdl", "--tune", 2, *flags({**TINY, **SHORT}), *more]
+        status, _, errors = command("run", "--plugin", write_plugin(".", text), "--devices", "cpu", *arguments)
+        assert status == 0
+        return re.findall(r"same_scores=\(.*?\)", errors), len(list(Path("runs").rglob("record.json")))
+
+    offers, trained = run_with("")
+    assert not offers
+    (offer,), _ = run_with("report(mean=logits.mean())", 0.5, "", "--dry-run")
+    assert run_with("report(mean=logits.mean())", 0.5, offer) == ([], trained)
+    offers, later = run_with("report(mean=logits.mean())", 0.1, offer)
+    assert len(offers) == 1 and later == 2 * trained
+
+
+def test_the_offer_names_the_version_that_ran_last(capsys):
+    def offered(weight):
+        script(LOSS.format("", weight))
+        return re.findall(r'same_scores=\("(\w+)", "(\w+)"', capsys.readouterr().err)
+
+    _, ((first, _),), _, ((earlier, _),) = map(offered, (0.0, 0.5, 0.0, 1.0))
+    assert earlier == first
+
+
+@pytest.mark.parametrize("reading", ["float(os.environ['W'])", "json.load(open('w.json'))", "float(FILE.read_text())"])
+def test_a_file_or_variable_that_is_read_during_training_is_followed(reading, monkeypatch):
+    def run_with(weight):
+        monkeypatch.setenv("W", str(weight))
+        Path("w.json").write_text(str(weight))
+        return script("import pathlib\nFILE = pathlib.Path('w.json')" + LOSS.format("", reading))
+
+    follows(run_with)
+
+
+def test_a_log_that_a_method_writes_is_no_input():
+    text = LOSS.format("with open('log.txt', 'a') as log: print('step', file=log)", 0.5)
+    assert script(text) == script(text)
 
 
 def test_an_earlier_version_can_be_recovered_from_beside_its_cells(command):
