@@ -1,7 +1,8 @@
 """CAP gives each class as many pseudo-positives as its share of positives among the known labels implies.
 
 Before each epoch the EMA network ranks the unknown labels of each class. The paper is
-https://arxiv.org/abs/2305.02795, and this follows the authors' code (milkxie/SSMLL-CAP).
+https://arxiv.org/abs/2305.02795, and this follows the authors' code (milkxie/SSMLL-CAP). Its warm-up, `train()`,
+passes both views through the network, and takes the loss of the strong one alone.
 """
 
 import torch

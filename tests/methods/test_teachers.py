@@ -42,6 +42,14 @@ def test_cap_gives_the_authors_pseudo_labels_loss_and_gradient(case):
     np.testing.assert_allclose(*torch.autograd.grad(loss, strong), case["gradient"], atol=1e-8)
 
 
+def test_cap_warms_up_on_the_strong_view_alone_as_the_authors_do():
+    """Their `train()` computes `logits_w` and `logits_s`, and its loss is `criterion(logits_s, targets).sum()`."""
+    labels = torch.tensor([[1.0, -1.0, 0.0]])
+    weak, strong = torch.ones(1, 3, requires_grad=True), torch.zeros(1, 3)
+    loss = build("cap", labels)(weak, labels, epoch=0, indices=torch.arange(1), logits_strong=strong)
+    assert loss.item() == pytest.approx(-math.log(0.5) - 0.45**4 * math.log(0.55)) and not loss.requires_grad
+
+
 def test_cap_declines_positives_alone():
     with pytest.raises(plbench.Decline, match="no negative"):
         build("cap", [[1, 0], [0, 1]])
