@@ -1,10 +1,12 @@
 """The conformance suite: what every method must do, whoever wrote it."""
 
+import copy
 import dataclasses
 import functools
 import io
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ from .planning.cells import Prepared
 from .planning.own_recipes import find_recipe
 from .recipes import Recipe
 from .training.custom_step import SharedNetwork, StepContext
+from .training.diagnosis import source_of_nan
 from .training.ranks import Ranks
 from .training.reports import Reports
 from .training.streams import FeatureStream, Need
@@ -214,17 +217,21 @@ class _Subject:
         return [loss.detach(), *gradients, *(parameter.detach().clone() for parameter in model.parameters())]
 
 
-def _require_finite(results: list[Tensor], given: str) -> None:
-    _require(results[0].isfinite(), f"the loss is not finite with {given}")
-    _require(all(result.isfinite().all() for result in results), f"the gradient is not finite with {given}")
+def _require_finite(subject: _Subject, given: str, labels: np.ndarray | None = None, **inputs: Any) -> None:
+    model = subject.build(labels)
+    for step in _STEPS:
+        state = copy.deepcopy(model.state_dict())
+        loss, *gradients = subject.step(model, step, labels, **inputs)
+        _require(loss.isfinite(), f"the loss is not finite with {given}")
+        if not all(gradient.isfinite().all() for gradient in gradients):
+            model.load_state_dict(state)
+            source = source_of_nan(functools.partial(subject.step, model, step, labels, **inputs))
+            raise _Violation(f"the gradient is not finite with {given}" + (f"; {source}" if source else ""))
 
 
 def _finite_in_half_precision(subject: _Subject) -> None:
     for dtype in (torch.float16, torch.bfloat16):
-        model = subject.build()
-        for step in _STEPS:
-            results = subject.step(model, step, saturated=dtype)
-            _require_finite(results, f"{dtype} logits of ±80; use logsigmoid, not log(p)")
+        _require_finite(subject, f"{dtype} logits of ±80; use logsigmoid, not log(p)", saturated=dtype)
 
 
 def _survives_empty_batches(subject: _Subject) -> None:
@@ -236,12 +243,8 @@ def _survives_empty_batches(subject: _Subject) -> None:
         "a single image": (subject.labels, 1),
     }
     for given, (labels, rows) in batches.items():
-        try:
-            model = subject.build(labels)
-            for step in _STEPS:
-                _require_finite(subject.step(model, step, labels, rows), given)
-        except Decline:
-            continue
+        with suppress(Decline):
+            _require_finite(subject, given, labels, rows=rows)
 
 
 def _leaves_inputs_alone(subject: _Subject) -> None:

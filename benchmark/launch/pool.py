@@ -50,6 +50,7 @@ class _Worker:
 
     def __init__(self, devices: Sequence[torch.device], scratch: Path) -> None:
         self.job: Job | None = None
+        self.is_saving = False
         self.processes: dict[Connection, subprocess.Popen[bytes]] = {}
         self._busy: set[Connection] = set()
         rendezvous = f"file://{scratch / uuid.uuid4().hex}"
@@ -89,6 +90,8 @@ class _Worker:
                         tell(message)
                     elif isinstance(message, Message):
                         logger.log(message.level, message.text)
+                    elif message == preemption.SAVED:
+                        self.is_saving = False
                     elif message is None:
                         self._busy.discard(connection)
                     else:
@@ -100,6 +103,11 @@ class _Worker:
         if not self._busy and not failure:
             self.job = None
         return failure
+
+    def save(self) -> None:
+        """Ask for checkpoints. The first rank tells the others."""
+        self.is_saving = True
+        next(iter(self.processes.values())).send_signal(signal.SIGUSR2)
 
     def stop(self) -> None:
         for connection, process in self.processes.items():
@@ -133,7 +141,7 @@ def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], N
             settled.add(event.cell_id)
         tell(event)
 
-    with tempfile.TemporaryDirectory(prefix="plbench-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="plbench-") as scratch, preemption.saving_at_sigterm():
         try:
             while queue or any(worker.job for worker in workers.values()):
                 for place, group in enumerate(devices.groups):
@@ -146,13 +154,16 @@ def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], N
                 if preemption.is_requested() and not told:
                     told = True
                     for worker in workers.values():
-                        next(iter(worker.processes.values())).send_signal(signal.SIGUSR2)
+                        worker.save()
                 for place, worker in list(workers.items()):
                     if failure := worker.poll(hear):
                         workers.pop(place).stop()
                         if worker.job:
                             left = [cell for cell in worker.job.cells if cell.id not in settled]
                             queue.extendleft(_recover(worker.job, left, failure, hear))
+                if told and not any(worker.job and worker.is_saving for worker in workers.values()):
+                    told = False
+                    preemption.acknowledge()
         finally:
             for worker in workers.values():
                 worker.stop()

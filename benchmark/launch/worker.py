@@ -33,7 +33,7 @@ def main() -> None:
     gc.enable()
     reuse_freed_memory()
     for number in _checkpoint_signals():
-        signal.signal(number, lambda *_: preemption.request_checkpoint())
+        signal.signal(number, lambda *_: preemption.request_checkpoint(then=lambda: connection.send(preemption.SAVED)))
     relay_messages(connection.send, with_progress)
     try:
         ranks = Ranks(torch.device(device), rank, size, rendezvous)

@@ -23,6 +23,7 @@ from ..method.interface import HOOKS, MASK_REPORTS
 from ..method.objective import Objective
 from .compiling import compiled
 from .contract import Step, contained, method_failure
+from .hardware import is_from_loader
 from .learner import Learner
 from .reports import one_number
 
@@ -201,6 +202,8 @@ class _Unbatchable(Exception):
 
 
 def _reason(error: Exception) -> str:
+    if is_from_loader(error):
+        raise error
     if isinstance(error, _Unbatchable):
         return str(error)
     if "randomness" in str(error):

@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..base.hashing import seed_for
-from ..base.labels import dense_rows
 from ..results.schema import Weights
 from . import hooks, preemption
 from .checkpoint import load_checkpoint, save_checkpoint
-from .contract import Failure, LearnerSpec, Step, contained, not_finite
-from .hardware import OutOfMemory, autocast, environment, to_device
+from .contract import Failure, LearnerSpec, Step, contained, make_step
+from .diagnosis import diagnose, diverged
+from .hardware import OutOfMemory, autocast, environment
 from .learner import Learner
 from .stack import build_stacks
 from .streams import Batch, Stream
@@ -77,7 +76,6 @@ class Cohort(nn.Module):
         self.epoch, self._began = epoch, time.monotonic()
         self.active = [learner for learner in self.learners if learner.epochs_done == epoch]
         self._step = min((learner.steps_done for learner in self.active), default=0)
-        self._position = self._step * self.stream.spec.recipe.batch_size
         for learner in self.active:
             hooks.before_epoch(learner, epoch)
 
@@ -100,24 +98,9 @@ class Cohort(nn.Module):
         return self._trainers
 
     def next_step(self, batch: Batch) -> Step:
-        device, seed = self.stream.device, self.stream.spec.seed
-        number = self.epoch * self.stream.steps_per_epoch + self._step
-        masks = {id(learner.spec.labels): learner.spec.labels for learner in self.active}
-        step = Step(
-            epoch=self.epoch,
-            number=number,
-            first_position=self._position,
-            indices=to_device(torch.from_numpy(batch.positions), device),
-            inputs=batch.inputs,
-            labels={
-                key: to_device(torch.from_numpy(dense_rows(labels, batch.positions)), device).float()
-                for key, labels in masks.items()
-            },
-            network_seed=seed_for(seed, "network", number, self.ranks.rank),
-            loss_seed=seed_for(seed, "loss", number),
-        )
-        self._step, self._position = self._step + 1, self._position + len(batch.positions)
-        return step
+        masks = [learner.labels for learner in self.active]
+        self._step += 1
+        return make_step(self.stream, batch, self.epoch, self._step - 1, masks)
 
     def train_step(self, batch: Batch, optim_wrapper: object = None) -> dict[str, Tensor]:
         stepping = [learner for learner in self.active if learner.steps_done == self._step]
@@ -140,7 +123,7 @@ class Cohort(nn.Module):
         for learner in self._without_failures(self.active):
             for network in learner.all_networks():
                 self.ranks.average_buffers(network)
-            learner.failure = self.ranks.first(learner.divergence())
+            learner.failure = self.ranks.first(None if learner.is_finite() else diagnose(learner))
             hooks.after_epoch(learner, self.epoch)
         for learner in self._without_failures(self.active):
             learner.spec.observer.trained(self.epoch, learner.losses.mean().item(), order, *learner.reports.take())
@@ -196,7 +179,7 @@ class Cohort(nn.Module):
                 verdict = learner.spec.observer.scored(learner.epochs_done - 1, weights, by_part, network)
                 learner.failure = learner.failure or self.ranks.from_leader(verdict)
             else:
-                learner.failure = not_finite(learner.spec.method.name, learner.epochs_done - 1, [])
+                learner.failure = diverged(learner.epochs_done - 1)
 
     def _priors(self, learners: Sequence[Learner]) -> dict[Learner, list[float]]:
         """The mean predicted probability of each class over the training images."""
@@ -233,7 +216,7 @@ class Cohort(nn.Module):
         for learner in learners:
             learner.seconds += (began - self._began) / len(learners)
             with self.ranks.averaged_buffers(learner.all_networks()):
-                if self.ranks.leads:
+                if self.ranks.leads and learner.is_finite():
                     save_checkpoint(learner.spec.checkpoint, learner.state_dict())
         self._saved_at = self._began = time.monotonic()
         self._saving_seconds = self._saved_at - began

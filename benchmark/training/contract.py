@@ -1,7 +1,6 @@
 """What training is told about a cell, and what it tells back."""
 
 import dataclasses
-import math
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,13 +13,15 @@ import torch
 from torch import Tensor
 
 from ..base.errors import Decline, InputError, describe
-from ..base.labels import Labels
+from ..base.hashing import seed_for
+from ..base.labels import Labels, dense_rows
 from ..method.interface import Method
 from ..method.objective import Setup
 from ..models.network import Network
 from ..recipes import Recipe
 from ..results.schema import Status, Weights
-from .hardware import breaks_device, is_out_of_memory
+from .hardware import breaks_device, is_from_loader, is_out_of_memory, to_device
+from .streams import Batch, Stream
 
 TRAINING_REVISION = 1
 """Part of every cell's identity. Raise it after any change to training that moves scores."""
@@ -47,26 +48,13 @@ class Failure:
 
 
 def method_failure(error: Exception) -> Failure:
-    if breaks_device(error):
+    """What is raised again stops the whole cohort, and is held against no method."""
+    if breaks_device(error) or is_from_loader(error):
         raise error
     failure = Failure.of(error)
     return dataclasses.replace(
         failure, is_methods=not (failure.out_of_memory or isinstance(error, OSError | InputError))
     )
-
-
-def not_finite(method: str, epoch: int, losses: Sequence[float]) -> Failure:
-    """`losses` are those of the epoch's steps. A loss that had been growing diverged; any other has a fault."""
-    step = next((step for step, loss in enumerate(losses) if not math.isfinite(loss)), None)
-    reason = f"diverged in epoch {epoch}: the weights or scores are no longer finite; lower lr or set clip_norm"
-    if step is not None:
-        where = f"the loss is {losses[step]} at step {epoch * len(losses) + step} (epoch {epoch})"
-        if step and abs(losses[step - 1]) > 1e3 * max(abs(losses[0]), 1):
-            reason = f"diverged: {where}; lower lr or set clip_norm"
-        else:
-            reason = f"{where}; look for 0/0 or log(0) in it or its gradient with `plbench check {method}`"
-            reason += ", unless it diverged" if step or epoch else ""
-    return Failure("failed", reason, is_methods=True)
 
 
 @contextmanager
@@ -143,3 +131,21 @@ class Step:
     network_seed: int
     loss_seed: int
     """The same on all ranks, which each compute the whole batch's loss."""
+
+
+def make_step(stream: Stream, batch: Batch, epoch: int, place: int, masks: Sequence[Labels]) -> Step:
+    """`place` counts the batch within its epoch."""
+    number, device, seed = epoch * stream.steps_per_epoch + place, stream.device, stream.spec.seed
+    return Step(
+        epoch=epoch,
+        number=number,
+        first_position=place * stream.spec.recipe.batch_size,
+        indices=to_device(torch.from_numpy(batch.positions), device),
+        inputs=batch.inputs,
+        labels={
+            key: to_device(torch.from_numpy(dense_rows(labels, batch.positions)), device).float()
+            for key, labels in {id(mask): mask for mask in masks}.items()
+        },
+        network_seed=seed_for(seed, "network", number, stream.ranks.rank),
+        loss_seed=seed_for(seed, "loss", number),
+    )

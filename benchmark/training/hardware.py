@@ -116,6 +116,11 @@ def breaks_device(error: BaseException) -> bool:
     return "CUDA error" in str(error)
 
 
+def is_from_loader(error: BaseException) -> bool:
+    """torch reports a loader's death from a signal handler, so the error may surface in any code."""
+    return str(error).startswith(("DataLoader worker", "DataLoader timed out", "Pin memory thread"))
+
+
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)

@@ -18,7 +18,7 @@ from ..method.objective import Objective
 from ..models.network import Network
 from ..results.schema import Weights
 from .building import build_network, lr_scales
-from .contract import Failure, LearnerSpec, Step, contained, method_failure, not_finite
+from .contract import Failure, LearnerSpec, Step, contained, method_failure
 from .custom_step import Optimizer, SharedNetwork, StepContext
 from .hardware import autocast, is_out_of_memory, reseed, to_device
 from .optimizer import apply_schedule, build_optimizer, parameter_groups, schedule_at
@@ -289,13 +289,11 @@ class Learner:
     def networks(self) -> dict[Weights, Network]:
         return {"raw": self.network, "ema": self.ema} if self.ema else {"raw": self.network}
 
-    def divergence(self) -> Failure | None:
-        """At the end of an epoch: where the loss or the weights stopped being finite, if they did."""
+    def is_finite(self) -> bool:
+        """Whether the epoch's losses and the weights are."""
         # A sum is finite only if every term is, and is much cheaper to test.
         sums = [value.detach().sum() for value in (self.losses, *_floats(self.network))]
-        if torch.stack(sums).isfinite().all():
-            return None
-        return not_finite(self.spec.method.name, self.epochs_done, self.losses.tolist())
+        return bool(torch.stack(sums).isfinite().all())
 
     def _stateful_parts(self) -> dict[str, Any]:
         parts = {

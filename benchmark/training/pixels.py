@@ -1,7 +1,10 @@
 """From files to batches of uint8 pixels on the device."""
 
 import io
+import os
 import shutil
+import signal
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +31,7 @@ _SHARED_MEMORY = Path("/dev/shm")
 _BATCHES_IN_FLIGHT = 3
 """For each loader: the two that it prepares ahead, and one on its way to the device."""
 _PATIENCE_SECONDS = 1800
+_KNOWS_SENDER = hasattr(signal, "sigwaitinfo")
 
 
 def load_pixels(images: Images, row: int, size: int, whites: Whites = USUAL_WHITES) -> Tensor:
@@ -121,18 +125,36 @@ class PixelBatches:
             num_workers=workers,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),
+            worker_init_fn=_obey_parent_alone,
             # Any other start method imports the user's script again, which would run its grid again.
             multiprocessing_context="fork" if workers else None,
         )
         loader.timeout = _PATIENCE_SECONDS if loader.num_workers else 0
-        with warnings.catch_warnings(action="ignore"):  # of forking beside threads, which the loaders never use
-            batches = iter(loader)
+        # The loaders inherit this mask. Where the sender of a signal cannot be told, they end at any SIGTERM.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM} if _KNOWS_SENDER else ())
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of forking beside threads, which the loaders never use
+                batches = iter(loader)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         asked = None
         for views in batches:
             self.waited += time.monotonic() - (asked or time.monotonic())
             tensors = (to_device(torch.as_tensor(view), device) for view in views)
             yield [tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor for tensor in tensors]
             asked = time.monotonic()
+
+
+def _obey_parent_alone(loader: int) -> None:
+    """Slurm sends SIGTERM to all of a job's processes, and the loaders must last until the cells are saved."""
+
+    def exit_when_told() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    if _KNOWS_SENDER:
+        threading.Thread(target=exit_when_told, daemon=True).start()
 
 
 def free_shared_memory() -> float:

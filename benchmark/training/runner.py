@@ -10,6 +10,7 @@ from mmengine.optim import OptimWrapperDict
 from mmengine.runner import Runner
 
 from .cohort import Cohort
+from .preemption import saving_at_sigterm
 from .streams import Batch
 
 _DEFAULT_HOOKS = ("runtime_info", "timer", "sampler_seed", "logger", "param_scheduler", "checkpoint")
@@ -19,7 +20,7 @@ def run_cohort(cohort: Cohort) -> None:
     """Train until each of the cohort's cells has finished or stopped."""
     if not cohort.learners:
         return
-    with tempfile.TemporaryDirectory(prefix="plbench-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="plbench-") as scratch, saving_at_sigterm():
         runner = _CohortRunner(
             model=cohort,
             work_dir=scratch,

@@ -1,18 +1,33 @@
 """A long epoch survives pre-emption: checkpoints within it, by time and on Slurm's signals, resume exactly."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
+from multiprocessing import active_children
 
+import psutil
 import pytest
 import torch
 
+import plbench
 from plbench.launch.node import saving_on_signals
 from plbench.results.reading import read_results
 from plbench.training import cohort as cohort_module
 from plbench.training.cohort import Cohort
-from tests.helpers import PROBE, checkpoints, tiny_grid
+from tests.helpers import (
+    PLBENCH,
+    PROBE,
+    TINY,
+    assert_same_scores,
+    checkpoints,
+    flags,
+    tiny_grid,
+    wait_until,
+    write_plugin,
+)
 
 METHODS = ["apl", "ll-cp", "plcl", "role", "sr-st"]
 OPTIONS = {"overrides": {"epochs": 2, "batch_size": 8, "dropout": 0.2}, "keep_checkpoints": True}
@@ -80,6 +95,75 @@ def test_slurms_signal_saves_the_step_and_then_lets_the_job_be_requeued(tmp_path
     assert steps_saved(tmp_path / "resumed") == [3]
     tiny_grid(tmp_path / "resumed", "apl", **OPTIONS)
     assert_same_training(tmp_path / "straight", tmp_path / "resumed")
+
+
+WAITING = """
+import pathlib, time
+
+@plbench.register_method("mine", version=1)
+class Mine(torch.nn.Module):
+    def forward(self, logits, labels):
+        return F.softplus(-logits * labels).sum()
+
+    def after_step(self, step):
+        if step == 1 and os.environ.get("WAIT"):
+            from plbench.training import preemption
+            pathlib.Path("waiting").touch()
+            while not (pathlib.Path("sent").exists() and preemption.is_requested()):
+                time.sleep(0.01)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", ["cpu", "cpu,cpu"])
+def test_sigterm_to_every_process_saves_the_step_and_the_run_resumes(tmp_path, devices):
+    values = {"batch_size": 4, "epochs": 1}
+    plugin = write_plugin(tmp_path, WAITING)
+    arguments = ["--plugin", plugin, "--methods", "mine", "--settings", "bdl", "--workers", "2", "--devices", devices]
+    environment = {**os.environ, "WAIT": "1", "SLURM_JOB_ID": "1", "OMP_NUM_THREADS": "1"}
+    process = psutil.Popen([*PLBENCH, "run", *arguments, *flags(TINY | values)], cwd=tmp_path, env=environment)
+    try:
+        wait_until((tmp_path / "waiting").exists)
+        family = [process, *process.children(recursive=True)]
+        assert len(family) >= 3
+        for member in family:
+            member.terminate()
+        (tmp_path / "sent").touch()
+        assert process.wait(120) == -signal.SIGTERM
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    (step,) = steps_saved(tmp_path / "runs")
+    assert step >= 2 and not list(tmp_path.rglob("record.json"))
+    for out in ("runs", "straight"):
+        tiny_grid(tmp_path / out, "mine", plugins=plugin, overrides=values)
+    assert_same_scores(tmp_path / "straight", tmp_path / "runs")
+
+
+def test_loaders_outlive_a_sigterm_from_anyone_but_their_parent(tmp_path, monkeypatch):
+    def signal_loaders():
+        subprocess.run([sys.executable, "-c", SIGNAL, *(str(loader.pid) for loader in active_children())], check=True)
+
+    after_step(monkeypatch, 1, signal_loaders)
+    assert list(tiny_grid(tmp_path, "an", overrides={"batch_size": 2, "epochs": 1}, workers=2)["status"]) == ["done"]
+    assert not active_children()
+
+
+SIGNAL = "import os, sys\nassert sys.argv[1:]\nfor pid in sys.argv[1:]: os.kill(int(pid), 15)"
+
+
+def test_a_trial_is_not_pruned_for_a_loader_that_dies_during_its_loss(tmp_path):
+    @plbench.register_method("mine", version=1)
+    def mine(logits, labels):
+        if loaders := active_children():
+            loaders[0].kill()
+            wait_until(lambda: False, seconds=60)  # torch raises here, from its handler of SIGCHLD
+        return logits.sum()
+
+    with suppress(plbench.InputError):
+        tiny_grid(tmp_path, "mine", tune=2, overrides={"batch_size": 2, "epochs": 1}, workers=2)
+    statuses = [json.loads(path.read_text())["status"] for path in tmp_path.glob("tuning/**/record.json")]
+    assert set(statuses) == {"failed"}
 
 
 # Each grid runs in a fork of one process, so that no kill is spent on Python's imports.
