@@ -29,11 +29,13 @@ from .planning.own_recipes import find_recipe
 from .recipes import Recipe
 from .training.custom_step import SharedNetwork, StepContext
 from .training.diagnosis import source_of_nan
+from .training.hardware import keeping_random_state, reseed
 from .training.ranks import Ranks
 from .training.reports import Reports
 from .training.streams import FeatureStream, Need
 
 _IMAGES, _BATCH, _CLASSES = 24, 8, 10
+_CPU = torch.device("cpu")
 _STEPS = (0, 3, 6, 30)
 _LEARNING_DATA = {"train_images": 800, "test_images": 200}
 
@@ -60,7 +62,7 @@ class _Model(nn.Module):
             return Network(FeatureStream.backbone, classifier, pool, 0.0, head, method.extra_outputs)
 
         if method.owns_step:
-            scaler, ranks = torch.amp.GradScaler("cpu", enabled=False), Ranks(torch.device("cpu"))
+            scaler, ranks = torch.amp.GradScaler("cpu", enabled=False), Ranks(_CPU)
             self.step_context = context = StepContext(recipe, ranks, torch.float32, scaler, 100, _CLASSES, network)
             setup = dataclasses.replace(setup, new_network=context.new_network, new_optimizer=context.new_optimizer)
             self.network = SharedNetwork(network(0), context)
@@ -115,7 +117,7 @@ class _Subject:
         self._prepared = Prepared.of(prepare(method, self._options, self._classes, self._backbone, download=False))
 
     def build(self, labels: np.ndarray | None = None) -> _Model:
-        torch.default_generator.manual_seed(0)
+        reseed(0, _CPU)
         teacher = self._prepared.teacher
         setup = Setup(
             train_labels=self.labels if labels is None else labels,
@@ -188,7 +190,7 @@ class _Subject:
         saturated: torch.dtype | None = None,
     ) -> list[Tensor]:
         """The loss and its gradients. Each epoch has three steps."""
-        torch.default_generator.manual_seed(step)
+        reseed(step, _CPU)
         batches = torch.from_numpy(self.labels if labels is None else labels).float().split(_BATCH)
 
         def scan(only: Tensor | None = None, weights: str = "raw") -> Iterator[tuple[Tensor, Tensor, Outputs]]:
@@ -280,7 +282,7 @@ def _restores_state(subject: _Subject) -> None:
     for step, results in enumerate(expected, start=7):
         _require(
             all(map(torch.equal, subject.step(restored, step), results)),
-            "a restored copy gives another loss; keep all state in buffers, and draw random numbers from torch",
+            "a restored copy gives another loss; keep all state in buffers, and draw from the global random generators",
         )
 
 
@@ -304,7 +306,7 @@ def _learns(subject: _Subject) -> None:
 def advice(method: Method, overrides: Mapping[str, Any] | None = None) -> list[str]:
     """What is allowed, but would make a comparison unfair to the method."""
     try:
-        with torch.random.fork_rng(devices=[]):
+        with keeping_random_state():
             head = _Subject(method, overrides or {}).build().head
     except Exception:  # the checks report it
         return []
@@ -332,7 +334,7 @@ def check_method(method: Method, overrides: Mapping[str, Any] | None = None) -> 
     for name, check in CHECKS.items():
         problem = None
         try:
-            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            with keeping_random_state(), torch.enable_grad():
                 check(subject)
         except _Violation as violation:
             problem = str(violation)

@@ -46,8 +46,8 @@ AUGMENTATIONS = PluginRegistry[Plugin]("augmentation", "plbench.training.augment
 def register_augmentation(name: str) -> Callable[[Augment], Augment]:
     """Register a function that takes one uint8 image [3, S, S] and returns an image of any size, or an `Augmented`.
 
-    torch's random numbers are seeded for each image and epoch. A function with an argument `seed` is given the seed
-    instead.
+    The global generators of torch, NumPy and Python are seeded for each image and epoch. A function with an argument
+    `seed` is given the seed instead.
     """
     name = plugin_name(name, "register_augmentation")
 

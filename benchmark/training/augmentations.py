@@ -13,6 +13,7 @@ from torch import Tensor
 from ..base.errors import InputError, describe
 from ..base.options import parameters_of
 from ..method.augmentation import Augmented, register_augmentation
+from .hardware import keeping_random_state, reseed
 
 _LEAST_AREA, _MOST_STRETCH = 0.25, 4 / 3
 
@@ -24,8 +25,8 @@ def augmented(image: Tensor, function: Callable[..., Any], seed: int) -> Augment
         if _takes_seed(function):
             result = function(image, seed=seed)
         else:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(seed)
+            with keeping_random_state():
+                reseed(seed, image.device)
                 result = function(image)
     except Exception as error:
         raise InputError(f"The augmentation {name} failed: {describe(error)}") from error

@@ -3,12 +3,14 @@
 import functools
 import importlib.metadata
 import platform
-from collections.abc import Iterator
+import random
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 import psutil
 import torch
 
@@ -70,10 +72,23 @@ def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def reseed(seed: int, device: torch.device) -> None:
-    """As `torch.manual_seed`, for one device, and fast enough to call for every cell at every step."""
+    """Seed torch for one device, NumPy and Python. It is fast enough to call for every cell at every step."""
     torch.default_generator.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
+@contextmanager
+def keeping_random_state(gpus: Sequence[int] = ()) -> Iterator[None]:
+    of_numpy, of_python = np.random.get_state(), random.getstate()
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            yield
+    finally:
+        np.random.set_state(of_numpy)
+        random.setstate(of_python)
 
 
 @contextmanager
@@ -90,11 +105,11 @@ def using_threads(threads: int) -> Iterator[None]:
 def borrowed(device: torch.device, threads: int) -> Iterator[None]:
     """Set this process up for training, and leave the caller's random state and threads as they were."""
     gpus = [device.index] if device.type == "cuda" else []
-    with using_threads(threads), torch.random.fork_rng(devices=gpus), torch.enable_grad():
+    with using_threads(threads), keeping_random_state(gpus), torch.enable_grad():
         if gpus:
             torch.cuda.set_device(device)
             torch.backends.cudnn.benchmark = True
-        # Focal weights fall into the denormal range, where a processor is many times slower.
+        # Focal weights fall into the denormal range, where a CPU is many times slower.
         torch.set_flush_denormal(True)
         try:
             yield

@@ -1,5 +1,7 @@
 """Sharing work changes no result."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -162,3 +164,20 @@ def test_only_the_classes_biases_take_their_own_rate(tmp_path):
         rate = 1e-3 * record.recipe.values["bias_lr_scale"]
         assert (weights[f"{prefix}.bias"] + 2).abs().max().item() == pytest.approx(rate, rel=0.01)
         assert weights[f"{prefix}.weight"].abs().max() < 0.01
+
+
+def test_plugins_that_draw_from_numpy_or_python_repeat_and_leave_the_callers_state_alone(tmp_path):
+    @plbench.register_augmentation("dimmed")
+    def dimmed(image):
+        return image // np.random.randint(1, 4) // random.randint(1, 2)
+
+    @plbench.register_method("noisy", version=1)
+    def noisy(logits, labels):
+        return torch.nn.functional.softplus(-logits * labels + np.random.rand() + random.random()).sum()
+
+    for seed, methods in enumerate((["noisy"], ["an", "noisy"])):
+        np.random.seed(seed)
+        random.seed(seed)
+        tiny_grid(tmp_path / str(seed), methods, overrides={"augmentation": "dimmed", "epochs": 1})
+        assert np.random.rand() == np.random.RandomState(seed).rand()
+    assert_same_scores(tmp_path / "0", tmp_path / "1")
