@@ -41,11 +41,12 @@ def fit_scaling(features: np.ndarray, rows: Rows, standardise: bool | str, devic
     if not standardise:
         return Scaling(torch.zeros(columns, device=device), torch.ones((), device=device))
     pieces = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
-    mean = sum(features[piece].astype(np.float64).sum(axis=0) for piece in pieces) / len(rows)
-    variances = sum(np.square(features[piece] - mean).sum(axis=0) for piece in pieces) / len(rows)
-    factors = _unit_factors(np.sqrt(variances)) if per_image else 1.0
-    factors = factors / math.sqrt(max((variances * factors**2).mean(), 1e-24))
-    return Scaling(*(torch.tensor(values, dtype=torch.float32, device=device) for values in (mean, factors)), per_image)
+    mean = np.sum([features[piece].astype(np.float64).sum(axis=0) for piece in pieces], axis=0) / len(rows)
+    variances = np.sum([np.square(features[piece] - mean).sum(axis=0) for piece in pieces], axis=0) / len(rows)
+    factors = _unit_factors(np.sqrt(variances)) if per_image else np.ones(())
+    factors /= math.sqrt(max((variances * factors**2).mean(), 1e-24))
+    centre, factor = (torch.tensor(values, dtype=torch.float32, device=device) for values in (mean, factors))
+    return Scaling(centre, factor, per_image)
 
 
 def _unit_factors(deviations: np.ndarray) -> np.ndarray:
