@@ -29,6 +29,7 @@ def compose(*given: Method) -> Method:
         revision=sum(method.revision for method in methods),  # so that it rises with any of them
         about=_joined(parts),
         parts={part.method.name: part.names for part in parts},
+        summary_of_parts=" ".join(method.summary for method in methods).strip(),
         composable=False,
         # The last part gives the loss.
         target=loss.method.target,

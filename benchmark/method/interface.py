@@ -89,11 +89,13 @@ class Method(Plugin):
     owns_step: bool
     parts: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For a combination: each part's hyperparameters, and what they are called here."""
+    summary_of_parts: str = ""
 
     @property
     def shown(self) -> Shown:
         about = self.about or About()
-        return Shown(title=self.title or self.name, url=about.url, cite=about.cite)
+        summary = self.summary_of_parts or self.summary
+        return Shown(title=self.title or self.name, url=about.url, cite=about.cite, summary=summary)
 
     @property
     def needs_maps(self) -> bool:

@@ -1,5 +1,6 @@
 """What a suite declares: the rows and columns of its table, and the cells behind them."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -100,13 +101,14 @@ class SuiteRow(_Strict):
         return self
 
     def repeated(self) -> list["SuiteRow"]:
-        return [
-            self.model_copy(
-                update={"label": f"{self.label} ({name.rpartition('.')[2]}={value})", "set": {**self.set, name: value}}
-            )
-            for name, values in self.each.items()
-            for value in values
-        ] or [self]
+        rows = []
+        for name, values in self.each.items():
+            for value in values:
+                suffix = f" ({name.rpartition('.')[2]}={value})"
+                latex = self.latex and self.latex + re.sub(r"[_%&#$]", r"\\\g<0>", suffix)
+                changes = {"label": self.label + suffix, "latex": latex, "set": {**self.set, name: value}}
+                rows.append(self.model_copy(update=changes))
+        return rows or [self]
 
 
 class Suite(_Strict):

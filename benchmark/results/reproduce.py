@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,18 +26,37 @@ def command_line(command: str, paths: Iterable[object], flags: Flags) -> str:
 
 def command_for(record: Description) -> str:
     """A comment at its end names what the record cannot supply."""
+    return _run_command(record, record.recipe.name, _value_flags(record))
+
+
+def commands_for(records: Iterable[Description]) -> list[str]:
+    """One, unless the cells differ in more than seeds and proportions, as when each seed picked its own trial."""
+    alike: dict[str, list[Description]] = {}
+    for record in records:
+        alike.setdefault(_run_command(record, record.recipe.name, _value_flags(record), [0], [1]), []).append(record)
+    commands = []
+    for cells in alike.values():
+        # A command runs each of its seeds at each of its proportions, so only proportions with equal seeds share one.
+        proportions: dict[tuple[int, ...], list[float]] = {}
+        for share in sorted({cell.setting.proportion or 0 for cell in cells}):
+            seeds = tuple(sorted({cell.seed for cell in cells if (cell.setting.proportion or 0) == share}))
+            proportions.setdefault(seeds, []).append(share)
+        first = cells[0]
+        commands += [_run_command(first, first.recipe.name, _value_flags(first), *grid) for grid in proportions.items()]
+    return commands
+
+
+def _value_flags(record: Description) -> Flags:
     if record.tuning and record.tuning.trials and not record.folds:
         search = [("tune", record.tuning.trials), ("tune-seed", record.tuning.seed or None)]
         lists = [("sweep", f"{name}={json.dumps(choices)}") for name, choices in record.tuning.sweep.items()]
         held_out = {"validation": record.tuning.validation_share}
-        return _run_command(
-            record, record.recipe.name, [*assignments(fixed_values(record) | held_out), *lists, *search]
-        )
+        return [*assignments(fixed_values(record) | held_out), *lists, *search]
     if record.tuning:
-        return _run_command(record, record.recipe.name, assignments(fixed_values(record) | record.tuned_values))
+        return assignments(fixed_values(record) | record.tuned_values)
     # That a value was tuned is part of a cell's identity, so each is a sweep of one.
     sweeps = [("sweep", f"{name}={_choice(value)}") for name, value in record.tuned_values.items()]
-    return _run_command(record, record.recipe.name, [*assignments(fixed_values(record)), *sweeps])
+    return [*assignments(fixed_values(record)), *sweeps]
 
 
 def finetune_command(record: Description, out: Path, devices: str | None) -> str:
@@ -58,7 +77,9 @@ def assignments(values: Mapping[str, Any]) -> list[tuple[str, object]]:
     return [("set", f"{name}={_text(value)}") for name, value in values.items()]
 
 
-def _run_command(record: Description, recipe: str, further: Flags) -> str:
+def _run_command(
+    record: Description, recipe: str, further: Flags, seeds: Sequence[int] = (), proportions: Sequence[float] = ()
+) -> str:
     origin, method, setting = record.origin, record.method, record.setting
     untrained = record.backbone.weights_hash == "none" and record.backbone.name != "small-cnn"
     flags = [
@@ -67,8 +88,8 @@ def _run_command(record: Description, recipe: str, further: Flags) -> str:
         ("data-root", origin.data_root),
         ("label-values", origin.label_values),
         ("settings", setting.name),
-        ("proportions", setting.proportion),
-        ("seeds", record.seed),
+        ("proportions", setting.proportion and ",".join(map(str, proportions or [setting.proportion]))),
+        ("seeds", ",".join(map(str, seeds or [record.seed]))),
         ("recipe", recipe),
         ("weights", origin.weights or ("none" if untrained else None)),
         *(("plugin", plugin) for plugin in origin.plugins),

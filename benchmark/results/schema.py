@@ -41,6 +41,8 @@ class Shown(BaseModel):
     """The address of its paper, or empty."""
     cite: str = ""
     """The BibTeX key of its paper, or empty."""
+    summary: str = ""
+    """What the method does, in a sentence."""
 
 
 class DatasetInfo(BaseModel):

@@ -24,18 +24,19 @@ _BACKBONES = {
 
 
 @functools.cache
-def _built_in() -> dict[str, Any]:
+def built_in_titles() -> dict[str, Any]:
     return json.loads(BUILT_IN.read_bytes())
 
 
 def shown_as(method: MethodInfo) -> Shown:
-    if method.shown:
+    if method.shown and (method.shown.summary or method.source):
         return method.shown
-    parts = [_built_in()["methods"].get(name, {"title": name}) for name in method.name.split("+")]
+    parts = [built_in_titles()["methods"].get(name, {"title": name}) for name in method.name.split("+")]
     return Shown(
         title=" + ".join(part["title"] for part in parts),
         url=parts[0].get("url", ""),
         cite=",".join(dict.fromkeys(part["cite"] for part in parts if part.get("cite"))),
+        summary=" ".join(part.get("summary", "") for part in parts).strip(),
     )
 
 
@@ -48,7 +49,7 @@ def retitled(label: str, method: MethodInfo) -> str:
 
 def dataset_title(dataset: DatasetInfo | str) -> str:
     if isinstance(dataset, str):
-        return _built_in()["datasets"].get(dataset, dataset)
+        return built_in_titles()["datasets"].get(dataset, dataset)
     return dataset.title or dataset_title(dataset.name)
 
 

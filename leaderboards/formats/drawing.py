@@ -1,6 +1,7 @@
 """How plots look: one column of a paper wide, in type that stays legible there, with a few methods in colour."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from ..tables.model import Entry
-from .local_paths import without_folders
 
 COLUMN_INCHES = 3.25
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -42,6 +42,14 @@ _STYLE: Any = {
     "svg.hashsalt": "plbench",  # so that a page is the same each time
 }
 _LONGEST_NAME, _MOST_MARKERS = 26, 10
+# A folder's name may hold spaces, but no flag and no punctuation that would end a path in a sentence or a command.
+_WORD = r"""[^\s/'",;=()]+"""
+_FOLDERS = re.compile(rf"""(?<=[\s='"(\[])~?/(?:{_WORD}(?: (?!-){_WORD})*/)+""")
+
+
+def without_folders(text: str) -> str:
+    """Plots and pages are shared, so `file=/home/me/list.txt` becomes `file=list.txt`. A class like /m/01g317 stays."""
+    return _FOLDERS.sub("", text)
 
 
 @contextmanager

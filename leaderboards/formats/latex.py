@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
+from plbench.base.console import warn
+
 from ..tables.model import Entry, Row, Table, header_rows, slug
 from .bibtex import keys_of
 
@@ -47,7 +49,9 @@ _ENCODER = UnicodeToLatexEncoder(
 )
 
 
-def render_latex(tables: Iterable[Table], fragment: bool = False, cite: bool = False) -> str:
+def render_latex(tables: Sequence[Table], fragment: bool = False, cite: bool = False) -> str:
+    for warning in dict.fromkeys(warning for table in tables for warning in table.warnings):
+        warn(warning)  # in the LaTeX it is only a comment
     texts, labels = [], Counter[str]()
     for table in tables:
         label = slug(table.name)[:80].strip("-") or "results"
@@ -69,16 +73,14 @@ def escape(text: str) -> str:
 def _floats(table: Table, label: str, fragment: bool, cite: bool) -> Iterator[list[str]]:
     rows_each = _MOST_LINES // (2 if any(row.has_quotes and not row.is_quoted for row in table.rows) else 1)
     parts = itertools.product(_slices(len(table.columns), _MOST_COLUMNS), _slices(len(table.rows), rows_each))
-    # Warnings speak to the author, so a paper's readers get only the meanings of the marks.
-    lead = " ".join([table.lead, *_legend(table)]) if fragment else table.lead
-    comments = table.caption if fragment else [" ".join(table.details)]
-    notes = [] if fragment else [escape(warning) + r"\par" for warning in table.warnings]
+    lead = " ".join([table.lead, *_for_readers(table)])
+    comments = [f"% {line}" for sentence in table.caption for line in textwrap.wrap(_comment(sentence), 118)]
     for number, (columns, rows) in enumerate(parts):
         kind = "table*" if fragment and _width(table, columns) > _COLUMN_CHARACTERS else "table"
         name = escape(table.name.rstrip("."))
         caption = f"{name} (continued)." if number else f"\\textbf{{{name}.}} {escape(lead)}"
         yield [
-            *(f"% {line}" for text in comments if not number for line in textwrap.wrap(_comment(text), 118)),
+            *([] if number else comments),
             rf"\begin{{{kind}}}[{'t' if fragment else '!ht'}]",
             rf"\caption[{{{name}}}]{{{caption}}}",
             rf"\label{{tab:{label}{f'-part-{number + 1}' if number else ''}}}",
@@ -89,16 +91,19 @@ def _floats(table: Table, label: str, fragment: bool, cite: bool) -> Iterator[li
             *_body(table, table.rows[rows], columns, cite),
             r"\bottomrule",
             r"\end{tabular}}",
-            *([r"\par\smallskip{\scriptsize\raggedright", *notes, "}"] if notes and not number else []),
             rf"\end{{{kind}}}",
         ]
 
 
-def _legend(table: Table) -> list[str]:
+def _for_readers(table: Table) -> list[str]:
+    """Warnings speak to the author. Of them, a paper's readers need only what would make a number mislead."""
     names = " ".join(table.names(row)[-1] for row in table.rows)
     sentences = [f"{mark}: {meaning}." for mark, meaning in _MARKS.items() if mark in names]
     if any(row.has_quotes and not row.is_quoted for row in table.rows):
         sentences.append("Paper: the quoted score, and in brackets ours minus it.")
+    if any("NOT the paper's experiment" in warning for warning in table.warnings):
+        sentences.append("This is not the paper's experiment.")
+    sentences += [warning for warning in table.warnings if warning.startswith("Approximation: ")]
     return sentences
 
 
@@ -154,11 +159,20 @@ def _body(table: Table, rows: Sequence[Row], columns: slice, cite: bool) -> list
         if lines:
             lines.append(r"\midrule")
         for place, row in enumerate(members):
-            *section, name = map(escape, table.names(row))
+            section, name = list(map(escape, table.names(row)[:-1])), _name(table, row)
             if cite and (keys := keys_of(row)):
                 name += rf"~\cite{{{','.join(keys)}}}"
             lines += _row(row, [*([""] * len(section) if place else section), name], columns)
     return lines
+
+
+def _name(table: Table, row: Row) -> str:
+    """The LaTeX that a suite declared for its label, if any, and then its marks."""
+    name, label = table.names(row)[-1], re.sub(r"( \(oracle\))?( [†‡])?$", "", row.label)
+    if label not in table.latex_labels:
+        return escape(name)
+    marks = row.label.removeprefix(label) + name.removeprefix(row.shown.title)
+    return f"{{{table.latex_labels[label]}}} {escape(marks)}".rstrip()
 
 
 def _row(row: Row, names: Sequence[str], columns: slice) -> list[str]:

@@ -29,7 +29,7 @@ from ..tables.layout import by_score
 from ..tables.model import Entry, ReportOptions, Row
 from ..tables.pivot import score
 from . import drawing
-from .local_paths import without_folders
+from .drawing import without_folders
 from .sweeps import draw_sweep, swept_points
 
 KINDS = ("differences", "proportions", "against_partial", "curves", "classes", "losses", "scalars", "sweeps")
@@ -42,6 +42,8 @@ class Plot(NamedTuple):
     title: str
     caption: str
     figure: Figure
+    records: Sequence[Result]
+    """One of each condition that it shows."""
 
 
 def draw_plots(records: Sequence[Result], view: ReportOptions, only: Sequence[str] = KINDS) -> Iterator[Plot]:
@@ -123,7 +125,8 @@ class _Painter:
         sentences = [note, summary(conditions, self.view), weights, *cautions([board], self.view)]
         figure = axes.get_figure()
         assert isinstance(figure, Figure)
-        return Plot(without_folders(title), without_folders(" ".join(filter(None, sentences))), figure)
+        caption = without_folders(" ".join(filter(None, sentences)))
+        return Plot(without_folders(title), caption, figure, [condition.first for condition in conditions])
 
     def differences(self, board: Board, condition: Condition) -> Iterator[Plot]:
         baseline, labels = self._baseline(board), self._whole(board, condition)

@@ -12,7 +12,7 @@ from plbench.results.titles import shown_as
 from ..conditions import Condition
 from ..tables.model import Entry, ReportOptions
 from . import drawing
-from .local_paths import without_folders
+from .drawing import without_folders
 
 Point = tuple[dict[str, Any], Entry]
 """The values that vary, and the scores at them."""

@@ -240,6 +240,10 @@ class Table:
         self.title, self.name = self.title + text, self.name + text
 
     @property
+    def entries(self) -> list[Entry]:
+        return [entry for row in self.rows for entry in row.entries]
+
+    @property
     def headings(self) -> list[str]:
         return [self.section_corner, self.corner] if self.section_corner else [self.corner]
 

@@ -16,7 +16,7 @@ def _on_validation(study: Study) -> dict[str, list[Entry]]:
         for method in condition.trials:
             entry = score([condition], method, view, "clean_mAP", measure=lambda pick: pick.evaluation.validation)
             scores.setdefault(method, []).append(entry)
-    scores = {method: [*own, average(own)] for method, own in scores.items()}
+    scores = {method: [*entries, average(entries)] for method, entries in scores.items()}
     return dict(sorted(scores.items(), key=lambda item: -item[1][-1].mean))
 
 
@@ -27,7 +27,7 @@ def best_candidate(study: Study) -> str:
 
 
 def validation_table(study: Study) -> Table:
-    rows = [Row(method, "raw", own) for method, own in _on_validation(study).items()]
+    rows = [Row(method, "raw", entries) for method, entries in _on_validation(study).items()]
     caption = [
         "mAP on all the labels of a held-out fifth of the COCO training images, with a frozen ResNet-18.",
         "Each method has the hyperparameters that its search chose.",

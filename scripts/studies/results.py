@@ -49,7 +49,7 @@ def pages(studies: Mapping[str, Study]) -> dict[str, str]:
     view = ReportOptions(show=frozenset({"ranks"}))
     tables = {f"{name}/README.md": build_report(study.records, view) for name, study in main.items()}
     searches = {
-        name: [studies[own] for own in (name, _SECOND_TUNE_SEED + name) if own in studies]
+        name: [studies[path] for path in (name, _SECOND_TUNE_SEED + name) if path in studies]
         for name, study in main.items()
         if study.condition(None)
     }
@@ -58,8 +58,8 @@ def pages(studies: Mapping[str, Study]) -> dict[str, str]:
     if _CANDIDATES in studies:
         tables[f"{_NEW_METHOD}README.md"] = _new_method_tables(studies)
     return {
-        path: f"{_GENERATED}\n\n{render_markdown([table for table in own if table.rows and table.columns])}\n"
-        for path, own in tables.items()
+        path: f"{_GENERATED}\n\n{render_markdown([table for table in page if table.rows and table.columns])}\n"
+        for path, page in tables.items()
     }
 
 

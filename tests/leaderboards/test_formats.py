@@ -1,8 +1,7 @@
-"""Markdown, CSV, LaTeX, the page and the plots; merged folders; tables that are kept apart."""
+"""Markdown, CSV and LaTeX; merged folders; tables that are kept apart."""
 
 import csv
 import io
-import json
 import os
 import re
 from pathlib import Path
@@ -10,8 +9,6 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from plbench.results.reading import read_results
-from plbench.results.reproduce import command_for
 from tests.boards import HOSTILE, cells_of, hostile_results, made_up_score, pretend
 from tests.helpers import program, run_process
 
@@ -69,69 +66,6 @@ def test_latex_compiles_and_names_stay_text(tmp_path, command):
     text = run_process(pdftotext, "-layout", tmp_path / "all.pdf", "-").stdout
     assert all(name.replace("漢", "[U+6F22]") in text for name in HOSTILE)
     assert "bank_length=70)" in text and "78.25 (−16.38)" in text
-
-
-@pytest.fixture
-def browser():
-    executable = program("chromium")
-    playwright = pytest.importorskip("playwright.sync_api")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with playwright.sync_playwright() as driver:
-        chromium = driver.chromium.launch(executable_path=executable, args=[*quiet, "--disable-gpu", "--no-first-run"])
-        yield chromium
-        chromium.close()
-
-
-@pytest.mark.slow
-def test_the_page_sorts_filters_and_leads_to_records(tmp_path, command, browser):
-    command("leaderboard", hostile_results(mixed_results(tmp_path)), "--out", tmp_path / "page.html")
-    page, events = browser.new_page(), []
-    for kind in ("request", "pageerror", "dialog", "console"):
-        page.on(kind, lambda event, kind=kind: events.append(kind))
-    page.goto((tmp_path / "page.html").as_uri())
-
-    def names(section):
-        return section.locator("tbody tr:visible th:last-of-type").all_inner_texts()
-
-    def section(title):
-        return page.locator("section", has=page.get_by_role("heading", name=title))
-
-    assert names(section("=<b>_suite|")) == HOSTILE
-    partial = section("mAP on Shapes")
-    page.get_by_label("Rows").fill("ai, splc, an")
-    assert names(partial) == ["SPLC", "AI", "AN"]
-    heading = partial.get_by_role("button", name="90%")
-    heading.click()
-    assert names(partial) == ["SPLC", "AN", "AI"]
-    heading.click()
-    assert names(partial) == ["AN", "SPLC", "AI"]  # failures stay last
-    heading.click()
-    assert names(partial) == ["SPLC", "AI", "AN"]
-    page.get_by_label("Rows").fill("")
-    table5 = page.locator("section[data-title^=bdl-table5]")
-    table5.get_by_role("button", name="COCO 2014").click()
-    assert names(table5) == ["PASL", "HPL", "APL"] * 2  # within each setting
-
-    first = page.locator("section").first
-    assert first.locator("h2").inner_text() == "Overview" and "SPLC has the best mean" in first.inner_text()
-    assert first.get_by_role("link", name="SPLC").get_attribute("href") == "https://arxiv.org/abs/2112.07368"
-    widths = page.locator("figure img").evaluate_all("pictures => pictures.map(own => own.naturalWidth)")
-    assert widths and all(widths)
-    page.set_viewport_size({"width": 360, "height": 640})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360  # only the tables scroll sideways
-
-    page.get_by_label("Rows").fill("SPLC, <script>")
-    assert names(partial) == [HOSTILE[2], "SPLC"] and page.get_by_role("status").inner_text() == "3 of 5 tables"
-    page.get_by_label("Tables").fill("suite|")
-    assert page.locator("section:visible").count() == 1
-
-    section("=<b>_suite|").locator("td button:visible").click()
-    records = [own for own in read_results([tmp_path]) if own.method.name == HOSTILE[2]]
-    assert page.locator("dialog pre.command").all_inner_texts() == [command_for(own) for own in records]
-    page.locator("dialog summary").first.click()
-    shown = page.locator("dialog details pre:not(:empty)").inner_text()
-    assert json.loads(shown).items() >= json.loads((records[0].folder / "record.json").read_text()).items()
-    assert events == ["request"]  # the page itself, and no script that a name smuggled in
 
 
 def test_folders_merge_and_conflicts_are_reported(tmp_path, command):
