@@ -134,8 +134,7 @@ def _audit_images(
     import numpy as np
 
     from plbench.base.errors import InputError
-    from plbench.data.images import copies_across
-    from plbench.data.loading import accept_images, survey_images
+    from plbench.data.images import accept_images, copies_across, survey_images
 
     if options.no_images:
         return dataset, dict.fromkeys(("duplicates", "missing_images", "unreadable_images")), None

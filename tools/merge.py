@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Write a copy of your table of labels, with the suggestions that you accepted."""
 
 import argparse
@@ -23,31 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from plbench.base.arguments import read_assignments
-    from plbench.base.errors import InputError
-    from plbench.base.options import resolve
-    from plbench.data.dataset import FileReader
-    from plbench.data.loading import find_readers
-    from plbench.data.table_reader import read_table
-    from plbench.planning.assignments import Assignments
+    from plbench.data.loading import open_table
     from plbench.review.merging import merge_review
 
-    (table,) = find_readers([options.table], options.label_values)
-    if not (isinstance(table, FileReader) and table.target is read_table):
-        raise InputError(f"{options.table} is no table of labels. Give the path of a table of your own.")
-    given = Assignments(read_assignments(options.set, "--set"), [table])
-    if given.recipe:
-        raise InputError(f"--set {', '.join(given.recipe)} would have no effect, since nothing is trained. Drop it.")
-    merge_review(
-        table,
-        user_path(options.data_root) if options.data_root else None,
-        resolve(table.name, table.options, given.of(table)),
-        user_path(options.review),
-        user_path(options.out),
-        accept_all=options.accept_all,
-        rejected_as_absent=options.rejected_as_absent,
-    )
+    root = user_path(options.data_root) if options.data_root else None
+    table = open_table(options.table, root, options.label_values, read_assignments(options.set, "--set"))
+    review, out = user_path(options.review), user_path(options.out)
+    merge_review(table, review, out, accept_all=options.accept_all, rejected_as_absent=options.rejected_as_absent)
     return 0
-
-
-if __name__ == "__main__":
-    __import__("as_script").run_command("merge")

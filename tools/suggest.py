@@ -109,7 +109,6 @@ def _merge_command(cell: "Cell", review: "Path") -> str:
     from pathlib import Path
 
     from plbench.data.loading import find_readers
-    from plbench.data.table_reader import READING_OPTIONS
     from plbench.results.reproduce import assignments, command_line
     from plbench.table.converting import is_converted
 
@@ -117,12 +116,11 @@ def _merge_command(cell: "Cell", review: "Path") -> str:
     suffix = ".csv" if is_converted(table) else table.suffix
     copies = (table.with_name(f"{table.stem}-{number}{suffix}") for number in itertools.count(2))
     (reader,) = find_readers([table])  # if it was renamed, so were its options
-    given = [name for name in origin.given["dataset"] if name in READING_OPTIONS]
     flags = [
         ("out", next(copy for copy in copies if not copy.exists())),
         ("data-root", origin.data_root),
         ("label-values", origin.label_values),
-        *assignments({f"{reader.name}.{name}": cell.data.options[name] for name in given}),
+        *assignments({f"{reader.name}.{name}": cell.data.options[name] for name in origin.given["dataset"]}),
     ]
     return command_line("merge", [table, review], flags)
 

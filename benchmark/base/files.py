@@ -99,12 +99,8 @@ def check_replaceable(path: Path, kind: str, is_kind: Callable[[bytes], bool], f
 
 
 def refuse_edited(path: Path, fix: str = "Name another place") -> None:
-    if was_edited(path):
+    if not is_as_written(path) and os.path.lexists(_place_receipt(path)):
         raise InputError(f"{path} was changed after plbench wrote it, and is kept. {fix}, or move it away.")
-
-
-def was_edited(path: Path) -> bool:
-    return not is_as_written(path) and os.path.lexists(_place_receipt(path))
 
 
 def is_as_written(path: Path) -> bool:
@@ -130,14 +126,9 @@ def _place_receipt(path: Path) -> Path:
 
 
 def keep_aside(path: Path) -> None:
-    kept = path.rename(free_name(path, "kept"))
+    names = (path.with_name(f"{path.stem[:50]}.kept-{number}{path.suffix}") for number in itertools.count(1))
+    kept = path.rename(next(name for name in names if not os.path.lexists(name)))
     warn(f"plbench cannot tell whether the earlier {path} was edited, so it is kept as {kept.name}.")
-
-
-def free_name(path: Path, word: str) -> Path:
-    """The first of `name.word-1.csv`, `name.word-2.csv` and so on that does not exist."""
-    names = (path.with_name(f"{path.stem[:50]}.{word}-{number}{path.suffix}") for number in itertools.count(1))
-    return next(name for name in names if not os.path.lexists(name))
 
 
 def free_disk(folder: Path) -> int:
@@ -151,9 +142,13 @@ def is_plot(data: bytes) -> bool:
     return b"Matplotlib v" in data
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_whole(path: Path, data: bytes) -> None:
     with atomic_write(path) as file:
-        file.write(json.dumps(value, allow_nan=False).encode())
+        file.write(data)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_whole(path, json.dumps(value, allow_nan=False).encode())
 
 
 def check_writable(folder: Path, fix: str) -> None:

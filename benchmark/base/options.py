@@ -22,6 +22,7 @@ Count = Annotated[int, Field(ge=0)]
 """Annotates a hyperparameter as an integer that is 0 or more."""
 PositiveCount = Annotated[int, Field(ge=1)]
 """Annotates a hyperparameter as an integer that is 1 or more."""
+OpenShare = Annotated[float, Field(gt=0, lt=1)]
 
 REQUIRED = inspect.Parameter.empty
 

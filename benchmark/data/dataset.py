@@ -26,16 +26,17 @@ BUILT_IN_DATASET = "shapes"
 FREQUENCY_GROUPS = ("G1", "G2", "G3", "G4", "G5")
 
 
-def as_features(values: np.ndarray) -> np.ndarray:
+def as_features(values: np.ndarray, file: Path | None = None) -> np.ndarray:
     """Feature vectors as finite float32 [N, D]."""
+    subject = f"The features of {file}" if file else "The features"
     if values.ndim != 2 or values.dtype.kind not in "biuf" or not values.shape[1]:
-        raise InputError(f"Features must be numbers of shape [N, D], not {values.dtype} {values.shape}.")
+        raise InputError(f"{subject} must be numbers of shape [N, D], not {values.dtype} {values.shape}.")
     with np.errstate(over="ignore", invalid="ignore"):
         features = np.ascontiguousarray(values, np.float32)
         bad = np.flatnonzero(~np.isfinite(features.sum(axis=1, dtype=np.float64)))
     if len(bad):
         raise InputError(
-            f"The features are NaN or infinite in {count(len(bad), 'row')} (counted from 0: {some(bad[:6].tolist())}). "
+            f"{subject} are NaN or infinite in {count(len(bad), 'row')} (counted from 0: {some(bad[:6].tolist())}). "
             "Fill in those values, or leave the rows out."
         )
     return features

@@ -3,19 +3,19 @@
 import math
 import zipfile
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO
 
 import numpy as np
 import psutil
-from pydantic import Field
 
 from ..base.console import format_bytes, warn
 from ..base.errors import InputError, refusing, some
-from ..base.options import Count
-from ..table.sheet import MOST_COLUMNS, MOST_ROWS, MOST_TABLE_ENTRIES, keyword
+from ..base.options import Count, OpenShare
+from ..table.columns import TEST_SHARE
+from ..table.sheet import check_size, keyword
 from ..table.values import ABSENT, BAD, MINUS_ONE, PRESENT, SIDES, LabelValues, Meanings, plain
 from .dataset import Dataset, FileReader, Split, as_features
-from .splitting import TEST_SHARE, SeededSplit, marked_split
+from .splitting import SeededSplit, marked_split
 
 COLE_FEATURES, COLE_LABELS = "{}_features_imagenet_resnet50.npy", "formatted_{}_labels.npy"
 COLE_FAMILIES = {"pascal": "voc", "coco": "coco", "nuswide": "nuswide", "cub": "cub"}
@@ -29,16 +29,12 @@ def is_feature_folder(path: Path) -> bool:
 
 
 def read_npz(
-    reader: FileReader,
-    root: Path | None,
-    *,
-    test_share: Annotated[float, Field(gt=0, lt=1)] = TEST_SHARE,
-    split_seed: Count = 0,
+    reader: FileReader, root: Path | None, test_share: OpenShare = TEST_SHARE, split_seed: Count = 0
 ) -> Dataset:
     """Your own feature vectors and labels."""
     path = reader.path
     arrays = read_arrays(path, _ARRAYS[:2], _ARRAYS[2:])
-    features, labels = features_in(path, arrays["features"]), _labels_in(path, arrays["labels"], reader.label_values)
+    features, labels = as_features(arrays["features"], path), _labels_in(path, arrays["labels"], reader.label_values)
     rows, columns = labels.shape
     for name, array in arrays.items():
         length = columns if name == "classes" else rows
@@ -50,12 +46,10 @@ def read_npz(
     written = _texts(arrays.get("group", arrays.get("groups", np.full(rows, ""))))
     groups = ["" if text == "nan" else plain(text) for text in written]
     if "split" in arrays:
-        is_test, notes = marked_split(_sides(path, arrays["split"]), groups)
+        is_test, notes = marked_split(path, _sides(path, arrays["split"]), groups)
     else:
         is_test = SeededSplit(path, test_share, split_seed).of_vectors(features, groups, labels)
         notes = [f"a seeded split, with {is_test.mean():.0%} of the rows for testing"]
-    if is_test.all() or not is_test.any():
-        raise InputError(f"{path} needs both training and test rows. Mark them in an array called `split`.")
     train, test = (
         Split(features[side], labels[side], [groups[row] for row in side] if any(groups) else None, file_rows=side)
         for side in (np.flatnonzero(~is_test), np.flatnonzero(is_test))
@@ -73,7 +67,7 @@ def read_cole_folder(path: Path, label_values: LabelValues | None = None) -> Dat
                 f"{path} lacks {some(missing)}. The features are in Zenodo record 10162606. So are the labels of "
                 "NUS-WIDE. For the others, run preproc/format_*.py in elijahcole/single-positive-multi-label."
             )
-        features = features_in(files[0], read_array(files[0]))
+        features = as_features(read_array(files[0]), files[0])
         labels = _labels_in(files[1], read_array(files[1]), label_values)
         if len(features) != len(labels):
             raise InputError(
@@ -118,22 +112,11 @@ def _check_header(path: Path, name: str, member: IO[bytes]) -> None:
             f"{path} holds Python objects, which are not safe to load. Save plain arrays: np.asarray(names, str) "
             "for text, np.asarray(labels, float) for labels with gaps, and matrix.toarray() for a sparse matrix."
         )
-    entries, rows, columns = math.prod(shape), math.prod(shape[:1]), math.prod(shape[1:])
-    if name == "labels" and (entries > MOST_TABLE_ENTRIES or rows > MOST_ROWS or columns > MOST_COLUMNS):
-        raise InputError(
-            f"{path} has labels of shape {shape}, and the limit is {MOST_TABLE_ENTRIES:,} labels, in up to "
-            f"{MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns. Write a dataset plugin that gives sparse labels."
-        )
+    if name == "labels":
+        check_size(path, rows=math.prod(shape[:1]), classes=math.prod(shape[1:]), cells=math.prod(shape))
     # It is held as it was saved, and again as float32.
-    if (size := entries * (dtype.itemsize + 4)) > psutil.virtual_memory().total:
+    if (size := math.prod(shape) * (dtype.itemsize + 4)) > psutil.virtual_memory().total:
         raise InputError(f"`{name}` of {path} needs {format_bytes(size)}, more than the memory. Save fewer rows.")
-
-
-def features_in(path: Path, values: np.ndarray) -> np.ndarray:
-    try:
-        return as_features(values)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def _labels_in(path: Path, values: np.ndarray, label_values: LabelValues | None) -> np.ndarray:

@@ -1,21 +1,21 @@
 """Checking all of a dataset's images before training."""
 
+import dataclasses
 import hashlib
 import os
 import stat
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from ..base.console import progress_bar
+from ..base.console import count, progress_bar, warn
 from ..base.errors import InputError, some
-from ..base.files import atomic_write, cache_folder
+from ..base.files import cache_folder, write_whole
 from ..base.hashing import digest
-from .dataset import Images, Split
+from .dataset import FREQUENCY_GROUPS, Dataset, DatasetReader, Images, Split, keep_images, with_frequency_groups
 from .decoding import FULL_RANGE, USUAL_WHITES, Whites, deep_values, opened, upright_rgb, why_unreadable
 
 _STRETCHED = b"stretched"
@@ -28,7 +28,7 @@ _WORTH_A_FULL_REPORT = 20_000
 """Beyond so many images, missing ones are reported without first reading the others."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class CheckedImages:
     """Images as they were when a grid was planned. Its cells may train days later, at the end of a queue."""
 
@@ -91,11 +91,11 @@ class Survey:
             progress_bar(f"Checking {self.title}", len(unread)) as bar,
         ):
             for rows in np.split(unread, range(256, len(unread), 256)):
-                paths = [self.images[row] for row in rows.tolist()]
-                findings[rows] = np.array(list(pool.map(_examine_if_readable, paths)), _FINDING)
+                for row, finding in zip(rows, pool.map(_examine, [self.images[row] for row in rows]), strict=True):
+                    if not isinstance(finding, Exception):
+                        findings[row] = finding
                 bar.update(len(rows))
-        with atomic_write(memo) as file:
-            file.write(findings.tobytes())
+        write_whole(memo, findings.tobytes())
         return findings
 
     def brightest(self, kind: str) -> list[float]:
@@ -121,6 +121,41 @@ class Survey:
         pairs = ((kind, value) for kind in Whites._fields for value in self.brightest(kind))
         extra = [whites] if any(whites.of(*pair) != implied.of(*pair) for pair in pairs) else []
         return CheckedImages(good.images, digest(digests.tobytes(), *extra), digests, good.groups, whites)
+
+
+def survey_images(reader: DatasetReader, dataset: Dataset) -> tuple[Survey, Survey]:
+    train = Survey(dataset.train.images, f"training images of {reader.name}")
+    return train, Survey(dataset.test.images, f"test images of {reader.name}")
+
+
+def accept_images(
+    reader: DatasetReader, dataset: Dataset, surveys: tuple[Survey, Survey], skip_bad_images: bool
+) -> Dataset:
+    """`dataset` with good images only, and notes on what the surveys found."""
+    train, test = surveys
+    if faults := describe_bad_images(surveys, in_haste=not skip_bad_images):
+        if not skip_bad_images:
+            raise InputError(f"{faults} Check --data-root, restore them, or leave them out with --skip-bad-images.")
+        warn(faults)
+        dataset = keep_images(dataset, train.good, test.good, "that are missing or unreadable were skipped")
+        if dataset.official:
+            dataset = dataclasses.replace(dataset, official=False, notes=["not the official split", *dataset.notes])
+        if reader.built_in and tuple(dataset.class_groups or ()) == FREQUENCY_GROUPS:
+            dataset = with_frequency_groups(dataset)
+    if reader.is_table and (copies := copies_across(train, test)):
+        note = f"the test rows include {count(len(copies), 'image')} also found among the training rows"
+        dataset = dataclasses.replace(dataset, notes=[*dataset.notes, note])
+    elif reader.is_table:
+        dataset = dataclasses.replace(dataset, train=_with_copies_grouped(dataset.train, train))
+    return dataset
+
+
+def _with_copies_grouped(split: Split, survey: Survey) -> Split:
+    """No test image has a copy in training, so no validation image should. A stray few cannot move a score."""
+    contents = survey.digests[survey.good].tolist()
+    if len(set(contents)) >= 0.99 * len(contents):
+        return split
+    return dataclasses.replace(split, groups=[f"copies {unit}" for unit in joined_by(contents, split.groups or ())])
 
 
 def common_whites(surveys: Sequence[Survey]) -> Whites:
@@ -150,16 +185,12 @@ def describe_bad_images(surveys: Sequence[Survey], *, in_haste: bool = False) ->
         + (f" and {len(rows) - 5:,} more." if len(rows) > 5 else ".")
         for (survey, problem), rows in found.items()
     ]
-    if unread := [survey.images[rows[0]] for (survey, _), rows in found.items() if not survey.missing[rows[0]]]:
-        sentences.append(f"Of {unread[0]}: {_why_unreadable(str(unread[0]))}.")
+    unread = [str(survey.images[rows[0]]) for (survey, _), rows in found.items() if not survey.missing[rows[0]]]
+    if unread and isinstance(error := _examine(unread[0]), Exception):
+        sentences.append(f"Of {unread[0]}: {why_unreadable(error)}.")
     if any(len(rows) > 5 for rows in found.values()):
         sentences.append(f"All are listed in {_write_list(found)}.")
     return " ".join(sentences)
-
-
-def refuse_bad_images(surveys: Sequence[Survey]) -> None:
-    if faults := describe_bad_images(surveys, in_haste=True):
-        raise InputError(f"{faults} Check --data-root, restore them, or leave them out with --skip-bad-images.")
 
 
 def copies_across(train: Survey, test: Survey) -> list[tuple[int, int]]:
@@ -183,9 +214,7 @@ def joined_by(*keys: Sequence[object]) -> np.ndarray:
 
 def _write_list(found: Mapping[tuple[Survey, str], np.ndarray]) -> Path:
     path = cache_folder("images") / f"bad-{digest([survey.images[0] for survey, _ in found])}.txt"
-    with atomic_write(path) as file:
-        for (survey, _), rows in found.items():
-            file.writelines(os.fsencode(f"{survey.images[row]}\n") for row in rows)
+    write_whole(path, b"".join(os.fsencode(f"{key[0].images[row]}\n") for key, rows in found.items() for row in rows))
     return path
 
 
@@ -193,32 +222,18 @@ def _hash(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:16]
 
 
-def _examine(path: str) -> tuple[bytes, str, float]:
-    data = Path(path).read_bytes()
-    image = opened(data, at_least=1)  # a JPEG decoded at an eighth of its size still shows damage
-    deep = deep_values(image)
-    upright_rgb(image, USUAL_WHITES)
+def _examine(path: str) -> tuple[bytes, str, float] | Exception:
+    """A `_FINDING`, or why the image cannot be read."""
+    try:
+        data = Path(path).read_bytes()
+        image = opened(data, at_least=1)  # a JPEG decoded at an eighth of its size still shows damage
+        deep = deep_values(image)
+        upright_rgb(image, USUAL_WHITES)
+    except Exception as error:  # Pillow's decoders raise many kinds
+        return error
     if deep is None:
         return _hash(data), "", 0
     brightest = deep.values.max()
     stretched = {"grey": (255, 1023, 4095), "colour": (), "floating": (1023, 4095)}[deep.kind]
-    return (
-        _hash(data + _STRETCHED if USUAL_WHITES.of(deep.kind, brightest) in stretched else data),
-        deep.kind,
-        brightest,
-    )
-
-
-def _examine_if_readable(path: str) -> tuple[bytes, str, float]:
-    try:
-        return _examine(path)
-    except Exception:  # Pillow's decoders raise many kinds
-        return _NO_DIGEST.tobytes(), "", 0
-
-
-def _why_unreadable(path: str) -> str:
-    try:
-        _examine(path)
-    except Exception as error:
-        return why_unreadable(error)
-    return "it was being changed"
+    suffix = _STRETCHED if USUAL_WHITES.of(deep.kind, brightest) in stretched else b""
+    return _hash(data + suffix), deep.kind, brightest

@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..base.console import count, warn
-from ..base.errors import InputError
+from ..base.errors import InputError, Question
 from ..base.files import PathName, user_path
 from ..base.hashing import digest
 from ..base.labels import label_counts
@@ -16,29 +15,13 @@ from ..base.names import normalise
 from ..base.options import options_of, parameters_of, resolve
 from ..plugins.source import Source
 from ..results.metrics import unscored_note
+from ..table.columns import Reading
 from ..table.values import LabelValues, read_label_values
-from .dataset import (
-    DATASETS,
-    FREQUENCY_GROUPS,
-    Dataset,
-    DatasetReader,
-    FileReader,
-    Split,
-    keep_images,
-    with_frequency_groups,
-)
+from .dataset import DATASETS, Dataset, DatasetReader, FileReader
 from .features import COLE_FAMILIES, is_feature_folder, read_cole_folder, read_npz
-from .images import (
-    CheckedImages,
-    Survey,
-    common_whites,
-    copies_across,
-    describe_bad_images,
-    joined_by,
-    refuse_bad_images,
-)
+from .images import CheckedImages, accept_images, common_whites, survey_images
+from .label_table import LabelTable
 from .settings import SETTINGS
-from .table_reader import READING_OPTIONS, read_table, refuse_unless_rankable
 
 _FIX = "Give the path of a CSV, TSV, xlsx, JSON or npz file or a folder, or a name from `plbench list datasets`."
 
@@ -63,15 +46,6 @@ def find_readers(names: Iterable[PathName], label_values: str | Iterable[object]
     return list(readers.values())
 
 
-def table_to_read(path: Path, label_values: str | None, given: Mapping[str, Any]) -> tuple[FileReader, dict[str, Any]]:
-    """A table whose labels alone are wanted, and its options from what `--set` has `given`."""
-    table = file_reader(path, _table_name(path.resolve(), ()), read_label_values(label_values))
-    if table.target is not read_table:
-        raise InputError(f"{path} holds feature vectors. Give a table of labels, with a row for each image.")
-    values = {name.removeprefix(f"{table.name}."): value for name, value in given.items()}
-    return table, resolve(table.name, {name: table.options[name] for name in READING_OPTIONS}, values)
-
-
 def file_reader(path: Path, name: str, label_values: LabelValues | None) -> FileReader:
     """For a user's own file or folder."""
     is_cole = is_feature_folder(path)
@@ -79,7 +53,7 @@ def file_reader(path: Path, name: str, label_values: LabelValues | None) -> File
     return FileReader(
         name=name,
         target=target,
-        options=options_of(parameters_of(target)[2:]),
+        options=options_of(parameters_of(Reading) if target is read_table else parameters_of(target)[2:]),
         reserved=frozenset(),
         source=Source(),
         family=COLE_FAMILIES.get(path.resolve().name, "table") if is_cole else "table",
@@ -89,8 +63,22 @@ def file_reader(path: Path, name: str, label_values: LabelValues | None) -> File
     )
 
 
+def read_table(reader: FileReader, root: Path | None, **options: Any) -> Dataset:
+    """A table of your own labels."""
+    return LabelTable(reader, root, Reading(**options)).as_dataset()
+
+
 def _read_cole_folder(reader: FileReader, root: Path | None) -> Dataset:
     return read_cole_folder(reader.path, reader.label_values)
+
+
+def open_table(name: str, root: Path | None, label_values: str | None, given: Mapping[str, Any]) -> LabelTable:
+    """For a command that trains nothing. `given` holds what `--set` gave."""
+    (reader,) = find_readers([name], label_values)
+    if not (isinstance(reader, FileReader) and reader.target is read_table):
+        raise InputError(f"{name} is no table of labels. Give the path of a table with a row for each image.")
+    values = {normalise(key).removeprefix(f"{reader.name}.").replace("-", "_"): value for key, value in given.items()}
+    return LabelTable(reader, root, Reading(**resolve(reader.name, reader.options, values)))
 
 
 def _is_table(name: str) -> bool:
@@ -118,7 +106,7 @@ def load(
     train, test = surveys = survey_images(reader, dataset)
     dataset = accept_images(reader, dataset, surveys, skip_bad_images)
     if reader.is_table:
-        refuse_unless_rankable(reader, dataset)
+        _refuse_unless_rankable(reader, dataset)
     whites = common_whites(surveys)
     return with_test_note(dataset), train.checked(dataset.train, whites), test.checked(dataset.test, whites)
 
@@ -137,36 +125,19 @@ def with_test_note(dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, notes=notes)
 
 
-def survey_images(reader: DatasetReader, dataset: Dataset) -> tuple[Survey, Survey]:
-    train = Survey(dataset.train.images, f"training images of {reader.name}")
-    return train, Survey(dataset.test.images, f"test images of {reader.name}")
-
-
-def accept_images(
-    reader: DatasetReader, dataset: Dataset, surveys: tuple[Survey, Survey], skip_bad_images: bool
-) -> Dataset:
-    """`dataset` with good images only, and notes on what the surveys found."""
-    train, test = surveys
-    if not skip_bad_images:
-        refuse_bad_images([train, test])
-    elif faults := describe_bad_images([train, test]):
-        warn(faults)
-        dataset = keep_images(dataset, train.good, test.good, "that are missing or unreadable were skipped")
-        if dataset.official:
-            dataset = dataclasses.replace(dataset, official=False, notes=["not the official split", *dataset.notes])
-        if reader.built_in and tuple(dataset.class_groups or ()) == FREQUENCY_GROUPS:
-            dataset = with_frequency_groups(dataset)
-    if reader.is_table and (copies := copies_across(train, test)):
-        note = f"the test rows include {count(len(copies), 'image')} also found among the training rows"
-        dataset = dataclasses.replace(dataset, notes=[*dataset.notes, note])
-    elif reader.is_table:
-        dataset = dataclasses.replace(dataset, train=_with_copies_grouped(dataset.train, train))
-    return dataset
-
-
-def _with_copies_grouped(split: Split, survey: Survey) -> Split:
-    """No test image has a copy in training, so no validation image should. A stray few cannot move a score."""
-    contents = survey.digests[survey.good].tolist()
-    if len(set(contents)) >= 0.99 * len(contents):
-        return split
-    return dataclasses.replace(split, groups=[f"copies {unit}" for unit in joined_by(contents, split.groups or ())])
+def _refuse_unless_rankable(table: DatasetReader, dataset: Dataset) -> None:
+    counts = label_counts(dataset.test.labels)
+    if not counts["negatives"]:
+        raise Question(
+            f"The test rows of {table.name} have no known negative, so every method would score 100. Label some rows "
+            "fully, with the absent classes too, and mark them `test` in a column called `split`.",
+            {
+                "If the test rows list every class that is present": {f"{table.name}.blank": "negative-in-test"},
+                "If all rows do": {f"{table.name}.blank": "negative"},
+            },
+        )
+    if not counts["positives"]:
+        raise InputError(
+            f"The test rows of {table.name} have no positive, so nothing can be scored. Label some rows fully, and "
+            "mark them `test` in a column called `split`."
+        )

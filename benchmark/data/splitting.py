@@ -17,19 +17,21 @@ import numpy as np
 
 from ..base.console import count, say, warn
 from ..base.errors import InputError, check_version, refusing
-from ..base.files import atomic_write, cache_folder, cache_path
+from ..base.files import cache_folder, cache_path, write_whole
 from ..base.hashing import digest, generator_for, seed_for
 from ..base.labels import Entries, Labels, known_entries
+from ..table.columns import TEST_SHARE
 from .images import joined_by
 
 SPLIT_VERSION = 1
-TEST_SHARE = 0.2
 
 
-def marked_split(sides: np.ndarray, groups: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+def marked_split(source: Path, sides: np.ndarray, groups: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     """Which images are for testing, and notes. Each of `sides` is train, val, test or empty."""
     tested = "test" if (sides == "test").any() else "val"
     is_test, notes = sides == tested, []
+    if is_test.all() or not is_test.any():
+        raise InputError(f"{source} needs both training and test rows. Mark some of each in its `split`.")
     if tested == "val":
         notes.append("the rows marked as validation are the test rows")
     elif joined := int((sides == "val").sum()):
@@ -99,6 +101,8 @@ class SeededSplit:
         return is_test[units]
 
     def _keep(self, stored: dict[str, int], names: Sequence[str], is_test: np.ndarray) -> np.ndarray:
+        if is_test.all() or not is_test.any():
+            raise InputError(f"{self.source} needs both training and test rows. Add rows, or mark them in a `split`.")
         sides = dict(zip(names, is_test.tolist(), strict=True))
         if moved := sum(stored.get(name, side) != side for name, side in sides.items()):
             warn(f"The groups have changed, so {count(moved, 'image')} changed sides in {self.file}.")
@@ -181,10 +185,8 @@ def _write(file: Path, sides: dict[str, int]) -> None:
     train, test = (sorted(name for name in sides if sides[name] == side) for side in (0, 1))
     data = json.dumps({"version": SPLIT_VERSION, "test": test, "train": train}, indent=1).encode()
     try:
-        with atomic_write(file) as stream:
-            stream.write(data)
+        write_whole(file, data)
     except OSError:
         cache_folder("splits")
-        with atomic_write(file := _stand_in(file)) as stream:
-            stream.write(data)
+        write_whole(file := _stand_in(file), data)
     say(f"The split is kept in {file}, so that adding labels or rows does not move it.")

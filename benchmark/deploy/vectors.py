@@ -8,7 +8,7 @@ import numpy as np
 from ..base.errors import InputError
 from ..base.files import user_path
 from ..data.dataset import as_features
-from ..data.features import features_in, read_array, read_arrays
+from ..data.features import read_array, read_arrays
 
 
 def find_vectors(given: Any, length: int) -> dict[str | int, np.ndarray]:
@@ -36,4 +36,4 @@ def _from_file(name: str | os.PathLike[str], length: int) -> np.ndarray:
             "Give an array [N, D] in a .npy file, or under `features` in a .npz file."
         )
     values = read_array(path) if path.suffix.lower() == ".npy" else read_arrays(path, ("features",))["features"]
-    return features_in(path, np.atleast_2d(values))
+    return as_features(np.atleast_2d(values), path)

@@ -1,7 +1,6 @@
 """What `plbench inspect` finds out about a dataset and its masks."""
 
 import difflib
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from ..base.labels import Labels, count_by_class, known_by_class, label_counts, 
 from ..data.blocks import Blocks
 from ..data.dataset import Dataset
 from ..table.columns import CLASS_NAMES
-from ..table.sheet import ClassFinder, Sheet, fold, open_sheet, quoted, tidy
+from ..table.sheet import ClassFinder, Sheet, fold, open_sheet, quoted, read_decimal, tidy
 
 WORK = ("learning", "annotation")
 Costs = Mapping[str, np.ndarray]
@@ -126,10 +125,6 @@ def _cost(text: str, sheet: Sheet, number: int, column: int) -> float:
     if re.fullmatch(rf"[1-9]\d{{0,2}}[{marks}]\d{{3}}", text):
         fix = "Drop the mark if it is for thousands, or add a 0 after the decimals."
         raise sheet.error(number, column, f"{quoted(text)} has two readings. {fix}")
-    try:
-        cost = float(text.removeprefix("'").replace(",", "."))
-    except ValueError:
-        cost = math.nan
-    if not 0 <= cost <= 1e15:
+    if not 0 <= (cost := read_decimal(text)) <= 1e15:
         raise sheet.error(number, column, f"{quoted(text)} is not a cost. Write a number from 0 to 1e15, such as 1.5.")
     return cost

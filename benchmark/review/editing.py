@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ..base.console import count, warn
-from ..table.sheet import Sheet, open_workbook, read_bytes, text_lines
+from ..table.sheet import Sheet, open_workbook, text_lines
 
 # A copy keeps its byte order and the mark of it, where Python would write its own.
 _MARKED = {
@@ -29,10 +29,9 @@ class TextEditor:
 
     def __init__(self, sheet: Sheet, last_row: int) -> None:
         assert sheet.encoding and sheet.separator
-        data = sheet.converted or read_bytes(sheet.path)
-        self._mark = next((mark for mark in _MARKED if data.startswith(mark)), b"")
+        self._mark = next((mark for mark in _MARKED if sheet.data.startswith(mark)), b"")
         self._encoding, self._separator = _MARKED.get(self._mark, sheet.encoding), sheet.separator
-        lines = list(text_lines(data, sheet.encoding))
+        lines = list(text_lines(sheet.data, sheet.encoding))
         reader = self._reader(lines)
         ends = [reader.line_num for _ in reader]
         self._rows = ["".join(lines[start:end]) for start, end in itertools.pairwise([0, *ends])]
@@ -61,9 +60,6 @@ class TextEditor:
         cells = self._cells(row)
         return cells[column] if column < len(cells) else ""
 
-    def to_store(self, text: str) -> Any:
-        return text
-
     def put(self, row: int, column: int, stored: Any) -> None:
         cells = self._cells(row)
         cells += [""] * (column + 1 - len(cells))
@@ -81,14 +77,14 @@ class TextEditor:
 
 
 class WorkbookEditor:
-    def __init__(self, sheet: Sheet, columns_read: Collection[int]) -> None:
-        self._book = _load(sheet, results=False)
+    def __init__(self, sheet: Sheet, columns_read: Collection[int | None]) -> None:
+        self._book = open_workbook(sheet.data, keep_vba=sheet.path.suffix.lower() == ".xlsm")
         self._page = self._book[sheet.worksheet]
         filled = [cell for _, cell in sorted(self._page._cells.items()) if cell.value is not None]  # no gap is visited
         self._last_row = filled[-1].row
         # A saved formula has no result until a spreadsheet opens it, and plbench could not read it meanwhile.
         if formulas := [cell for cell in filled if cell.data_type == "f" and cell.column - 1 in columns_read]:
-            results = _load(sheet, results=True)[sheet.worksheet]
+            results = open_workbook(sheet.data, data_only=True)[sheet.worksheet]
             for cell in formulas:
                 self.put(cell.row, cell.column - 1, results[cell.coordinate].value)
             warn(f"The copy holds the results of {count(len(formulas), 'formula')} among the images and labels.")
@@ -96,11 +92,8 @@ class WorkbookEditor:
     def stored(self, row: int, column: int) -> Any:
         return self._page.cell(row, column + 1).value
 
-    def to_store(self, text: str) -> Any:
-        return text or None
-
     def put(self, row: int, column: int, stored: Any) -> None:
-        put_value(self._page.cell(row, column + 1), stored)
+        put_value(self._page.cell(row, column + 1), None if stored == "" else stored)
 
     def append(self, cells: Mapping[int, Any]) -> None:
         self._last_row += 1
@@ -113,15 +106,8 @@ class WorkbookEditor:
         return file.getvalue()
 
 
-Editor = TextEditor | WorkbookEditor
-
-
 def put_value(cell: Any, value: Any) -> None:
     """Text stays text in a workbook's cell, also if it starts with an equals sign."""
     cell.value = value
     if isinstance(value, str):
         cell.data_type = "s"
-
-
-def _load(sheet: Sheet, results: bool) -> Any:
-    return open_workbook(read_bytes(sheet.path), data_only=results, keep_vba=sheet.path.suffix.lower() == ".xlsm")

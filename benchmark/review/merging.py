@@ -1,68 +1,47 @@
 """Merging a review's answers into a copy of the user's table."""
 
-import dataclasses
 import glob
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from ..base.console import count, say, silenced, warn
 from ..base.errors import InputError, some
-from ..base.files import check_writable, output_file
-from ..base.labels import Labels, known_entries
+from ..base.files import check_writable, write_whole
+from ..base.labels import known_entries
 from ..base.markup import unguarded
-from ..data.dataset import FileReader
-from ..data.table_reader import images_of, label_matrix, open_table
-from ..table.layouts import Content
+from ..data.label_table import LabelTable
+from ..table.converting import is_converted
 from ..table.locate import portable
-from ..table.sheet import Sheet, fold, quoted, typed_name
+from ..table.sheet import fold, quoted, typed_name
 from ..table.values import plain
-from .rejections import Rejection, read_rejections, rejections_file, write_rejections
-from .review_table import Answer, read_review
+from .review_table import Answer, Rejection, read_rejections, read_review, rejections_file, write_rejections
 from .writing import Change, holds_negatives, with_changes
 
 
-def merge_review(
-    table: FileReader,
-    root: Path | None,
-    options: Mapping[str, Any],
-    review: Path,
-    out: Path,
-    *,
-    accept_all: bool = False,
-    rejected_as_absent: bool = False,
-) -> None:
+def merge_review(table: LabelTable, review: Path, out: Path, *, accept_all: bool, rejected_as_absent: bool) -> None:
     """Write `out`: the table with the accepted suggestions, and its split."""
-    content = open_table(table, options)
-    splits = _check_destination(table.path, out, ".csv" if content.sheet.converted else table.path.suffix)
-    if rejected_as_absent and not holds_negatives(content):
-        raise InputError(f"{table.path} lists only what is present. Add an empty column `absent`, or drop that flag.")
-    sheet, answers = read_review(review)
-    if not accept_all and all(answer.accepted is None for answer in answers):
-        raise InputError(
-            f"No row of {review} is answered. Write yes or no in its column `accept`, or pass --accept-all."
-        )
-    names, paths, owners = images_of(content, root)
-    labels, _ = label_matrix(content, owners, len(paths))
-    decided, refused = _decisions(content, owners, sheet, answers, accept_all, rejected_as_absent)
-    changes = _changes(decided, labels)
-    data = with_changes(content, owners, list(changes), table.label_values)
-    _check_copy(table, options, data, content, owners, labels, list(changes))
-    rejected = {Rejection(names[image], typed_name(content.classes[column]), label) for image, column, label in refused}
-    rejected |= read_rejections(table.path)
+    source = table.reader.path
+    splits = _check_destination(source, out)
+    if rejected_as_absent and not holds_negatives(table):
+        raise InputError(f"{source} lists only what is present. Add an empty column `absent`, or drop that flag.")
+    decided, rejected = _decisions(table, review, accept_all, rejected_as_absent)
+    changes = _changes(table, decided)
+    data = with_changes(table, changes)
+    _check_copy(table, data, changes)
+    rejected |= read_rejections(source)
     out.parent.mkdir(parents=True, exist_ok=True)
     if rejected:
-        _remember(rejected, table.path, out)
+        _remember(rejected, source, out)
     for path, copy in {**splits, out: data}.items():  # the table last, so that it never lacks its split
-        with output_file(path) as file:
-            file.write(copy)
-    _report(content, labels, changes, out)
-    if root is None and out.parent.resolve() != table.path.parent.resolve():
-        say(f"Its images are named from {table.path.absolute().parent}, so give that folder in --data-root.")
+        write_whole(path, copy)
+    _report(table, changes, out)
+    if table.root is None and out.parent.resolve() != source.parent.resolve():
+        say(f"Its images are named from {source.absolute().parent}, so give that folder in --data-root.")
+
+
+def copy_suffix(table: Path) -> str:
+    return ".csv" if is_converted(table) else table.suffix
 
 
 def _remember(rejected: set[Rejection], table: Path, out: Path) -> None:
@@ -75,11 +54,11 @@ def _remember(rejected: set[Rejection], table: Path, out: Path) -> None:
         warn(f"They cannot be kept beside {table} ({error.strerror}), so a review of that table will ask them again.")
 
 
-def _check_destination(table: Path, out: Path, suffix: str) -> dict[Path, bytes]:
+def _check_destination(table: Path, out: Path) -> dict[Path, bytes]:
     """The split files to write beside `out`. Without them, images could change sides."""
     if out.exists():
         raise InputError(f"{out} exists, and a merge replaces no file. Name a new one in --out.")
-    if out.suffix.lower() != suffix.lower():
+    if out.suffix.lower() != (suffix := copy_suffix(table)).lower():
         raise InputError(f"The copy of {table.name} is a {suffix} file. Name one that ends in {suffix} in --out.")
     check_writable(out.parent, "Name another place in --out.")
     splits = {
@@ -112,94 +91,79 @@ class _NameFinder:
 
 
 def _decisions(
-    content: Content,
-    owners: np.ndarray,
-    review: Sheet,
-    answers: Sequence[Answer],
-    accept_all: bool,
-    rejected_as_absent: bool,
-) -> tuple[dict[Change, Answer], list[Change]]:
+    table: LabelTable, review: Path, accept_all: bool, rejected_as_absent: bool
+) -> tuple[dict[Change, Answer], set[Rejection]]:
     """The labels to write, and the suggestions that were refused."""
-    rows = zip(content.texts["image"], owners.tolist(), strict=True)
-    images = _NameFinder(rows, portable, lambda name: fold(portable(name)))
-    classes = _NameFinder(((name, column) for column, name in enumerate(content.classes)), str, typed_name)
+    sheet, answers = read_review(review)
+    answers = [answer for answer in answers if accept_all or answer.accepted is not None]
+    if not (answers or accept_all):
+        raise InputError(f"No row of {review} is answered. Write yes or no under `accept`, or pass --accept-all.")
+    images = _NameFinder(table.image_of.items(), portable, lambda name: fold(portable(name)))
+    classes = _NameFinder(((name, column) for column, name in enumerate(table.classes)), str, typed_name)
     decided: dict[tuple[int, int], tuple[int | None, Answer]] = {}
+    refused = set()
     for answer in answers:
-        if answer.accepted is None and not accept_all:
-            continue
         image, column = images.find(answer.image), classes.find(answer.name)
         if image is None or column is None:
             kind, name = ("image", answer.image) if image is None else ("class", answer.name)
             problem = (
-                f"{content.sheet.path} has no {kind} {quoted(name)}. Correct or delete the row. If a spreadsheet has "
+                f"{table.reader.path} has no {kind} {quoted(name)}. Correct or delete the row. If a spreadsheet has "
                 "changed the name, let `plbench suggest` write an .xlsx file."
             )
-            raise review.error(answer.row, review.find([kind]) or 0, problem)
+            raise sheet.error(answer.row, sheet.find([kind]) or 0, problem)
         label: int | None = answer.suggested
         if answer.accepted is False:
             label = -1 if rejected_as_absent and (answer.current, answer.suggested) == (0, 1) else None
+            refused.add(Rejection(table.names[image], typed_name(table.classes[column]), answer.suggested))
         earlier, first = decided.setdefault((image, column), (label, answer))
         if earlier != label:
             problem = f"row {first.row} gives another answer for this image and class. Keep one."
-            raise review.error(answer.row, review.find(["accept"]) or 0, problem)
-    refused = [Change(*place, answer.suggested) for place, (_, answer) in decided.items() if answer.accepted is False]
+            raise sheet.error(answer.row, sheet.find(["accept"]) or 0, problem)
     return {Change(*place, label): answer for place, (label, answer) in decided.items() if label}, refused
 
 
-def _changes(decided: Mapping[Change, Answer], labels: Labels) -> dict[Change, Answer]:
+def _changes(table: LabelTable, decided: Mapping[Change, Answer]) -> dict[Change, Answer]:
     """Those that change something, without the blanks that have been filled in otherwise since."""
+    labels = table.labels
     changes = {change: answer for change, answer in decided.items() if labels[change[:2]] != change.label}
     if overtaken := [change for change, answer in changes.items() if labels[change[:2]] not in (0, answer.current)]:
         rows = [changes.pop(change).row for change in overtaken]
-        warn(
-            f"The table was labelled otherwise after the review was made, and that stays. Rows left out: {some(rows)}."
-        )
+        warn(f"The table was labelled otherwise after the review, and that stays. Rows left out: {some(rows)}.")
     return changes
 
 
-def _check_copy(
-    table: FileReader,
-    options: Mapping[str, Any],
-    data: bytes,
-    content: Content,
-    owners: np.ndarray,
-    labels: Labels,
-    changes: Sequence[Change],
-) -> None:
+def _check_copy(table: LabelTable, data: bytes, changes: Collection[Change]) -> None:
     """Read the copy as a run would: it must hold the old labels and the changes, and nothing else."""
-
-    def entries(matrix: Labels, classes: Sequence[str]) -> dict[tuple[int, str], int]:
-        names = [typed_name(name) for name in classes]
-        known = zip(*(part.tolist() for part in known_entries(matrix)), strict=True)
-        return {(row, names[column]): value for row, column, value in known}
-
-    expected = entries(labels, content.classes)
-    expected |= {(change.image, typed_name(content.classes[change.column])): change.label for change in changes}
-    if not holds_negatives(content):
+    expected = _named_labels(table)
+    expected |= {(table.paths[image], typed_name(table.classes[column])): label for image, column, label in changes}
+    if not holds_negatives(table):
         expected = {place: label for place, label in expected.items() if label == 1}
-    image_of = dict(zip(content.texts["image"], owners.tolist(), strict=True))
-    with tempfile.TemporaryDirectory() as folder, silenced():
-        (path := Path(folder) / table.path.name).write_bytes(data)
-        try:
-            copy = open_table(dataclasses.replace(table, path=path), {**options, "encoding": content.sheet.encoding})
-            copy_owners = np.array([image_of[text] for text in copy.texts["image"]])
-            same, cause = entries(label_matrix(copy, copy_owners, labels.shape[0])[0], copy.classes) == expected, ""
-        except (InputError, KeyError) as error:
-            same, cause = False, f" ({str(error).replace(folder + '/', '')})"
-    if not same:
+    try:
+        with silenced():
+            copy = LabelTable(table.reader, table.root, table.reading._replace(encoding=table.sheet.encoding), data)
+        is_same, cause = _named_labels(copy) == expected, ""
+    except InputError as error:
+        is_same, cause = False, f" ({error})"
+    if not is_same:
         raise InputError(
-            f"With these changes {table.path} would be read otherwise than meant{cause}, so nothing was written. For "
-            f"tags, say what separates them: --set {table.name}.tag_separator=CHARACTER."
+            f"With these changes {table.reader.path} would be read otherwise than meant{cause}, so nothing was "
+            f"written. For tags, say what separates them: --set {table.reader.name}.tag_separator=CHARACTER."
         )
 
 
-def _report(content: Content, labels: Labels, changes: Mapping[Change, Answer], out: Path) -> None:
-    kinds = Counter(0 if labels[change[:2]] else change.label for change in changes)
+def _named_labels(table: LabelTable) -> dict[tuple[str, str], int]:
+    names = [typed_name(name) for name in table.classes]
+    known = zip(*(part.tolist() for part in known_entries(table.labels)), strict=True)
+    return {(table.paths[image], names[column]): label for image, column, label in known}
+
+
+def _report(table: LabelTable, changes: Mapping[Change, Answer], out: Path) -> None:
+    kinds = Counter(0 if table.labels[change[:2]] else change.label for change in changes)
     say(
         f"Wrote {out}: {count(kinds[1], 'blank')} now present, {kinds[-1]:,} now absent, "
         f"{count(kinds[0], 'label')} corrected."
     )
-    if not holds_negatives(content) and any(change.label == -1 for change in changes):
+    if not holds_negatives(table) and any(change.label == -1 for change in changes):
         say("A list of tags cannot say absent, so wrong tags were removed, which leaves them unknown.")
     if tested := sum(answer.is_test for answer in changes.values()):
         warn(

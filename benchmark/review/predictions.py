@@ -2,72 +2,56 @@
 
 import math
 import os
-import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..base.console import count, warn
 from ..base.errors import InputError, some
-from ..base.labels import dense_rows
 from ..base.markup import unguarded
-from ..data.dataset import FileReader
-from ..data.table_reader import label_matrix, open_table
+from ..data.label_table import LabelTable
 from ..table.columns import IMAGE_NAMES
 from ..table.locate import portable
-from ..table.sheet import MOST_TABLE_ENTRIES, Sheet, fold, open_sheet, quoted, tidy
+from ..table.sheet import Sheet, check_size, fold, open_sheet, quoted, read_decimal, tidy
 
-_HEADER = "`image`, and then a column for each class"
 _ROUNDING = 0.001
 
 
-@dataclass(frozen=True)
-class Predictions:
-    classes: list[str]
-    scores: np.ndarray
-    labels: np.ndarray
-
-
-def read_predictions(scores_file: Path, table: FileReader, options: Mapping[str, Any]) -> Predictions:
-    """Every labelled image and class needs a score. Scores for others are left out."""
-    content, labels_file = open_table(table, options), table.path
-    written = [portable(text) for text in content.texts["image"]]
-    rows = {name: row for row, name in enumerate(dict.fromkeys(written))}
+def read_predictions(scores_file: Path, table: LabelTable) -> np.ndarray:
+    """The scores [N, C] of the table's images and classes. Each needs one, and scores for others are left out."""
+    labels_file = table.reader.path
+    check_size(labels_file, cells=len(table.paths) * len(table.classes))
     # `plbench predict` names images by their paths from where it ran, and a table by those from its own folder.
-    places = {os.path.abspath(labels_file.parent / name): row for name, row in rows.items()}  # noqa: PTH100
-    if len(rows) * len(content.classes) > MOST_TABLE_ENTRIES:
-        raise InputError(
-            f"{labels_file} has over {MOST_TABLE_ENTRIES:,} images × classes, which is the limit. Score it in parts."
-        )
-    labels, _ = label_matrix(content, np.array([rows[name] for name in written]), len(rows))
-
-    sheet = open_sheet(scores_file, IMAGE_NAMES, _HEADER)
+    images = {os.path.normpath(path): image for image, path in enumerate(table.paths)}
+    images |= {portable(text): image for text, image in table.image_of.items()}
+    sheet = open_sheet(scores_file, IMAGE_NAMES, "`image`, and then a column for each class")
     image_column = sheet.find(IMAGE_NAMES) or 0
-    columns = _class_columns(sheet, content.classes, image_column, labels_file)
-    scores, sources, unlabelled = np.empty((len(rows), len(columns))), dict[int, int](), 0
+    columns = _class_columns(sheet, table.classes, image_column, labels_file)
+    scores, sources, unlabelled = np.empty((len(table.paths), len(columns))), dict[int, int](), 0
     for number, cells in sheet.rows:
         sheet.refuse_extra_cells(number, cells, "Quote decimal commas.")
         cell = tidy(cells[image_column])
-        name = portable(cell) if portable(cell) in rows else portable(unguarded(cell))
-        row = rows[name] if name in rows else places.get(os.path.abspath(name))  # noqa: PTH100
-        if row is None:
+        name = portable(cell) if portable(cell) in images else portable(unguarded(cell))
+        image = images.get(name, images.get(os.path.abspath(name)))  # noqa: PTH100
+        if image is None:
             unlabelled += 1
             continue
-        values = [_number(sheet, number, column, cells[column]) for column in columns]
-        if sources.setdefault(row, number) != number and values != scores[row].tolist():
-            raise sheet.error(number, image_column, f"row {sources[row]} gives this image other scores. Keep one.")
-        scores[row] = values
-    if unscored := [name for name, row in rows.items() if row not in sources]:
+        values = [read_decimal(cells[column]) for column in columns]
+        for column, value in zip(columns, values, strict=True):
+            if not math.isfinite(value):
+                raise sheet.error(number, column, f"{quoted(cells[column])} is not a score. Give a number.")
+        if sources.setdefault(image, number) != number and values != scores[image].tolist():
+            raise sheet.error(number, image_column, f"row {sources[image]} gives this image other scores. Keep one.")
+        scores[image] = values
+    if unscored := [text for text, image in table.image_of.items() if image not in sources]:
         raise InputError(
             f"{scores_file} has no row for {count(len(unscored), 'image')} of {labels_file}: {some(unscored)}. "
             "Name the images alike in both, and remove from the labels any that should not be scored."
         )
     if unlabelled:
         warn(f"{count(unlabelled, 'row')} of {scores_file} had no labels, and took no part.")
-    return Predictions(content.classes, scores, dense_rows(labels, slice(None)))
+    return scores
 
 
 def usual_threshold(scores: np.ndarray) -> float:
@@ -102,22 +86,3 @@ def _class_columns(sheet: Sheet, classes: Sequence[str], image_column: int, labe
     if others := sorted(columns.keys() - {"", "tags", "predicted_tags", *known}):
         warn(f"These columns of {sheet.path} had no labels, and took no part: {some(others)}.")
     return [columns[fold(name)][0] for name in classes]
-
-
-def _number(sheet: Sheet, row: int, column: int, cell: str) -> float:
-    try:
-        value = float(cell)
-    except ValueError:
-        text = (
-            "".join(unicodedata.normalize("NFKC", tidy(cell)).split())
-            .removeprefix("'")
-            .replace("−", "-")
-            .replace(",", ".")
-        )
-        try:
-            value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-        except ValueError:
-            value = math.nan
-    if not math.isfinite(value):
-        raise sheet.error(row, column, f"{quoted(cell)} is not a score. Give a probability or a logit.")
-    return value

@@ -1,19 +1,21 @@
-"""The table of suggestions that a person reviews: writing it, and reading the answers however it was saved."""
+"""The table of suggestions that a person reviews: writing it, reading the answers, and keeping those that say no."""
 
 import contextlib
 import csv
 import io
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..base.errors import InputError
-from ..base.files import check_output, is_as_written, output_file
+from ..base.errors import InputError, check_version, refusing
+from ..base.files import check_output, is_as_written, output_file, write_json
 from ..base.markup import guarded
 from ..table.sheet import Sheet, fold, open_sheet, quoted, tidy
 from ..table.values import ABSENT, BAD, MINUS_ONE, PRESENT, Meanings
 from .editing import put_value
 
+REJECTIONS_VERSION = 1
 COLUMNS = ("image", "class", "current", "suggested", "score", "split", "accept")
 _NEEDED = ("image", "class", "current", "suggested", "accept")
 _WORDS = {1: "present", -1: "absent", 0: "unknown"}
@@ -41,6 +43,16 @@ class Answer(NamedTuple):
     suggested: int
     accepted: bool | None
     is_test: bool
+
+
+class Rejection(NamedTuple):
+    """A suggestion that was answered with no. It is kept in a file beside the table, and is never made again."""
+
+    image: str
+    """As the table's split file names it."""
+    name: str
+    """The class, as `typed_name` spells it."""
+    suggested: int
 
 
 def check_destination(path: Path) -> None:
@@ -126,3 +138,21 @@ def read_review(path: Path) -> tuple[Sheet, list[Answer]]:
             )
         )
     return sheet, answers
+
+
+def rejections_file(table: Path) -> Path:
+    return table.with_name(f"{table.stem}.rejected.json")
+
+
+def read_rejections(table: Path) -> set[Rejection]:
+    file = rejections_file(table)
+    if not file.exists():
+        return set()
+    with refusing(f"The answers in {file} cannot be read", "Restore it, or delete it to be asked again."):
+        content = json.loads(file.read_bytes())
+        check_version(file, content["version"], REJECTIONS_VERSION)
+        return {Rejection(*entry) for entry in content["rejected"]}
+
+
+def write_rejections(table: Path, rejections: Collection[Rejection]) -> None:
+    write_json(rejections_file(table), {"version": REJECTIONS_VERSION, "rejected": sorted(rejections)})

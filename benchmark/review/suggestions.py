@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.label_table import LabelTable
 from ..data.loading import file_reader
-from ..data.table_reader import images_of, open_table
 from ..planning.cells import Cell
 from ..results.calibration import calibrate
+from ..table.columns import Reading
 from ..table.sheet import typed_name
 from ..table.values import read_label_values
 from .folds import Scores
-from .rejections import read_rejections
-from .review_table import Line
+from .review_table import Line, read_rejections
 from .writing import Change
 
 
@@ -87,19 +87,17 @@ def review_lines(cell: Cell, scores: Scores, top: int, with_test_rows: bool) -> 
 
 def _in_table(cell: Cell, files: Sequence[str | None]) -> tuple[dict[str, str], list[Change]]:
     """How the table, if there is one, writes each image's path, and the suggestions refused earlier."""
-    origin, written, rejected = cell.origin, dict[str, str](), []
-    if origin.table and not cell.data.dataset.train.num_features:
-        table = file_reader(Path(origin.table), cell.data.name, read_label_values(origin.label_values))
-        content = open_table(table, cell.data.options)
-        names, paths, owners = images_of(content, Path(origin.data_root) if origin.data_root else None)
-        for text, image in zip(content.texts["image"], owners.tolist(), strict=True):
-            written.setdefault(paths[image], text)
-        name_of = dict(zip(paths, names, strict=True))
-        rows = {name_of.get(file or ""): row for row, file in enumerate(files)}
-        columns = {typed_name(name): column for column, name in enumerate(cell.data.dataset.classes)}
-        rejected = [
-            Change(rows[image], columns[name], label)
-            for image, name, label in read_rejections(table.path)
-            if image in rows and name in columns
-        ]
-    return written, rejected
+    origin, dataset = cell.origin, cell.data.dataset
+    if not origin.table or dataset.train.num_features:
+        return {}, []
+    reader = file_reader(Path(origin.table), cell.data.name, read_label_values(origin.label_values))
+    table = LabelTable(reader, Path(origin.data_root) if origin.data_root else None, Reading(**cell.data.options))
+    name_of = dict(zip(table.paths, table.names, strict=True))
+    rows = {name_of.get(file or ""): row for row, file in enumerate(files)}
+    columns = {typed_name(name): column for column, name in enumerate(dataset.classes)}
+    rejected = [
+        Change(rows[image], columns[name], label)
+        for image, name, label in read_rejections(reader.path)
+        if image in rows and name in columns
+    ]
+    return {table.paths[image]: text for text, image in reversed(table.image_of.items())}, rejected

@@ -4,9 +4,10 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..base.errors import InputError, Question, some
+from ..base.options import Count, OpenShare
 from .sheet import Sheet, fold, is_image_file, keyword, quoted, tidy
 from .values import BAD, BLANK, SIDES, Meanings
 
@@ -22,19 +23,24 @@ ASIDES = re.compile(r"(image)?id|index|(note|comment|remark)s?|url|unnamed\d+")
 # Not `train` alone, which is a class of VOC and COCO.
 _SPLIT_FLAG = re.compile(r"(is|in|for)?(val|valid|validation|test|testing|training|holdout|heldout)(set)?|istrain")
 NO_SPLIT = "no"
+TEST_SHARE = 0.2
 
 Answers = Mapping[str, Mapping[str, str]]
-"""For each meaning that a table may have, the options that say it."""
+"""For each meaning that a table may have, the fields of `Reading` that say it."""
 
 
 class Reading(NamedTuple):
-    """The options that decide what a table's cells say."""
+    """A table's options, which docs/own-data.md describes."""
 
+    test_share: OpenShare = TEST_SHARE
+    split_seed: Count = 0
+    blank: Literal["unknown", "negative", "negative-in-test"] = "unknown"
     image: str | None = None
     tags: str | None = None
     split: str | None = None
     """`NO_SPLIT` says that no column is one, unless it is called `split`."""
     group: str | None = None
+    group_pattern: str | None = None
     ignore: str = ""
     tag_separator: str | None = None
     encoding: str | None = None
@@ -105,18 +111,11 @@ class Columns:
         codes = Counter(self.meanings[cells[column]] for _, cells in self.sample)
         return 2 * codes[BAD] >= len(self.sample) - codes[BLANK] > 0
 
-    def _question(self, cause: str, answers: Answers) -> Question:
-        named = {
-            meaning: {f"{self.name}.{option}": value for option, value in values.items()}
-            for meaning, values in answers.items()
-        }
-        return Question(cause, named)
-
     def _ask_of_a_split(self) -> None:
         for column, word in self.free.items():
             is_flag = _SPLIT_FLAG.fullmatch(word) and not self._holds_words(column)
             if word and word not in TAG_NAMES and (is_flag or self._holds_sides(column)):
-                raise self._question(
+                raise Question(
                     f"{self.sheet.path}, {self.sheet.column_name(column)}: does this say which images are for testing?",
                     {"If it does": {"split": self.sheet.header[column]}, "If it does not": {"split": NO_SPLIT}},
                 )

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..base.errors import InputError, refusing
 from ..base.text import decode
-from .sheet import MOST_COLUMNS, is_image_file, keyword, read_bytes
+from .sheet import check_size, is_image_file, keyword, read_bytes
 from .values import SIDES
 
 _MOST_LABELS = 50_000_000
@@ -54,8 +54,7 @@ def _from_json(path: Path, text: str) -> tuple[bytes, list[str]]:
         with refusing(f"{path} is not in COCO's format", _COCO_NEEDS):
             return _from_coco(path, values[0])
     keys = list(dict.fromkeys(key for value in values for key in value))
-    if len(keys) > MOST_COLUMNS or len(keys) * len(values) > _MOST_LABELS:
-        raise InputError(f"{path} has too many keys. Give each image's object a list called `tags`.")
+    check_size(path, classes=len(keys), cells=len(keys) * len(values))
     return _as_csv(keys, ([value.get(key) for key in keys] for value in values)), []
 
 

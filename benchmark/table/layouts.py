@@ -9,17 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.errors import InputError
-from .columns import ABSENT_NAMES, ASIDES, CLASS_NAMES, TAG_NAMES, VALUE_NAMES, Answers, Columns, Reading
-from .sheet import MOST_COLUMNS, MOST_TABLE_ENTRIES, Row, Sheet, fold, quoted, tidy, too_many_cells, typed_name
-from .tags import (
-    SPACES,
-    are_vectors,
-    find_pattern,
-    is_fragment,
-    tags_in,
-)
-from .values import ABSENT, BAD, BLANK, MINUS_ONE, PRESENT, UNKNOWN, Meanings
+from ..base.errors import InputError, Question
+from .columns import ABSENT_NAMES, ASIDES, CLASS_NAMES, TAG_NAMES, VALUE_NAMES, Answers, Columns
+from .sheet import Row, Sheet, check_size, fold, quoted, tidy, typed_name
+from .tags import SPACES, are_vectors, find_pattern, is_fragment, tags_in
+from .values import ABSENT, BAD, BLANK, MINUS_ONE, PRESENT, UNKNOWN
 
 _LIKE_LABELS = ({PRESENT}, {PRESENT, ABSENT}, {PRESENT, MINUS_ONE}, {PRESENT, ABSENT, MINUS_ONE})
 
@@ -41,8 +35,10 @@ class TagLists(NamedTuple):
     present: int
     absent: int | None
     pattern: str
-    spills: bool
-    """Whether the cells after `present` continue it."""
+    width: int
+    """Over how many cells, from `present` on, the longest list spills."""
+    cells: dict[int, list[str]]
+    """For each of the two columns, every row's text."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +58,7 @@ class Content:
     """The columns that hold the labels. None for a wide table."""
 
 
-def read_content(sheet: Sheet, name: str, meanings: Meanings, reading: Reading) -> Content:
-    return _Parser(sheet, name, meanings, reading).parse()
-
-
-class _Parser(Columns):
+class Parser(Columns):
     def parse(self) -> Content:
         self.numbers = array("i")
         self.layout: Long | TagLists | None = None
@@ -114,8 +106,7 @@ class _Parser(Columns):
             while (place := row.find(BAD, place + 1)) >= 0:
                 first_bad.setdefault(columns[place], (self.numbers[-1], cells[columns[place]]))
             codes += row
-            if len(codes) > MOST_TABLE_ENTRIES:
-                raise too_many_cells(self.sheet.path)
+            check_size(self.sheet.path, cells=len(codes))
         grid = np.frombuffer(codes, np.uint8).reshape(len(self.numbers), len(columns))
         kept = [place for place, at in enumerate(columns) if self._is_class(at, grid[:, place], first_bad.get(at))]
         columns = [columns[place] for place in kept]
@@ -151,7 +142,7 @@ class _Parser(Columns):
         if not answers or len({fold(cells[column]) for _, cells in self.sample} - {""}) <= 3:
             problem += f" Write {self.meanings.choices}. Other values need --label-values POSITIVE,NEGATIVE,UNKNOWN."
         error = self.sheet.error(number, column, problem)
-        return self._question(str(error), answers) if answers else error
+        return Question(str(error), answers) if answers else error
 
     def _long(self, named: int, value: int) -> tuple[list[str], Sequence[int], Marks]:
         self.layout, marks = Long(named, value), _NamedMarks(self.sheet)
@@ -170,22 +161,26 @@ class _Parser(Columns):
         if others and not self.reading.tags:
             problem = "a table of tags has no use for this column. If it says whether the class is present, name it"
             error = self.sheet.error(self.sheet.header_row, others[0], f"{problem} `value`.")
-            raise self._question(str(error), {"To read the tags alone": {"tags": self.sheet.header[present]}})
+            raise Question(str(error), {"To read the tags alone": {"tags": self.sheet.header[present]}})
         # Tags at the end of a row are often left unquoted, and so spill into further cells.
         spills = not any(self.sheet.header[present + 1 :])
-        lists: dict[int, list[str]] = {PRESENT: [], ABSENT: []}
+        lists: dict[int, list[str]] = {column: [] for column in (present, absent) if column is not None}
+        width = 1
         for cells in self._rows(open_ended=spills):
-            lists[PRESENT].append(",".join(filter(None, cells[present:])) if spills else cells[present])
-            lists[ABSENT].append("" if absent is None else cells[absent])
-        distinct = {*lists[PRESENT], *lists[ABSENT]}
+            pieces = cells[present : None if spills else present + 1]
+            width = max([width, *(place for place, piece in enumerate(pieces, start=1) if piece)])
+            lists[present].append(",".join(filter(None, pieces)))
+            if absent is not None:
+                lists[absent].append(cells[absent])
+        distinct = set().union(*lists.values())
         pattern = self._tag_pattern(distinct, present)
         tags = {cell: tags_in(cell, pattern) for cell in distinct}
         self._refuse_odd_tags(tags.values(), present)
-        self.layout, marks = TagLists(present, absent, pattern, spills), _NamedMarks(self.sheet)
-        for code, cells in lists.items():
+        self.layout, marks = TagLists(present, absent, pattern, width, lists), _NamedMarks(self.sheet)
+        for column, cells in lists.items():
             for place, cell in enumerate(cells):
                 for tag in tags[cell]:
-                    marks.add(place, tag, code)
+                    marks.add(place, tag, PRESENT if column == present else ABSENT)
         return marks.finish(present)
 
     def _tag_pattern(self, cells: set[str], column: int) -> str:
@@ -193,7 +188,7 @@ class _Parser(Columns):
             return SPACES if separator.lower() == "space" else re.escape(separator)
         pattern, example = find_pattern(cells - {""})
         if pattern is None:
-            raise self._question(
+            raise Question(
                 f"{self.sheet.path}, {self.sheet.column_name(column)}: is {quoted(example)} one tag or several?",
                 {"If it is several": {"tag_separator": "space"}, "If it is one": {"tag_separator": ","}},
             )
@@ -207,7 +202,7 @@ class _Parser(Columns):
             raise InputError(f"{place}: its lists hold values, and name no class. {fix}, or give each class a column.")
         fragment = min((tag for tags in lists for tag in tags if is_fragment(tag)), default=None)
         if fragment and not self.reading.tag_separator:
-            raise self._question(
+            raise Question(
                 f"{place}: the tag {quoted(fragment)} looks like a piece of a list. {fix}.",
                 {f"Or, if `{mark}` alone separates the tags": {"tag_separator": mark} for mark in ",;"},
             )
@@ -222,11 +217,12 @@ class _NamedMarks:
         self.rows, self.spelled, self.codes = array("i"), array("i"), array("B")
 
     def add(self, place: int, name: str, code: int) -> None:
+        if name not in self.spellings:
+            self.spellings[name] = len(self.spellings)
+            check_size(self.sheet.path, classes=len(self.spellings))
         self.rows.append(place)
-        self.spelled.append(self.spellings.setdefault(name, len(self.spellings)))
+        self.spelled.append(self.spellings[name])
         self.codes.append(code)
-        if len(self.spellings) > MOST_COLUMNS:
-            raise InputError(f"{self.sheet.path} names over {MOST_COLUMNS:,} classes, which is the limit. Use fewer.")
 
     def finish(self, column: int) -> tuple[list[str], Sequence[int], Marks]:
         """The classes are in alphabetical order, each in its commonest spelling."""

@@ -1,5 +1,6 @@
 """The header and rows of a CSV, TSV or xlsx file, however it was saved."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -8,7 +9,6 @@ import unicodedata
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,6 +28,7 @@ _HEADER_WITHIN = 200
 _SEPARATORS = ",;\t|"
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
 _END = "\0"
+_SAVE_AGAIN = "Save it again, as xlsx or CSV."
 
 Row = tuple[int, list[str]]
 """Its number, as a spreadsheet shows it, and its cells."""
@@ -61,6 +62,16 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
 
 
+def read_decimal(cell: str) -> float:
+    """A number as spreadsheets of any country write it, or NaN."""
+    with contextlib.suppress(ValueError):
+        return float(cell)
+    text = "".join(fold(cell).split()).removeprefix("'").replace("−", "-").replace(",", ".")
+    with contextlib.suppress(ValueError):
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    return float("nan")
+
+
 def is_image_file(cell: str) -> bool:
     return bool(IMAGE_FILE.fullmatch(cell, max(cell.rfind("."), 0)))
 
@@ -83,16 +94,15 @@ class ClassFinder:
 @dataclass(frozen=True)
 class Sheet:
     path: Path
+    data: bytes
     separator: str | None
     """None for a workbook."""
     header_row: int
     header: list[str]
     rows: Iterator[Row]
     """Those below the header that are not empty, with at least as many cells as it has. Cells are not yet tidy."""
-    encoding: str | None = None
-    worksheet: str | None = None
-    converted: bytes | None = None
-    """The CSV text that stands for a path that is no table."""
+    encoding: str | None
+    worksheet: str | None
 
     def find(self, names: Collection[str]) -> int | None:
         """The column that has the earliest of `names`."""
@@ -118,17 +128,15 @@ def open_sheet(
     expected: str,
     encoding: str | None = None,
     option: str | None = None,
-    converted: bytes | None = None,
+    data: bytes | None = None,
 ) -> Sheet:
     """The table whose header has one of `key_names` or stands above image files. `expected` describes that header.
 
-    `option` is the `--set` name under which the user can give the `encoding`.
+    `option` is the `--set` name under which the user can give the `encoding`. `data` stands in for the file.
     """
-    data = converted or read_bytes(path)
+    data = data or read_bytes(path)
     encoding = None if data.startswith(b"PK\x03\x04") else encoding_of(path, data, encoding, option)
     readings = _separated_texts(path, data, encoding) if encoding else _worksheets(path, data)
-    if converted:
-        readings = {",": readings.get(",") or (lambda: iter(()))}
     tables, fault = [], None
     for title, rows in readings.items():
         top: list[Row] = []
@@ -146,12 +154,9 @@ def open_sheet(
     elif len(tables) > 1:
         warn(f"{path} holds several tables, and only the sheet {quoted(tables[0][0])} is read.")
     title, number, names = tables[0]
-    if len(names) > MOST_COLUMNS:
-        raise InputError(f"{path} has over {MOST_COLUMNS:,} columns, which is the limit. Use fewer classes.")
+    check_size(path, classes=len(names))
     separator, worksheet = (title, None) if encoding else (None, title)
-    return Sheet(
-        path, separator, number, names, _body(path, readings[title](), number, names), encoding, worksheet, converted
-    )
+    return Sheet(path, data, separator, number, names, _body(readings[title](), number, names), encoding, worksheet)
 
 
 def _no_table(path: Path, start: str, expected: str, fault: InputError | None) -> InputError:
@@ -180,12 +185,14 @@ def _refuse_if_large(path: Path, size: int) -> None:
         )
 
 
-def _too_many_rows(path: Path) -> InputError:
-    return InputError(f"{path} has over {MOST_ROWS:,} rows, which is the limit. Write a dataset plugin for it.")
-
-
-def too_many_cells(path: Path) -> InputError:
-    return InputError(f"{path} is over the limit of {MOST_TABLE_ENTRIES:,} cells. Use a long table.")
+def check_size(path: Path, rows: int = 0, classes: int = 0, cells: int = 0) -> None:
+    limits = ("rows", rows, MOST_ROWS), ("classes", classes, MOST_COLUMNS), ("cells", cells, MOST_TABLE_ENTRIES)
+    for unit, found, most in limits:
+        if found > most:
+            raise InputError(
+                f"{path} has over {most:,} {unit}, which is the limit. List only the known labels, in a long table, "
+                "or write a dataset plugin."
+            )
 
 
 def _width(cells: list[str]) -> int:
@@ -202,10 +209,8 @@ def _find_header(top: list[Row], key_names: Collection[str]) -> Row | None:
     return above[0] if first_image and any(above[0][1][1:]) else None
 
 
-def _body(path: Path, rows: Iterator[Row], header_row: int, header: list[str]) -> Iterator[Row]:
+def _body(rows: Iterator[Row], header_row: int, header: list[str]) -> Iterator[Row]:
     for number, cells in rows:
-        if number > MOST_ROWS:
-            raise _too_many_rows(path)
         if number <= header_row or not any(map(tidy, cells)):
             continue
         cells += [""] * (len(header) - len(cells))
@@ -217,8 +222,7 @@ def _body(path: Path, rows: Iterator[Row], header_row: int, header: list[str]) -
 
 
 def _separated_texts(path: Path, data: bytes, encoding: str) -> Readings:
-    if max(data.count(b"\n"), data.count(b"\r")) > MOST_ROWS:
-        raise _too_many_rows(path)
+    check_size(path, rows=max(data.count(b"\n"), data.count(b"\r")))
     start = data[:1_000_000].decode(encoding, "ignore")
     if not tidy(start):
         raise InputError(f"{path} is empty. Save the table again.")
@@ -258,10 +262,10 @@ def _swallows_rows(cell: str, separator: str) -> bool:
 
 
 def _worksheets(path: Path, data: bytes) -> Readings:
-    with _reading_workbook(path):
+    with refusing(f"{path} is not a whole xlsx workbook", _SAVE_AGAIN):
         _refuse_if_large(path, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
         pages = [page for page in open_workbook(data, read_only=True).worksheets if page.sheet_state == "visible"]
-    return {page.title: partial(_worksheet_rows, path, data, page) for page in pages}
+    return {page.title: partial(_worksheet_rows, path, data, page.title) for page in pages}
 
 
 def open_workbook(data: bytes, **options: bool) -> Any:
@@ -271,15 +275,12 @@ def open_workbook(data: bytes, **options: bool) -> Any:
         return openpyxl.load_workbook(io.BytesIO(data), **options)
 
 
-def _worksheet_rows(path: Path, data: bytes, page: Any) -> Iterator[Row]:
-    results = None  # a second pass over the sheet, which only formulas need
-    with _reading_workbook(path):
-        for number, cells in _numbered_rows(path, page):
+def _worksheet_rows(path: Path, data: bytes, title: str) -> Iterator[Row]:
+    results = _numbered_rows(path, data, title, data_only=True)  # a second pass, which only formulas start
+    with refusing(f"{path} is not a whole xlsx workbook", _SAVE_AGAIN):
+        for number, cells in _numbered_rows(path, data, title, data_only=False):
             values = [cell.value for cell in cells]
             if formulas := [column for column, cell in enumerate(cells) if cell.data_type == "f"]:
-                results = results or _numbered_rows(
-                    path, open_workbook(data, read_only=True, data_only=True)[page.title]
-                )
                 computed = next(row for place, row in results if place == number)
                 for column in formulas:
                     # One that was never computed stays as it is written, and so is not taken for a blank.
@@ -290,14 +291,13 @@ def _worksheet_rows(path: Path, data: bytes, page: Any) -> Iterator[Row]:
             yield number, list(map(_text, values))
 
 
-def _numbered_rows(path: Path, page: Any) -> Iterator[tuple[int, Any]]:
+def _numbered_rows(path: Path, data: bytes, title: str, data_only: bool) -> Iterator[tuple[int, Any]]:
+    page = open_workbook(data, read_only=True, data_only=data_only)[title]
     page.reset_dimensions()  # the size that a file declares may be wrong, and openpyxl would cut or pad rows to it
     cells = 0
     for number, row in enumerate(page.iter_rows(), start=1):
-        if number > MOST_ROWS:
-            raise _too_many_rows(path)
-        if (cells := cells + len(row)) > MOST_TABLE_ENTRIES:  # the gaps before a row's last cell take time too
-            raise too_many_cells(path)
+        cells += len(row)  # the gaps before a row's last cell take time too
+        check_size(path, rows=number, cells=cells)
         if row:
             yield number, row
 
@@ -306,7 +306,3 @@ def _text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None else str(value)
-
-
-def _reading_workbook(path: Path) -> AbstractContextManager[None]:
-    return refusing(f"{path} is not a whole xlsx workbook", "Save it again, as xlsx or CSV.")

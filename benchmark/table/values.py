@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from ..base.errors import InputError
 from .sheet import fold
@@ -67,7 +68,9 @@ class Meanings(dict[str, int]):
         return code
 
 
-def opposite_of(spelling: str, present: bool) -> str:
-    """How a table that writes one label as `spelling` would write the other, which is `present` or absent."""
-    word = next((pair[not present] for pair in _PAIRS if plain(spelling) == pair[present]), str(int(present)))
-    return word.upper() if spelling.isupper() else word.title() if spelling.istitle() else word
+def opposite_of(stored: Any, present: bool) -> Any:
+    """How a table that stores one label as `stored` would store the other, which is `present` or absent."""
+    if not isinstance(stored, str):  # a workbook's number or boolean
+        return type(stored)(present)
+    word = next((pair[not present] for pair in _PAIRS if plain(stored) == pair[present]), str(int(present)))
+    return word.upper() if stored.isupper() else word.title() if stored.istitle() else word

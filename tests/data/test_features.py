@@ -284,7 +284,7 @@ def test_suggestions_copies_and_masks_name_the_files_own_rows(tmp_path, command)
 
 @pytest.mark.parametrize(
     ("name", "shape", "problem"),
-    [("labels", (30_000, 40_000), "the limit is 200,000,000 labels"), ("features", (240, 10**12), "than the memory")],
+    [("labels", (30_000, 40_000), "over 200,000,000 cells"), ("features", (240, 10**12), "than the memory")],
 )
 def test_a_vast_array_is_refused_from_its_header(tmp_path, name, shape, problem):
     path = save(tmp_path, **{name: None})

@@ -15,13 +15,14 @@ import plbench
 from plbench import Dataset, InputError, Split
 from plbench.base.hashing import digest
 from plbench.data.decoding import open_image
-from plbench.data.images import Survey, refuse_bad_images
+from plbench.data.images import Survey, describe_bad_images
 from tests.layouts import load_checked, photo, write_photos
 
 
 def check_images(images, title):
     survey = Survey(images, title)
-    refuse_bad_images([survey])
+    if faults := describe_bad_images([survey]):
+        raise InputError(faults)
     return survey.checked(Split(images, np.ones((len(images), 1)))).hash
 
 

@@ -152,7 +152,7 @@ def test_changing_test_rows_is_warned_of(merge):
         (WIDE, REVIEW.replace("0.9", "0,9").replace("train,yes", ",yes"), [], "more cells than the header"),
         (WIDE, WIDE, [], "no column `class`"),
         ("image,tags\na.jpg,cat\nb.jpg,dog\nc.jpg,dog\n", REVIEW, ["--rejected-as-absent"], "column `absent`"),
-        (WIDE, REVIEW, ["--set", "epochs=3"], "no effect"),
+        (WIDE, REVIEW, ["--set", "epochs=3"], "Unknown option of labels 'epochs'"),
         # Without its only comma, the table would be read as two tags a cell.
         (
             'image,tags\na.jpg,hot dog\nb.jpg,hot\nc.jpg,"dog,hot"\nd.jpg,dog\n',

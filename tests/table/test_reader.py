@@ -95,7 +95,7 @@ def test_a_class_may_be_called_like_a_column_of_another_layout(table):
         ("image,cat,group\na.jpg,1,x\na.jpg,1,y", "row 3, column 'group': this conflicts with row 2"),
         ("image,cat,group\na.jpg,1,0\nb.jpg,0,1", "column 'group': this column holds label values"),
         ("image,cat,split\na.jpg,1,trian", "row 2, column 'split': 'trian' is not a split"),
-        ("image,cat,split\na.jpg,1,train\nb.jpg,0,train", "needs both training and test images"),
+        ("image,cat,split\na.jpg,1,train\nb.jpg,0,train", "needs both training and test rows"),
         ("image,cat\na.jpg,1\n,0", "row 3, column 'image': no image is named"),
         ("image,class,value\na.jpg,,1", "row 2, column 'class': no class is named"),
         ("image,cat,Cat\na.jpg,1,1", "row 1, column 'Cat': columns 2 and 3 have this name"),
@@ -197,8 +197,8 @@ def test_a_workbook_gives_its_first_table_and_no_uncomputed_formula(tmp_path):
         ("sheet.MOST_BYTES", 20, WIDE),
         ("sheet.MOST_ROWS", 3, WIDE),
         ("sheet.MOST_COLUMNS", 3, WIDE),
-        ("layouts.MOST_TABLE_ENTRIES", 5, WIDE),
-        ("layouts.MOST_COLUMNS", 2, "image,tags\na.jpg,x;y;z"),
+        ("sheet.MOST_TABLE_ENTRIES", 5, WIDE),
+        ("sheet.MOST_COLUMNS", 2, "image,tags\na.jpg,x;y;z"),
     ],
 )
 def test_a_table_past_a_limit_is_refused(table, monkeypatch, limit, value, text):
@@ -208,7 +208,7 @@ def test_a_table_past_a_limit_is_refused(table, monkeypatch, limit, value, text)
 
 
 def test_a_large_table_stays_sparse(table, monkeypatch):
-    monkeypatch.setattr("plbench.data.table_reader.MOST_DENSE_ENTRIES", 5)
+    monkeypatch.setattr("plbench.data.label_table.MOST_DENSE_ENTRIES", 5)
     dataset = read(table(WIDE.replace("train", "").replace("test", "")))
     assert is_sparse(dataset.train.labels) and rows_of(dataset) == EXPECTED
 
@@ -306,7 +306,7 @@ def test_the_split_of_a_read_only_folder_is_kept_in_the_cache(tmp_path, monkeypa
             raise PermissionError(13, "Permission denied")
         return atomic_write(path)
 
-    monkeypatch.setattr("plbench.data.splitting.atomic_write", refuse)
+    monkeypatch.setattr("plbench.base.files.atomic_write", refuse)
     path, labels = tmp_path / "labels.csv", -np.ones((20, 10), int)
     before = held_out(read(write_matrix(path, labels)))
     labels[np.arange(20), np.arange(20) // 2] = 1  # a new split would put one of each pair on each side

@@ -1,0 +1,196 @@
+"""What a user's table says: its distinct images, and their labels, groups and sides."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ..base.console import count, silenced
+from ..base.errors import InputError, Question, refusing
+from ..base.hashing import digest
+from ..base.labels import MOST_DENSE_ENTRIES, Entries, Labels, from_entries
+from ..table.columns import IMAGE_NAMES, Answers, Reading
+from ..table.converting import convert, is_converted
+from ..table.layouts import Content, Parser
+from ..table.locate import locate_images, portable
+from ..table.sheet import keyword, open_sheet, quoted
+from ..table.values import ABSENT, BLANK, MINUS_ONE, PRESENT, SIDES, UNKNOWN, Meanings, plain
+from .dataset import Dataset, FileReader, Split
+from .splitting import SeededSplit, marked_split
+
+
+class LabelTable:
+    """`data` stands in for the file's bytes."""
+
+    def __init__(self, reader: FileReader, root: Path | None, reading: Reading, data: bytes | None = None) -> None:
+        self.reader, self.root, self.reading = reader, root, reading
+        self.content = _read_or_ask(reader, reading, data)
+        self.sheet, self.classes = self.content.sheet, self.content.classes
+        written = {text: portable(text) for text in dict.fromkeys(self.content.texts["image"])}
+        distinct = sorted(set(written.values()), key=lambda name: (name.casefold(), name))
+        folders = [*([root.absolute()] if root else []), reader.path.absolute().parent]
+        path_of = dict(zip(distinct, locate_images(distinct, folders), strict=True))
+        self.paths = list(dict.fromkeys(path_of.values()))
+        """Of the distinct images, in an order that does not depend on that of the rows."""
+        first_names = {path: name for name, path in reversed(path_of.items())}
+        self.names = [first_names[path].casefold() for path in self.paths]
+        """By which the files beside the table know each image."""
+        images = {path: image for image, path in enumerate(self.paths)}
+        self.image_of = {text: images[path_of[name]] for text, name in written.items()}
+        self.row_images = np.array([self.image_of[text] for text in self.content.texts["image"]])
+
+    @cached_property
+    def labels(self) -> Labels:
+        rows, classes, codes = self.content.marks
+
+        def place(mark: int) -> tuple[int, int]:
+            return self.content.numbers[rows[mark]], self.content.class_columns[classes[mark]]
+
+        if (codes == ABSENT).any() and (codes == MINUS_ONE).any():
+            number, column = place(int((codes == ABSENT).argmax()))
+            raise self.sheet.error(
+                *place(int((codes == MINUS_ONE).argmax())),
+                f"the table holds -1 here, and 0 or a word for no in row {number}, {self.sheet.column_name(column)}. "
+                "Say which is absent and which unknown: --label-values 1,0,-1 if -1 is unknown, or --label-values "
+                "1,-1,0 if 0 is.",
+            )
+        known = np.flatnonzero((codes != BLANK) & (codes != UNKNOWN))
+        keys = self.row_images[rows[known]] * len(self.classes) + classes[known]
+        order = np.argsort(keys, kind="stable")
+        known, is_first = known[order], np.diff(keys[order], prepend=-1) > 0
+        values = np.where(codes[known] == PRESENT, np.int8(1), np.int8(-1))
+        if len(conflicts := np.flatnonzero(~is_first[1:] & (values[1:] != values[:-1]))):
+            first, second = known[conflicts[0] : conflicts[0] + 2]
+            name, image = quoted(self.classes[classes[first]]), quoted(self.content.texts["image"][rows[first]])
+            raise self.sheet.error(
+                *place(second),
+                f"this conflicts with row {place(first)[0]}: {name} is both present and absent in {image} "
+                f"({count(len(conflicts), 'conflict')} in all). Correct one of the two.",
+            )
+        kept, shape = known[is_first], (len(self.paths), len(self.classes))
+        entries = Entries(self.row_images[rows[kept]], classes[kept], values[is_first])
+        return from_entries(entries, shape, sparse=shape[0] * shape[1] > MOST_DENSE_ENTRIES)
+
+    @property
+    def seeded_split(self) -> SeededSplit:
+        sources = self.reading.group, self.reading.group_pattern
+        grouping = digest(*sources)[:6] if any(sources) else ""
+        return SeededSplit(self.reader.path, self.reading.test_share, self.reading.split_seed, grouping)
+
+    def as_dataset(self) -> Dataset:
+        labels = self.with_blanks_read(is_test=np.zeros(len(self.paths), bool))
+        groups, notes, blank = self._groups(), self.content.notes, self.reading.blank
+        if (sides := self.sides()) is not None:
+            is_test, on_split = marked_split(self.reader.path, sides, groups)
+            notes += on_split
+        else:
+            is_test = self.seeded_split.of_images(self.names, self.paths, groups, labels)
+            notes.append(f"a seeded split, with {is_test.mean():.0%} of the images for testing")
+        if blank != "unknown":
+            notes.append(f"blank labels{'' if blank == 'negative' else ' of the test rows'} are taken as negatives")
+        whole = Split(self.paths, self.with_blanks_read(is_test), groups if any(groups) else None)
+        train, test = (whole._take(np.flatnonzero(side)) for side in (~is_test, is_test))
+        return Dataset(self.classes, train, test, notes=notes)
+
+    def with_blanks_read(self, is_test: np.ndarray) -> Labels:
+        """The labels as the option `blank` has them. A cell that says unknown is no blank."""
+        if self.reading.blank == "unknown":
+            return self.labels
+        if not isinstance(self.labels, np.ndarray):
+            raise InputError(
+                f"{self.reader.name}.blank works on up to {MOST_DENSE_ENTRIES:,} images × classes, and "
+                f"{self.reader.path} has more. List its negatives."
+            )
+        rows, classes, codes = self.content.marks
+        is_blank = (self.labels == 0) & (is_test[:, None] | (self.reading.blank == "negative"))
+        is_blank[self.row_images[rows[codes == UNKNOWN]], classes[codes == UNKNOWN]] = False
+        return np.where(is_blank, np.int8(-1), self.labels)
+
+    def _groups(self) -> list[str]:
+        """Each image's group, or an empty name."""
+        pattern = self.reading.group_pattern
+        written = self._groups_in_paths(pattern) if pattern else self.content.texts.get("group", ())
+        return self._one_each("group", [plain(text) for text in written])
+
+    def _groups_in_paths(self, pattern: str) -> list[str]:
+        option, images = f"{self.reader.name}.group_pattern", self.content.texts["image"]
+        if "group" in self.content.columns:
+            raise InputError(f"{self.reader.path} has a column of groups, and {option} gives others. Drop one.")
+        with refusing(f"Bad {option} '{pattern}'", "Give a regular expression, such as patient[0-9]+."):
+            expression = re.compile(pattern)
+        matches = [expression.search(portable(text)) for text in images]
+        if not any(matches):
+            raise InputError(f"{option} matches no image, such as {quoted(images[0])}. Correct it.")
+        if unmatched := matches.count(None):
+            self.content.notes.append(f"group_pattern finds no group in {count(unmatched, 'row')}")
+        return [match[min(1, expression.groups)] or "" if match else "" for match in matches]
+
+    def sides(self) -> np.ndarray | None:
+        """For each image train, val, test or nothing. None if no row is marked."""
+        if not any(texts := self.content.texts.get("split", ())):
+            return None
+        # A column of yes and no marks the test images, as `is_valid` does, unless it is named for training.
+        column, flags = self.content.columns["split"], Meanings(None)
+        title = keyword(self.sheet.header[column])
+        yes, no = ("train", "test") if "train" in title else ("test", "train")
+        by_flag = {} if title == "split" else {PRESENT: yes, ABSENT: no}
+        meant = {text: SIDES.get(keyword(text) or text, by_flag.get(flags[text])) for text in set(texts)}
+        for number, text in zip(self.content.numbers, texts, strict=True):
+            if meant[text] is None:
+                raise self.sheet.error(number, column, f"{quoted(text)} is not a split. Write train, val or test.")
+        return np.array(self._one_each("split", [meant[text] or "" for text in texts]))
+
+    def _one_each(self, role: str, texts: Sequence[str]) -> list[str]:
+        """Each image's split or group, which any of its rows may give."""
+        given, sources = [""] * len(self.paths), [0] * len(self.paths)
+        for text, image, number in zip(texts, self.row_images.tolist(), self.content.numbers, strict=False):
+            if text and not given[image]:
+                given[image], sources[image] = text, number
+            elif text and text != given[image]:
+                problem = f"this conflicts with row {sources[image]}, which has the same image. Give it one {role}."
+                raise self.sheet.error(number, self.content.columns.get(role, self.content.columns["image"]), problem)
+        return given
+
+
+def _read_or_ask(reader: FileReader, reading: Reading, data: bytes | None) -> Content:
+    try:
+        return _read(reader, reading, data)
+    except Question as question:
+        answers = _working(reader, reading, question) or question.answers
+        flags = {
+            meaning: {f"{reader.name}.{option}": value for option, value in values.items()}
+            for meaning, values in answers.items()
+        }
+        raise Question(question.cause, flags) from None
+
+
+def _working(reader: FileReader, reading: Reading, question: Question, depth: int = 2) -> Answers:
+    """The answers with which the table can be read, joined to those of any question that they lead to."""
+    answers = {}
+    for meaning, values in question.answers.items():
+        answered = reading._replace(**values)  # type: ignore[arg-type]
+        try:
+            with silenced():
+                _read(reader, answered, None)
+            answers[meaning] = values
+        except Question as further:
+            for more, others in (_working(reader, answered, further, depth - 1) if depth else {}).items():
+                answers[f"{meaning}, and {more[0].lower()}{more[1:]}"] = {**values, **others}
+        except InputError:
+            continue
+    return answers
+
+
+def _read(reader: FileReader, reading: Reading, data: bytes | None) -> Content:
+    option, encoding, notes = f"{reader.name}.encoding", reading.encoding, list[str]()
+    if data is None and is_converted(reader.path):
+        (data, notes), encoding = convert(reader.path, encoding, option), "utf_8"
+    names = [*IMAGE_NAMES, *(keyword(title) for title in (reading.image, reading.tags) if title)]
+    sheet = open_sheet(reader.path, names, "`image`, and then a column for each class", encoding, option, data)
+    content = Parser(sheet, reader.name, Meanings(reader.label_values), reading).parse()
+    if not content.classes:
+        raise InputError(f"{reader.path} names no class. Give it a column for each class, or one called `tags`.")
+    content.notes[:0] = notes
+    return content
