@@ -1,6 +1,6 @@
 # The public names. `as` marks each as exported, and lazy_loader imports it at its first use.
 from .base.console import count as count
-from .base.errors import describe as describe, some as some
+from .base.errors import describe as describe, refusing as refusing, some as some
 from .base.files import user_path as user_path
 from .base.hashing import generator_for as generator_for
 from .base.labels import (

@@ -9,7 +9,7 @@ import numpy as np
 from plbench import Dataset, InputError, Split, register_dataset
 from plbench.datasets.blocks import with_standard_blocks
 from plbench.datasets.standard import finish, first_existing
-from plbench.toolkit import describe, find_folder
+from plbench.toolkit import find_folder, refusing
 
 _USED_KEYS = {"images", "annotations", "categories", "id", "image_id", "category_id", "file_name", "name"}
 
@@ -38,7 +38,7 @@ def _read(root: Path, year: str) -> Dataset:
 
 def _read_split(folder: Path, split: str) -> tuple[list[str], Split]:
     path = folder / "annotations" / f"instances_{split}.json"
-    try:
+    with refusing(f"{path} is not a whole COCO instances file", "Download it again."):
         # Outlines are dropped as they are parsed; kept, they take gigabytes.
         content = json.loads(path.read_bytes(), object_hook=_without_unused_keys)
         categories = sorted(content["categories"], key=lambda category: category["id"])
@@ -50,10 +50,6 @@ def _read_split(folder: Path, split: str) -> tuple[list[str], Split]:
         for annotation in content["annotations"]:
             labels[rows[annotation["image_id"]], columns[annotation["category_id"]]] = 1
         classes, names = [category["name"] for category in categories], [image["file_name"] for image in images]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is not a whole COCO instances file ({describe(error)}). Download it again."
-        ) from error
     photos = first_existing(folder, split, f"images/{split}")
     return classes, Split([f"{photos}/{name}" for name in names], labels, listed_at=listed_at)
 

@@ -3,13 +3,12 @@
 An attribute is present where its annotator marked it so, however certain they were.
 """
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
-from plbench.datasets.standard import first_existing, read_text
+from plbench.datasets.standard import first_existing, numbered_fields
 from plbench.toolkit import compare_with_official, count, find_folder
 
 _LABELS = "attributes/image_attribute_labels.txt"
@@ -27,7 +26,7 @@ def cub(root: Path) -> Dataset:
         raise InputError(f"{folder / 'train_test_split.txt'} should give 1 or 0 for each image. Download it again.")
     rows, columns = ({key: place for place, key in enumerate(keys)} for keys in (images, classes))
     labels = np.zeros((len(rows), len(columns)), np.int8)
-    for number, fields in _lines(folder / _LABELS):
+    for number, fields in numbered_fields(folder / _LABELS):
         match fields:
             case [image, attribute, flag, *_] if image in rows and attribute in columns and flag in _FLAGS:
                 labels[rows[image], columns[attribute]] = _FLAGS[flag]
@@ -43,13 +42,9 @@ def cub(root: Path) -> Dataset:
     return compare_with_official(Dataset(list(classes.values()), train, test), (5_994, 5_794))
 
 
-def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    return ((number, line.split()) for number, line in enumerate(read_text(path).splitlines(), start=1) if line.strip())
-
-
 def _by_id(path: Path) -> dict[str, str]:
     values = {}
-    for number, (key, *words) in _lines(path):
+    for number, (key, *words) in numbered_fields(path):
         if not words or key in values:
             raise InputError(f"{path}, line {number}: expected a new id and its value. Download it again.")
         values[key] = " ".join(words)

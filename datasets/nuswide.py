@@ -9,7 +9,7 @@ import numpy as np
 from plbench import Dataset, InputError, Split, register_dataset
 from plbench.datasets.blocks import standard_classes, with_standard_blocks
 from plbench.datasets.standard import finish, first_existing, read_lines, read_text
-from plbench.toolkit import some, split_tags
+from plbench.toolkit import find_folder, some, split_tags
 
 _CSV = "nus_wid_data.csv"
 _LABELS = ("Groundtruth/TrainTestLabels", "TrainTestLabels")
@@ -21,14 +21,11 @@ _STRAY_FLAG = "-1130179"
 def nuswide(root: Path, *, source: Literal["auto", "official", "csv"] = "auto") -> Dataset:
     """NUS-WIDE: 81 classes; the official files, or else nus_wid_data.csv."""
     markers = {"auto": (*_LABELS, _CSV), "official": _LABELS, "csv": (_CSV,)}[source]
-    places = [(root / name, marker) for marker in markers for name in ("nuswide", "NUS-WIDE", "nus_wide", ".")]
-    folder, marker = next((place for place in places if (place[0] / place[1]).exists()), (None, ""))
-    if folder is None:
-        raise InputError(
-            f"No {' or '.join(markers)} was found under {root}. Point --data-root at the folder that holds nuswide/ "
-            f"with Groundtruth/, ImageList/, Concepts81.txt and Flickr/, or with {_CSV} and images/."
-        )
-    dataset = _read_csv(folder.absolute()) if marker == _CSV else _read_official(folder.absolute(), folder / marker)
+    names = "nuswide", "NUS-WIDE", "nus_wide", "."
+    marker = next((marker for marker in markers for name in names if (root / name / marker).exists()), markers[0])
+    layout = f"nuswide/ with Groundtruth/, ImageList/, Concepts81.txt and Flickr/, or with {_CSV} and images/"
+    folder = find_folder(root, names, marker, layout)
+    dataset = _read_csv(folder) if marker == _CSV else _read_official(folder, folder / marker)
     return finish(with_standard_blocks(dataset, "nuswide"), official=(125_449, 83_898))
 
 
@@ -52,14 +49,10 @@ def _read_flags(path: Path, listing: Path, images: int, notes: list[str]) -> np.
         )
     distinct = set(flags)
     if strange := distinct - {"0", "1", _STRAY_FLAG}:
-        line = min(map(flags.index, strange))
-        raise InputError(
-            f"{path}, line {line + 1}: expected 0 or 1, but found {flags[line][:60]!r}. Download it again."
-        )
+        raise InputError(f"{path}, line {min(map(flags.index, strange)) + 1}: expected 0 or 1. Download it again.")
     if _STRAY_FLAG in distinct:
         notes.append(f"the stray value {_STRAY_FLAG} in {path.name} is read as absent")
-        flags = ["0" if flag == _STRAY_FLAG else flag for flag in flags]
-    return np.where(np.frombuffer("".join(flags).encode(), np.uint8) == ord("1"), np.int8(1), np.int8(-1))
+    return np.where(np.array(flags) == "1", np.int8(1), np.int8(-1))
 
 
 def _read_csv(folder: Path) -> Dataset:

@@ -19,10 +19,10 @@ from plbench.toolkit import (
     Entries,
     NumberedPaths,
     compare_with_official,
-    describe,
     drop_images_without_positive,
     find_folder,
     from_entries,
+    refusing,
     some,
     with_frequency_groups,
 )
@@ -92,15 +92,12 @@ def _blocks(path: Path) -> dict[str, list[str]]:
             yield from [child] if child.get("Subcategory") else []
             yield from parents(child)
 
-    text = read_text(path)
-    try:
-        nodes = list(parents(json.loads(text)))
+    with refusing(f"{path} is not a whole hierarchy", "Download it again."):
+        nodes = list(parents(json.loads(read_text(path))))
         block_of = {node["LabelName"]: node["LabelName"] for node in nodes}
         for node in nodes:
             for child in node["Subcategory"]:
                 block_of.setdefault(child["LabelName"], node["LabelName"])
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not a whole hierarchy ({describe(error)}). Download it again.") from error
     blocks: dict[str, list[str]] = {}
     for label, parent in block_of.items():
         blocks.setdefault(parent, []).append(label)
@@ -147,28 +144,24 @@ def _pieces(path: Path, labels: list[str]) -> Iterator[tuple[int, np.ndarray, np
 
     columns = pd.Index(labels)
     types: dict[str, Any] = {"ImageID": object, "LabelName": "category", "Confidence": np.float32}
-    try:
-        with pd.read_csv(path, usecols=list(types), dtype=types, na_filter=False, chunksize=_ROWS_AT_ONCE) as pieces:
-            for piece in pieces:
-                confidence, named = piece["Confidence"].to_numpy(), piece["LabelName"].array
-                if len(odd := np.flatnonzero((confidence != 0) & (confidence != 1))):
-                    raise InputError(
-                        f"{path}, row {piece.index[odd[0]] + 2}: Confidence is {confidence[odd[0]]:g}, not 0 or 1. "
-                        "Use the table of human-verified labels."
-                    )
-                class_columns = columns.get_indexer(named.categories)[named.codes]
-                texts = piece["ImageID"].to_numpy()[class_columns >= 0]
-                is_start = np.ones(len(texts), bool)
-                is_start[1:] = texts[1:] != texts[:-1]
-                starts = np.flatnonzero(is_start)
-                marks = (2 * class_columns + (confidence == 1))[class_columns >= 0].astype(np.int32)
-                yield len(piece), _numbers(texts[starts].tolist()), np.diff(starts, append=len(texts)), marks
-    except InputError:
-        raise
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{path} is not a whole table of ImageID, LabelName and Confidence ({describe(error)}). Download it again."
-        ) from error
+    with (
+        refusing(f"{path} is not a whole table of ImageID, LabelName and Confidence", "Download it again."),
+        pd.read_csv(path, usecols=list(types), dtype=types, na_filter=False, chunksize=_ROWS_AT_ONCE) as pieces,
+    ):
+        for piece in pieces:
+            confidence, named = piece["Confidence"].to_numpy(), piece["LabelName"].array
+            if len(odd := np.flatnonzero((confidence != 0) & (confidence != 1))):
+                raise InputError(
+                    f"{path}, row {piece.index[odd[0]] + 2}: Confidence is {confidence[odd[0]]:g}, not 0 or 1. "
+                    "Use the table of human-verified labels."
+                )
+            class_columns = columns.get_indexer(named.categories)[named.codes]
+            texts = piece["ImageID"].to_numpy()[class_columns >= 0]
+            is_start = np.ones(len(texts), bool)
+            is_start[1:] = texts[1:] != texts[:-1]
+            starts = np.flatnonzero(is_start)
+            marks = (2 * class_columns + (confidence == 1))[class_columns >= 0].astype(np.int32)
+            yield len(piece), _numbers(texts[starts].tolist()), np.diff(starts, append=len(texts)), marks
 
 
 def _numbers(ids: list[str]) -> np.ndarray:

@@ -1,9 +1,10 @@
 """What the readers of the standard datasets share."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from plbench import Dataset, InputError
-from plbench.toolkit import compare_with_official, describe, drop_images_without_positive
+from plbench import Dataset
+from plbench.toolkit import compare_with_official, drop_images_without_positive, refusing
 
 
 def finish(dataset: Dataset, official: tuple[int, int]) -> Dataset:
@@ -12,15 +13,18 @@ def finish(dataset: Dataset, official: tuple[int, int]) -> Dataset:
 
 
 def read_text(path: Path) -> str:
-    try:
+    with refusing(f"Cannot read {path}", "Unpack all of the dataset's archives."):
         return path.read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path} ({describe(error)}). Unpack all of the dataset's archives.") from error
 
 
 def read_lines(path: Path) -> list[str]:
     """The lines that are not empty, without padding."""
     return [line for line in map(str.strip, read_text(path).splitlines()) if line]
+
+
+def numbered_fields(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The number and the words of each line that is not empty."""
+    return ((number, line.split()) for number, line in enumerate(read_text(path).splitlines(), start=1) if line.strip())
 
 
 def first_existing(folder: Path, *names: str) -> Path:

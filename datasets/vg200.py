@@ -10,7 +10,7 @@ import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
 from plbench.datasets.standard import read_lines, read_text
-from plbench.toolkit import compare_with_official, describe, drop_images_without_positive, find_folder
+from plbench.toolkit import compare_with_official, drop_images_without_positive, find_folder, refusing
 
 CLASSES = 200
 _LABELS = "vg_category_200_labels_index.json"
@@ -24,11 +24,8 @@ def vg200(root: Path, *, keep_without_positive: bool = False) -> Dataset:
     """Visual Genome's 200 commonest classes, with the public training and test lists."""
     layout = f"vg200/ with VG_100K/, VG_100K_2/, {{train,test}}_list_500.txt and {_LABELS}"
     folder = find_folder(root, ["vg200", "vg", "VG", "."], _LABELS, layout)
-    text = read_text(folder / _LABELS)
-    try:
-        present = dict(json.loads(text))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{folder / _LABELS} is not whole ({describe(error)}). Download it again.") from error
+    with refusing(f"{folder / _LABELS} is not whole", "Download it again."):
+        present = dict(json.loads(read_text(folder / _LABELS)))
     # The publisher ships the photos in two folders. Many users merge them, the authors into VG_100K/images/.
     places = {path.name: place for place in _OTHER_FOLDERS for path in folder.glob(f"{place}/*")}
     train, test = (_read_split(folder, split, present, places) for split in ("train", "test"))

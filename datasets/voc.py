@@ -10,7 +10,7 @@ import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
 from plbench.datasets.blocks import standard_classes, with_standard_blocks
-from plbench.datasets.standard import read_text
+from plbench.datasets.standard import numbered_fields
 from plbench.toolkit import compare_with_official, drop_images_without_positive, find_folder, some
 
 Difficult = Literal["negative", "positive", "unknown"]
@@ -58,14 +58,10 @@ def _read_split(folder: Path, split: str, classes: list[str], difficult_label: i
 
 def _read_flags(path: Path) -> dict[str, int]:
     flags: dict[str, int] = {}
-    for number, line in enumerate(read_text(path).splitlines(), start=1):
-        match line.split():
-            case []:
-                continue
+    for number, fields in numbered_fields(path):
+        match fields:
             case [image, "1" | "0" | "-1" as flag] if flags.get(image, int(flag)) == int(flag):
                 flags[image] = int(flag)
             case _:
-                raise InputError(
-                    f"{path}, line {number}: expected a new image id and 1, 0 or -1, but found {line[:60]!r}."
-                )
+                raise InputError(f"{path}, line {number}: expected a new image id and 1, 0 or -1. Download it again.")
     return flags

@@ -60,14 +60,17 @@ def describe(error: BaseException) -> str:
 
 
 @contextmanager
-def refusing(problem: str, fix: str) -> Iterator[None]:
-    """Around the parsing of a user's file, where libraries raise errors of many kinds: each becomes an `InputError`."""
+def refusing(problem: str, fix: str = "") -> Iterator[None]:
+    """A context that turns any error into an `InputError` with the `problem`, its cause and the `fix`.
+
+    It is for parsing a user's file or calling a user's code, where errors of many kinds arise.
+    """
     try:
         yield
     except InputError:
         raise
-    except Exception as error:
-        raise InputError(f"{problem} ({describe(error)}). {fix}") from error
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{problem} ({describe(error)}). {fix}".strip()) from error
 
 
 class NewerFormat(InputError):

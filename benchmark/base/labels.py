@@ -87,18 +87,15 @@ def keep_entries(labels: Labels, keep: np.ndarray) -> Labels:
 
 def count_by_class(labels: Labels, value: int) -> np.ndarray:
     """How many labels of each class equal `value`, which is 1 or -1."""
-    if isinstance(labels, np.ndarray):
-        return (labels == value).sum(axis=0)
-    return np.bincount(labels.indices[labels.data == value], minlength=labels.shape[1])
+    return (labels == value).sum(axis=0)
 
 
 def known_by_class(labels: Labels) -> np.ndarray:
-    return count_by_class(labels, 1) + count_by_class(labels, -1)
+    return (labels != 0).sum(axis=0)
 
 
 def label_counts(labels: Labels) -> dict[str, int]:
-    values = labels if isinstance(labels, np.ndarray) else labels.data
-    positives, negatives = int((values == 1).sum()), int((values == -1).sum())
+    positives, negatives = int((labels == 1).sum()), int((labels == -1).sum())
     images, classes = map(int, labels.shape)
     return {
         "positives": positives,
@@ -109,11 +106,7 @@ def label_counts(labels: Labels) -> dict[str, int]:
 
 
 def has_positive(labels: Labels) -> npt.NDArray[np.bool_]:
-    if isinstance(labels, np.ndarray):
-        return np.asarray((labels == 1).any(axis=1))
-    is_positive = np.zeros(labels.shape[0], bool)
-    is_positive[known_entries(labels).rows[labels.data == 1]] = True
-    return is_positive
+    return (labels == 1).sum(axis=1) > 0
 
 
 def label_hash(labels: Labels) -> str:

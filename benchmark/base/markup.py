@@ -1,6 +1,9 @@
 """Keeping a user's text as text, in markdown and in spreadsheets."""
 
 import re
+from collections.abc import Sequence
+
+from tabulate import tabulate
 
 # An underscore inside a word is not emphasis, so names such as tau_top can stay as they are.
 _MARKUP = re.compile(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -20,3 +23,8 @@ def guarded(text: str) -> str:
 
 def unguarded(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], style: str = "simple") -> str:
+    """Names on the left and figures on the right, all exactly as they are given."""
+    return tabulate(rows, header, style, disable_numparse=True, colalign=["left", *["right"] * (len(header) - 1)])

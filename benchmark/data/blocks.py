@@ -4,8 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from ..base.console import count
 from ..base.errors import InputError, refusing
 from ..base.files import user_path
@@ -27,11 +25,6 @@ def blocks_of(dataset: Dataset, file: str | None) -> Blocks:
             "block: --set bdl.blocks_file=FILE. A plugin gives its Dataset `blocks=`."
         )
     return dataset.blocks
-
-
-def block_columns(classes: Sequence[str], blocks: Blocks) -> list[np.ndarray]:
-    columns = {name: column for column, name in enumerate(classes)}
-    return [np.array([columns[name] for name in block], int) for block in blocks.values()]
 
 
 def block_notes(dataset: Dataset, file: str | None) -> list[str]:

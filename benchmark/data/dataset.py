@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..base.console import count
-from ..base.errors import InputError, describe, some
+from ..base.errors import InputError, refusing, some
 from ..base.labels import Labels, Rows, as_sparse, has_positive, is_sparse, known_by_class
 from ..base.options import options_of, parameters_of
 from ..plugins.plugin import Plugin
@@ -205,12 +205,8 @@ class DatasetReader(Plugin):
     def read(self, root: Path | None, options: Mapping[str, Any]) -> Dataset:
         if root is not None and not root.is_dir():
             raise InputError(f"--data-root {root} is not a folder. Give the folder that holds your datasets.")
-        try:
+        with refusing(f"The dataset {self.name} could not be read"):
             dataset = self._call(root, options)
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise InputError(f"The dataset {self.name} could not be read: {describe(error)}") from error
         if not isinstance(dataset, Dataset):
             raise InputError(f"The dataset {self.name} returned {type(dataset).__name__}, not a plbench.Dataset.")
         return dataset

@@ -2,6 +2,7 @@
 
 import base64
 import filecmp
+import gzip
 import hashlib
 import json
 import os
@@ -11,9 +12,8 @@ import tarfile
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import requests
 from filelock import FileLock, Timeout
@@ -25,6 +25,8 @@ from ..base.files import writable_folder, write_json
 WAITS = (1, 4, 15)
 """Seconds before each new try. A try that gets further than any before it starts the count again."""
 _ARCHIVES = (".zip", ".tar", ".tar.gz")
+_LINK = 0o12
+"""The file type of a symbolic link, in the top bits of a zip entry's attributes."""
 
 
 class Remote(NamedTuple):
@@ -174,41 +176,30 @@ def _need_space(folder: Path, size: int, name: str) -> None:
 def _unpack(archive: Path, stage: Path, title: str) -> None:
     say(f"Unpacking {title}")
     try:
-        for name, content in _members(archive, title):
-            target = stage.joinpath(*PurePosixPath(name).parts)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with content, target.open("wb") as file:
-                shutil.copyfileobj(content, file)
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError) as error:
-        if isinstance(error, OSError) and error.errno:  # the disk, not the archive
-            raise
+        if title.endswith(".zip"):
+            with zipfile.ZipFile(archive) as zipped:
+                items = zipped.infolist()
+                _check(archive, [(item.filename, item.external_attr >> 28 != _LINK, item.file_size) for item in items])
+                zipped.extractall(stage)
+        else:
+            with tarfile.open(archive) as tar:
+                _check(archive, [(member.name, member.isfile() or member.isdir(), member.size) for member in tar])
+                while tar.fileobj and tar.fileobj.read(1 << 20):  # gzip's own checksum comes last
+                    pass
+                tar.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+                tar.extractall(stage)
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, gzip.BadGzipFile) as error:
         raise InputError(f"{archive} is damaged ({describe(error)}). Delete it and try again.") from error
 
 
-def _members(path: Path, title: str) -> Iterator[tuple[str, IO[bytes]]]:
-    """The archive's files, once all of its entries are known to be plain ones that stay inside the folder."""
-
-    def check(entries: list[tuple[str, bool, int]]) -> None:
-        unsafe = [name for name, plain, _ in entries if not plain or re.search(r"^/|\\|:|(^|/)\.\.(/|$)", name)]
-        if unsafe:
-            raise InputError(
-                f"{title} holds links or paths that leave its folder ({some(unsafe)}), so nothing was unpacked. "
-                f"Delete {path}, and get the file from its publisher."
-            )
-        _need_space(path.parent, sum(size for _, _, size in entries), title)
-
-    if title.endswith(".zip"):
-        with zipfile.ZipFile(path) as zipped:
-            items = zipped.infolist()
-            check([(item.filename, item.external_attr >> 28 != 0o12, item.file_size) for item in items])
-            yield from ((item.filename, zipped.open(item)) for item in items if not item.is_dir())
-    else:
-        with tarfile.open(path) as tar:
-            members = tar.getmembers()
-            while tar.fileobj and tar.fileobj.read(1 << 20):  # gzip's own checksum comes last
-                pass
-            check([(member.name, member.isfile() or member.isdir(), member.size) for member in members])
-            yield from ((member.name, content) for member in members if (content := tar.extractfile(member)))
+def _check(archive: Path, entries: list[tuple[str, bool, int]]) -> None:
+    """Each entry is a name, whether it is a plain file or folder, and a size."""
+    if unsafe := [name for name, is_plain, _ in entries if not is_plain or re.search(r"^/|\\|:|(^|/)\.\.(/|$)", name)]:
+        raise InputError(
+            f"{archive} holds links or paths that leave its folder ({some(unsafe)}), so nothing was unpacked. "
+            "Delete it, and get the file from its publisher."
+        )
+    _need_space(archive.parent, sum(size for _, _, size in entries), archive.name)
 
 
 def _move_in(stage: Path, folder: Path) -> list[str]:

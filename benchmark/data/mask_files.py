@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,35 +25,27 @@ MASK_VERSION = 2
 """Version 1 numbered the rows of a .npz file within its training split."""
 _LIST_LINE = re.compile(r"([^,]+),([\d\s]*)", re.ASCII)
 
-
-class _Stored(NamedTuple):
-    images: list[str]
-    entries: Entries
-    """Rows count the file's images, and columns the dataset's classes."""
+_Stored = tuple[list[str], Entries]
+"""A file's images and entries. Rows count those images, and columns the dataset's classes."""
 
 
 def write_mask(path: Path, dataset: Dataset, visible: Labels) -> None:
     rows, columns, values = known_entries(visible)
     names = dataset.train._names
     about = {"version": MASK_VERSION, "classes": dataset.classes, "images": _tails(names, _depth(names))}
+    encoded = np.frombuffer(json.dumps(about).encode(), np.uint8)
     with output_file(path) as file:
-        np.savez_compressed(
-            file,
-            about=np.frombuffer(json.dumps(about).encode(), np.uint8),
-            rows=rows.astype(np.int32),
-            columns=columns.astype(np.int32),
-            values=values,
-        )
+        np.savez_compressed(file, about=encoded, rows=np.int32(rows), columns=np.int32(columns), values=values)
 
 
 def read_mask(path: Path, dataset: Dataset) -> Labels:
     """The training labels that the file leaves visible. It may hold more images than the dataset, but not fewer."""
     data = read_bytes(path)
     read = {b"PK\x03\x04": _read_ours, b"\x93NUM": _read_matrix}.get(data[:4], _read_list)
-    stored = read(path, data, dataset)
+    images, stored = read(path, data, dataset)
     truth, names = dataset.train.labels, dataset.train._names
-    rows = _match(path, stored.images, names)[stored.entries.rows]
-    entries = Entries(*(part[rows >= 0] for part in (rows, *stored.entries[1:])))
+    rows = _match(path, images, names)[stored.rows]
+    entries = Entries(*(part[rows >= 0] for part in (rows, *stored[1:])))
     if len(entries.rows) and len(wrong := np.flatnonzero(truth[entries.rows, entries.columns] != entries.values)):
         examples = [f"{dataset.classes[entries.columns[at]]} in {names[entries.rows[at]]}" for at in wrong[:3]]
         raise InputError(
@@ -112,7 +103,7 @@ def _read_ours(path: Path, data: bytes, dataset: Dataset) -> _Stored:
             raise ValueError("its arrays do not fit together")
         if not (np.diff(places).all() and (abs(values) == 1).all()):
             raise ValueError("an entry is repeated, or is not 1 or -1")
-    return _Stored(images, Entries(rows, dataset_columns[columns], values.astype(np.int8)))
+    return images, Entries(rows, dataset_columns[columns], values.astype(np.int8))
 
 
 def _read_matrix(path: Path, data: bytes, dataset: Dataset) -> _Stored:
@@ -126,7 +117,7 @@ def _read_matrix(path: Path, data: bytes, dataset: Dataset) -> _Stored:
     if matrix.dtype.kind not in "biuf" or not np.isin(matrix, (1, -1, 0)).all():
         raise InputError(f"{path} holds other values than 1 (present), -1 (absent) and 0 (unknown). Give such a mask.")
     names = dataset.train._names
-    return _Stored([names[row] for row in cole_order(dataset.train).tolist()], known_entries(matrix.astype(np.int8)))
+    return [names[row] for row in cole_order(dataset.train).tolist()], known_entries(matrix.astype(np.int8))
 
 
 def _read_list(path: Path, data: bytes, dataset: Dataset) -> _Stored:
@@ -148,4 +139,4 @@ def _read_list(path: Path, data: bytes, dataset: Dataset) -> _Stored:
         pairs += [(len(images), column) for column in set(map(int, parts[2].split()))]
         images.append(portable(parts[1].strip()))
     rows, columns = np.array(pairs, np.int32).reshape(-1, 2).T
-    return _Stored(images, Entries(rows, columns, np.ones(len(rows), np.int8)))
+    return images, Entries(rows, columns, np.ones(len(rows), np.int8))

@@ -8,24 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..base.console import count
-from ..base.errors import InputError, describe
+from ..base.errors import InputError, refusing
 from ..base.files import user_path
 from ..base.hashing import generator_for
-from ..base.labels import (
-    MOST_DENSE_ENTRIES,
-    Labels,
-    as_sparse,
-    dense_rows,
-    is_sparse,
-    keep_entries,
-    known_entries,
-    label_counts,
-)
+from ..base.labels import MOST_DENSE_ENTRIES, Labels, as_sparse, dense_rows, is_sparse, keep_entries, known_entries
 from ..base.options import Count, PositiveCount, options_of, parameters_of
 from ..plugins.plugin import Plugin
 from ..plugins.registry import PluginRegistry, plugin_name
 from ..plugins.source import Source
-from .blocks import Blocks, block_columns, block_notes, blocks_of
+from .blocks import Blocks, block_notes, blocks_of
 from .dataset import Dataset
 from .mask_files import read_mask
 from .published import cole_positives, hcp_draws
@@ -43,11 +34,12 @@ class Setting(Plugin):
 
     def hide(self, dataset: Dataset, proportion: float | None, seed: int, options: Mapping[str, Any]) -> Labels:
         """The training labels that this setting leaves visible. They are sparse if the dataset's are."""
+        blocks, columns = self.blocks(dataset, options) or {}, {name: at for at, name in enumerate(dataset.classes)}
         available: dict[str, Any] = {
             # The same draws at every proportion, which is what nests the masks.
             "rng": generator_for(seed, "mask"),
             "proportion": proportion,
-            "blocks": block_columns(dataset.classes, self.blocks(dataset, options) or {}),
+            "blocks": [np.array([columns[name] for name in block], int) for block in blocks.values()],
             "dataset": dataset,
             "class_names": tuple(dataset.classes),
         }
@@ -68,9 +60,10 @@ class Setting(Plugin):
 
     def notes(self, dataset: Dataset, options: Mapping[str, Any]) -> list[str]:
         """What a caption should say about this setting's masks."""
+        truth = dataset.train.labels
         if self.target is imported:
             return [f"the mask is imported from {Path(options['file']).name}"]
-        if self.target is full and (unknown := label_counts(dataset.train.labels)["unknown"]):
+        if self.target is full and (unknown := int(np.prod(truth.shape) - (truth != 0).sum())):
             return [f"the dataset itself leaves {count(unknown, 'training label')} unknown"]
         return block_notes(dataset, options.get("blocks_file")) if "blocks" in self.reserved else []
 
@@ -79,13 +72,9 @@ class Setting(Plugin):
         return blocks_of(dataset, options.get("blocks_file")) if "blocks" in self.reserved else None
 
     def _run_users(self, truth: Labels, arguments: Mapping[str, Any]) -> Labels:
-        try:
+        with refusing(f"The setting {self.name} failed"):
             visible = self.target(truth.copy(), **arguments)
             visible = as_sparse(visible) if is_sparse(truth) else np.asarray(visible)
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise InputError(f"The setting {self.name} failed: {describe(error)}") from error
         if visible.shape != truth.shape or visible.dtype == bool or abs(visible * (visible - truth)).sum():
             raise InputError(f"The setting {self.name} must return its labels with some set to 0 and no other change.")
         return visible.astype(np.int8)

@@ -1,25 +1,25 @@
 """The model card: what a model is, how well it did, and what was checked."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
-from tabulate import tabulate
 
 from ..base.console import count
 from ..base.errors import some
 from ..base.labels import count_by_class
-from ..base.markup import escape
+from ..base.markup import escape, text_table
 from ..models.backbone import GIVEN_FEATURES, UNTRAINED
 from ..planning.cells import Cell
 from ..results.best_model import Choice
 from ..results.metrics import average_precision, by_class, can_rank
-from .checks import SAME_WEIGHTS
 from .folder import MANIFEST, ONNX, Manifest
 from .thresholds import Thresholds
 
+SAME_WEIGHTS = 0.01
+"""Beyond this difference in any score, retraining has arrived at another model."""
 _METRICS = ("mAP", "OP", "OR", "OF1", "CP", "CR", "CF1")
 _FEWEST_TEST_POSITIVES = 5
 """With fewer, one image decides a class's AP, precision and recall."""
@@ -79,14 +79,9 @@ def _use(manifest: Manifest) -> str:
         given, reading = "features.npy", f"Each row is a vector of {length:,} features, made as those of training were"
         onnx_input = f"`features`, float32 [batch, {length}]"
     else:
-        given = "photos/"
-        reading = (
-            f"An image is turned upright, made RGB and resized whole to {steps.size} × {steps.size} (bilinear, "
-            "antialiased, no crop)"
-        )
-        onnx_input = (
-            f"`pixels`, float32 [batch, 3, {steps.size}, {steps.size}] from 0 to 255, and normalises them itself"
-        )
+        given, side = "photos/", steps.size
+        reading = f"An image is turned upright, made RGB and resized whole to {side} × {side} (bilinear, antialiased)"
+        onnx_input = f"`pixels`, float32 [batch, 3, {side}, {side}] from 0 to 255, and normalises them itself"
     text = (
         f"```sh\nplbench predict THIS_FOLDER {given} --out tags.csv{plugin}\n```\n\n"
         f"{reading}. It gets a score from 0 to 1 for each class, and a tag where that reaches the class's "
@@ -142,7 +137,7 @@ def _scores(provenance: Mapping[str, Any], cell: Cell) -> str:
         for title, key in (("this model's", "test"), ("0.5", "test_at_0.5"))
     ]
     return (
-        f"{_table(['thresholds', *_METRICS], rows)}\n\nIn per cent, on the known labels of "
+        f"{text_table(['thresholds', *_METRICS], rows, 'pipe')}\n\nIn per cent, on the known labels of "
         f"{count(len(cell.data.dataset.test), 'test image')}, which chose nothing. P is precision and R recall, "
         "over all labels (O) or averaged over classes (C); CF1 is the harmonic mean of CP and CR."
     )
@@ -189,15 +184,11 @@ def _classes(manifest: Manifest, cell: Cell, thresholds: Thresholds, logits: np.
         counts = f"{taught[column]:,}", f"{positives:,}"
         rows.append([escape(name), threshold, thresholds.sources[column], *counts, *map(_number, measures)])
     headers = ["class", "threshold", "kind", "training positives", "test positives", "AP", "precision", "recall"]
-    return _table(headers, rows)
+    return text_table(headers, rows, "pipe")
 
 
 def _number(value: float | None) -> str:
     return "–" if value is None else f"{value:.1f}"
-
-
-def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return tabulate(rows, headers, "pipe", disable_numparse=True, colalign=["left", *["right"] * (len(headers) - 1)])
 
 
 def _bullets(lines: Iterable[str]) -> str:

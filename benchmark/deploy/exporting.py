@@ -1,31 +1,40 @@
 """`plbench export`: from the cell that validation chose to a folder that stands alone."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .. import __version__
 from ..base.console import say, warn
-from ..base.errors import InputError, describe
+from ..base.errors import InputError, refusing
 from ..base.labels import Labels
+from ..models.backbone import GIVEN_FEATURES
 from ..planning.cells import Cell
 from ..planning.inputs import visible_entries
 from ..results.best_model import Choice
 from ..results.calibration import calibrate
 from ..results.metrics import evaluate
 from ..results.rescoring import fitting_labels, validation_split
+from ..results.score_files import SCORES, read_scores, scores_name
 from ..results.selection import Rule
-from . import checks
-from .card import model_card, seldom_tagged_advice, verification
+from ..training.pixels import load_checked
+from .card import SAME_WEIGHTS, model_card, seldom_tagged_advice, verification
 from .folder import CARD, ONNX, drafting, write_manifest, write_text, write_weights
+from .model import BATCH_SIZE, probabilities
 from .onnx_file import write_onnx
-from .opening import build_scorer, open_scorer, pattern_logits
 from .packing import manifest_of, tensors_of
+from .scorer import Scorer, build_scorer, open_scorer, pattern_logits
 from .thresholds import Goal, Thresholds, fit_thresholds, seldom_tagged
-from .trained import trained_network
+from .trained import Trained, trained_network
+
+_CHECKED_IMAGES = 64
+_ROUNDING = {"float32": 0.01, "bfloat16": 0.1, "float16": 0.1}
+"""Beyond these a difference is a fault. A GPU's float32 convolutions round to 10 bits."""
 
 
 def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device: torch.device, onnx: bool) -> None:
@@ -47,31 +56,27 @@ def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device
     thresholds = fit_thresholds(goal, len(cell.data.dataset.classes), scores, labels, is_calibrated)
     (warn if thresholds.is_fallback else say)(f"Thresholds: {thresholds.summary}")
     manifest = manifest_of(cell, trained, thresholds.cuts, is_calibrated)
-    try:
-        expected = pattern_logits(build_scorer(manifest, tensors), manifest)
-    except Exception as error:
-        raise InputError(
-            f"{cell.method.name} cannot be rebuilt without its training data ({describe(error)}). A head must accept "
-            "blank labels, and the shapes of its parameters and buffers must not depend on them."
-        ) from error
+    advice = "A head must accept blank labels, and the shapes of its parameters and buffers must not depend on them."
+    with refusing(f"{cell.method.name} cannot be rebuilt without its training data", advice):
+        manifest.pattern_logits = pattern_logits(build_scorer(manifest, tensors), manifest)
     with drafting(out) as draft:
-        manifest = manifest.model_copy(
-            update={"weights_sha256": write_weights(draft, tensors), "pattern_logits": expected}
-        )
-        scorer, pixels = open_scorer(draft, manifest), checks.sample_pixels(trained)
+        manifest.weights_sha256 = write_weights(draft, tensors)
+        scorer, pixels = open_scorer(draft, manifest), _sample_pixels(trained)
         differences = {
             "retrained": trained.retrained,
-            "from_record": checks.against_record(choice, trained.logits),
-            "reloaded": checks.against_evaluation(scorer, trained, tested, pixels),
+            "from_record": _against_record(choice, trained.logits),
+            "reloaded": _against_evaluation(scorer, trained, tested, pixels),
             "reloaded_images": len(pixels),
             "onnx": write_onnx(draft / ONNX, scorer, pixels) if onnx else None,
         }
-        provenance = {**_provenance(cell, choice, rule, tested, thresholds), "checks": differences}
+        manifest.provenance = provenance = {
+            **_provenance(cell, choice, rule, tested, thresholds),
+            "checks": differences,
+        }
         provenance["seldom_tagged"] = seldom_tagged(manifest.classes, thresholds, scores, cell.mask.labels)
-        manifest = manifest.model_copy(update={"provenance": provenance})
         write_text(draft / CARD, model_card(manifest, cell, choice, thresholds, tested))
         write_manifest(draft, manifest)
-    has_drifted = (differences["from_record"] or 0) > checks.SAME_WEIGHTS
+    has_drifted = (differences["from_record"] or 0) > SAME_WEIGHTS
     (warn if has_drifted else say)(" ".join(verification(provenance)))
     if (test := provenance["test"])["OP"] is not None:
         say(f"On known test labels, its tags have {test['OP']:.1f} % precision and {test['OR']:.1f} % recall.")
@@ -109,3 +114,42 @@ def _provenance(cell: Cell, choice: Choice, rule: Rule, tested: np.ndarray, thre
         "test_at_0.5": measured(0.0),
         "recorded_mAP": choice.evaluation.test["mAP"],
     }
+
+
+def _against_record(choice: Choice, logits: Mapping[str, np.ndarray]) -> float | None:
+    """Over every test and validation score. None if the record's scores have been deleted."""
+    if not (choice.record.folder / SCORES).exists():
+        return None
+    stored = read_scores(choice.record, *(scores_name(split, choice.evaluation) for split in logits))
+    return max(map(_largest_difference, logits.values(), stored))
+
+
+def _sample_pixels(trained: Trained) -> Tensor:
+    """The first test images, read afresh, or their features if the dataset gives those."""
+    part, size = trained.stream.spec.parts["test"], trained.stream.spec.backbone.image_size
+    if trained.stream.spec.backbone.name == GIVEN_FEATURES:
+        return torch.from_numpy(np.asarray(part.images.images)[part.rows[:_CHECKED_IMAGES]])
+    return torch.stack([load_checked(part.images, row, size) for row in part.rows[:_CHECKED_IMAGES].tolist()])
+
+
+def _against_evaluation(scorer: Scorer, trained: Trained, expected: np.ndarray, pixels: Tensor) -> float:
+    """The reloaded folder on pixels, against the network that it was made from on the stream that trained it."""
+    stream = trained.stream
+    scorer.precision = stream.precision
+    with torch.no_grad():
+        batches = [scorer.to(stream.device)(batch.to(stream.device)).cpu() for batch in pixels.split(BATCH_SIZE)]
+    scorer.cpu().precision = torch.float32
+    logits = stream.spec.parts["test"].kept(np.arange(len(pixels)), torch.cat(batches).numpy())
+    difference = _largest_difference(logits, expected[: len(logits)])
+    if not difference <= _ROUNDING[str(stream.precision).removeprefix("torch.")]:
+        raise InputError(
+            f"Once reloaded, the model's scores differ from its evaluation's by {difference:.2g}, so it was not "
+            "written. A head must keep all that it derives from the labels in parameters or persistent buffers, and "
+            "score each image alone and without chance."
+        )
+    return difference
+
+
+def _largest_difference(first: np.ndarray, second: np.ndarray) -> float:
+    """Of two sets of logits, as scores from 0 to 1."""
+    return float(abs(probabilities(first) - probabilities(second)).max(initial=0))

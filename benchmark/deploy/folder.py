@@ -14,19 +14,8 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from torch import Tensor
 
+from ..base import files
 from ..base.errors import InputError, check_version, refusing, some
-from ..base.files import (
-    atomic_write,
-    check_writable,
-    draft_of,
-    held,
-    is_as_written,
-    keep_aside,
-    leave_receipts,
-    refuse_edited,
-    remove_drafts,
-    writable_folder,
-)
 from ..base.options import Count, Positive, PositiveCount, Probability
 from ..data.decoding import Whites
 from ..results.migrations import upgrade_model
@@ -43,7 +32,7 @@ _COPY_AGAIN = "Copy or export it again."
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False)
 
 
 class Preprocessing(_Section):
@@ -113,29 +102,29 @@ class Manifest(_Section):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    content, path = _read_json(folder), folder / MANIFEST
+    path, fix = folder / MANIFEST, "Correct it, or export again."
+    if not path.is_file():
+        if (folder / "cells").is_dir():
+            raise InputError(f"{folder} holds results, not a model. Make one from them with `plbench export`.")
+        raise InputError(f"{folder} is not an exported model: it has no {MANIFEST}. Give the folder that export wrote.")
+    with refusing(f"{path} cannot be read", fix):
+        content = _content_of(path)
     try:
         return Manifest.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
         place = ascii(".".join(map(str, first["loc"]))) if first["loc"] else "its content"
-        raise InputError(f"{path} is not valid: {place}: {first['msg']}. Correct it, or export again.") from error
+        raise InputError(f"{path} is not valid: {place}: {first['msg']}. {fix}") from error
 
 
-def _read_json(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST
-    if not path.is_file():
-        if (folder / "cells").is_dir():
-            raise InputError(f"{folder} holds results, not a model. Make one from them with `plbench export`.")
-        raise InputError(f"{folder} is not an exported model: it has no {MANIFEST}. Give the folder that export wrote.")
-    with refusing(f"{path} cannot be read", "Correct it, or export again."):
-        if path.stat().st_size > _MOST_MANIFEST_BYTES:
-            raise ValueError("it is too large")
-        content = json.loads(path.read_bytes())
-        if content["format"] != FORMAT or type(content["version"]) is not int or content["version"] < 1:
-            raise ValueError("it does not describe a plbench model")
-        check_version(folder, content["version"], VERSION)
-        return upgrade_model(content)
+def _content_of(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MOST_MANIFEST_BYTES:
+        raise ValueError("it is too large")
+    content = json.loads(path.read_bytes())
+    if content["format"] != FORMAT or type(content["version"]) is not int or content["version"] < 1:
+        raise ValueError("it does not describe a plbench model")
+    check_version(path.parent, content["version"], VERSION)
+    return upgrade_model(content)
 
 
 def read_weights(folder: Path, manifest: Manifest) -> dict[str, Tensor]:
@@ -153,8 +142,7 @@ def write_weights(folder: Path, tensors: Mapping[str, Tensor]) -> str:
     """Gives the file's checksum."""
     plain = {name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
     data = safetensors.torch.save(plain)
-    with atomic_write(folder / WEIGHTS) as file:
-        file.write(data)
+    files.write_whole(folder / WEIGHTS, data)
     return hashlib.sha256(data).hexdigest()
 
 
@@ -163,14 +151,13 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic_write(path) as file:
-        file.write(f"{text}\n".encode(errors="backslashreplace"))
+    files.write_whole(path, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def check_destination(out: Path) -> None:
     """Only nothing, an empty folder, or an earlier export that is as it was written may be replaced."""
     place = out.resolve()
-    check_writable(place.parent, _OTHER_PLACE)
+    files.check_writable(place.parent, _OTHER_PLACE)
     if not os.path.lexists(place):
         return
     if not place.is_dir():
@@ -182,30 +169,26 @@ def check_destination(out: Path) -> None:
     if foreign := [entry.name for entry in entries if entry.name not in ours or not entry.is_file()]:
         raise InputError(f"{out} holds other files, which would be lost: {some(foreign)}. {_OTHER_PLACE}")
     for name in _EDITABLE:
-        refuse_edited(place / name, _OTHER_PLACE.removesuffix("."))
+        files.refuse_edited(place / name, _OTHER_PLACE.removesuffix("."))
     if entries:
-        try:
-            _read_json(place)
-        except InputError as error:
-            raise InputError(
-                f"{out} holds a model that this plbench cannot read, and is kept. {_OTHER_PLACE}"
-            ) from error
+        with refusing(f"{out} holds a model that this plbench cannot read, and is kept", _OTHER_PLACE):
+            _content_of(place / MANIFEST)
 
 
 @contextmanager
 def drafting(out: Path) -> Iterator[Path]:
     """A hidden folder beside `out`, which takes its place if all goes well."""
     place = out.resolve()
-    draft, earlier = draft_of(place), draft_of(place, "old")
-    writable_folder(draft, _OTHER_PLACE)
+    draft, earlier = files.draft_of(place), files.draft_of(place, "old")
+    files.writable_folder(draft, _OTHER_PLACE)
     try:
-        with held(draft):
+        with files.held(draft):
             yield draft
         check_destination(out)  # again, since retraining may have taken hours
         for name in _EDITABLE:
-            leave_receipts(draft / name, place / name)
-        if not all(is_as_written(place / name) for name in _EDITABLE):
-            keep_aside(place)
+            files.leave_receipts(draft / name, place / name)
+        if not all(files.is_as_written(place / name) for name in _EDITABLE):
+            files.keep_aside(place)
         try:
             if place.exists():
                 place.rename(earlier)
@@ -213,6 +196,6 @@ def drafting(out: Path) -> Iterator[Path]:
         finally:
             if earlier.exists() and not place.exists():
                 earlier.rename(place)
-        remove_drafts(place)  # the earlier model, and what a killed export left
+        files.remove_drafts(place)  # the earlier model, and what a killed export left
     finally:
         shutil.rmtree(draft, ignore_errors=True)

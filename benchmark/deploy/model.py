@@ -10,22 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..base.arguments import read_number
 from ..base.console import count, progress_bar, say, warn
 from ..base.errors import InputError, unknown_name
 from ..base.files import PathName, user_path
-from ..base.options import Option, PositiveCount
+from ..base.options import PositiveCount
 from ..data.decoding import why_unreadable
 from ..launch.devices import read_devices
 from ..plugins.registry import load_plugins
 from ..training.hardware import is_out_of_memory, usable_cores
 from ..training.pixels import load_pixels
 from .folder import Manifest, Precision, Preprocessing, read_manifest
-from .inputs import Picture, Source, find_images, shown
-from .opening import open_scorer
+from .inputs import Picture, Source, find_images, find_vectors, shown
 from .outputs import Prediction, column_names, write_predictions
-from .scorer import Scorer, usable_precision
+from .scorer import Scorer, open_scorer, usable_precision
 from .thresholds import read_share
-from .vectors import find_vectors
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -145,7 +144,7 @@ class Model:
         self, sources: Mapping[Any, Source], batch_size: int, unreadable: dict[str, str]
     ) -> Iterator[tuple[list[Any], np.ndarray]]:
         """Each batch's readable images and their logits."""
-        size, names = Option(BATCH_SIZE, PositiveCount).convert("--batch-size", batch_size), list(sources)
+        size, names = read_number(batch_size, "--batch-size", PositiveCount), list(sources)
         steps = self._manifest.preprocessing
         read = functools.partial(read_pixels, steps=steps) if steps else torch.tensor
         with ThreadPoolExecutor(min(usable_cores(), 8)) as pool, progress_bar("Tagging", len(names)) as bar:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..base.errors import InputError, describe
-from ..base.files import atomic_write
+from ..base.files import write_whole
 from .model import probabilities
 from .scorer import Scorer
 
@@ -76,8 +76,7 @@ def write_onnx(path: Path, scorer: Scorer, pixels: Tensor) -> float:
     difference = float(np.max([abs(scores - expected[: len(scores)]).max() for scores in outputs]))
     if not difference <= _TOLERANCE:
         raise InputError(f"In onnxruntime this model's scores differ from torch's by {difference:.2g}. {_FIX}")
-    with atomic_write(path) as file:
-        file.write(data)
+    write_whole(path, data)
     return difference
 
 

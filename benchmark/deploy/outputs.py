@@ -2,9 +2,9 @@
 
 import codecs
 import csv
-import io
 import itertools
 import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -60,20 +60,10 @@ def _format_of(out: Path | None, format: str | None) -> str:
 
 
 def _are_predictions(data: bytes) -> bool:
-    start = data[:10_000_000].decode("utf-8-sig", "replace")
-    first = start.partition("\n")[0]
-    return (first.startswith('{"image": ') and '"scores": ' in first) or _is_csv_of_scores(start)
-
-
-def _is_csv_of_scores(start: str) -> bool:
-    """A table of labels may begin with `image` and end with `tags` too, so the cells between them decide."""
-    try:
-        header, row = itertools.islice(csv.reader(io.StringIO(start, newline="")), 2)
-        scores = [float(cell) for cell in row[1:-1]]
-    except (csv.Error, ValueError):
-        return False
-    has_columns = len(header) == len(row) > 2 and (header[0], header[-1]) == column_names(header[1:-1])
-    return has_columns and all(0 <= score <= 1 for score in scores) and any(0 < score < 1 for score in scores)
+    """A table of labels may have a last column `tags` too, but holds no fractions."""
+    header, _, rows = data[:10_000_000].partition(b"tags\n")
+    is_csv = header.startswith((b"image", b"path", b"file")) and re.search(rb",(0\.0*[1-9]|\d\.\d+e-)", rows)
+    return bool(is_csv or re.match(rb'\{"image": .*"scores": ', header))
 
 
 def _write_csv(file: Any, classes: Sequence[str], predictions: Iterator[Prediction]) -> None:

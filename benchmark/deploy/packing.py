@@ -27,17 +27,15 @@ def manifest_of(cell: Cell, trained: Trained, cuts: np.ndarray, calibrated: bool
         classes=classes,
         thresholds={name: float(f"{cut:.12g}") for name, cut in zip(classes, probabilities(cuts), strict=True)},
         preprocessing=None if backbone.name == GIVEN_FEATURES else Preprocessing.model_validate(steps),
-        architecture=Architecture.model_validate(
-            {
-                "backbone": backbone.name,
-                "map_shape": backbone.map_shape,
-                "cached_features": cell.recipe.cache_features,
-                "scaled_per_image": cell.recipe.standardise == "per-image" and not cell.need.raw,
-                "bias": classifier is not None and classifier.bias is not None,
-                "borrowed": _borrowed(cell, trained.prior),
-                "precision": str(trained.stream.precision).removeprefix("torch."),
-                "calibrated": calibrated,
-            }
+        architecture=Architecture(
+            backbone=backbone.name,
+            map_shape=backbone.map_shape,  # type: ignore[arg-type]
+            cached_features=cell.recipe.cache_features,
+            scaled_per_image=cell.recipe.standardise == "per-image" and not cell.need.raw,
+            bias=classifier is not None and classifier.bias is not None,
+            borrowed=_borrowed(cell, trained.prior),
+            precision=str(trained.stream.precision).removeprefix("torch."),  # type: ignore[arg-type]
+            calibrated=calibrated,
         ),
     )
 

@@ -1,14 +1,16 @@
 """The whole way from pixels to logits in one module, which computes what a cell's evaluation computed."""
 
+import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..base.errors import InputError
-from ..base.labels import MOST_DENSE_ENTRIES, Labels
+from ..base.errors import InputError, refusing, some
+from ..base.labels import MOST_DENSE_ENTRIES, Entries, from_entries
 from ..method.interface import Method
 from ..method.objective import Setup, bind, build_head
 from ..method.registry import METHODS
@@ -18,11 +20,13 @@ from ..models.network import Network
 from ..models.scaling import Scaling
 from ..models.stages import CutBackbone, Layout
 from ..training.hardware import autocast, choose_precision
-from .folder import Borrowed, Manifest
+from .folder import MANIFEST, WEIGHTS, Borrowed, Manifest, read_weights
 
 PREPARED = "prepared."
 """Marks the weights that are arrays of a method's `prepared`."""
 _LARGEST_HALF = 65504
+_PATTERN_TOLERANCE = 5e-3
+"""Float32 logits differ by about 1e-5 between CPUs."""
 
 
 class Scorer(nn.Module):
@@ -45,7 +49,7 @@ class Scorer(nn.Module):
         self.layout, self.needs_maps = whole.layout, False
         head = pool = None
         if design.borrowed:
-            method = find_method(design.borrowed)
+            method = _find_method(design.borrowed)
             self.needs_maps, setup = method.needs_maps, _setup(manifest, design.borrowed, backbone, tensors)
             head = deployed(build_head(method, design.borrowed.options, setup))
             pool = bind(method.pooling, setup.values_for(method, design.borrowed.options))
@@ -102,12 +106,10 @@ def deployed(head: Any) -> Any:
     return simpler
 
 
-def find_method(borrowed: Borrowed) -> Method:
+def _find_method(borrowed: Borrowed) -> Method:
     if borrowed.method not in METHODS.all():
         fix = "Upgrade plbench" if borrowed.built_in else "Give the file that defines it with --plugin FILE"
-        raise InputError(
-            f"This model needs the head or pooling of the method {borrowed.method!r}, which is code. {fix}."
-        )
+        raise InputError(f"This model needs the code of the head or pooling of the method {borrowed.method!r}. {fix}.")
     return METHODS.get(borrowed.method)
 
 
@@ -116,13 +118,6 @@ def usable_precision(name: str, device: torch.device) -> torch.dtype:
     precision = getattr(torch, name)
     is_native = precision == choose_precision("auto", device) or (name == "float16" and device.type == "cuda")
     return precision if is_native else torch.float32
-
-
-def pattern(size: int) -> Tensor:
-    """One image of coloured bands and checks, [1, 3, S, S], from whole numbers so that it is the same everywhere."""
-    steps = torch.arange(size) * 32 // size
-    rows, columns = steps[:, None], steps[None, :]
-    return torch.stack([(rows * 37 + columns * 11) % 256, (rows // 4 ^ columns // 4) * 36, rows * columns % 256])[None]
 
 
 def _backbone(manifest: Manifest) -> Backbone:
@@ -149,8 +144,9 @@ def _setup(manifest: Manifest, borrowed: Borrowed, backbone: Backbone, tensors: 
     arrays = {
         name.removeprefix(PREPARED): value.numpy() for name, value in tensors.items() if name.startswith(PREPARED)
     }
+    shape, no_entries = (borrowed.num_images, len(manifest.classes)), Entries(*np.zeros((3, 0), np.int32))
     return Setup(
-        train_labels=_blank_labels(borrowed.num_images, len(manifest.classes)),
+        train_labels=from_entries(no_entries, shape, sparse=math.prod(shape) > MOST_DENSE_ENTRIES),
         prior=None if borrowed.prior is None else torch.tensor(borrowed.prior),
         class_names=tuple(manifest.classes),
         num_features=backbone.map_shape[0],
@@ -162,9 +158,50 @@ def _setup(manifest: Manifest, borrowed: Borrowed, backbone: Backbone, tensors: 
     )
 
 
-def _blank_labels(images: int, classes: int) -> Labels:
-    if images * classes <= MOST_DENSE_ENTRIES:
-        return np.zeros((images, classes), np.int8)
-    from scipy.sparse import csr_array
+def open_scorer(folder: Path, manifest: Manifest) -> Scorer:
+    """On the CPU, in float32."""
+    tensors, borrowed = read_weights(folder, manifest), manifest.architecture.borrowed
+    has_plugin = borrowed and not borrowed.built_in
+    fix = "Give --plugin the file as it was, or export again." if has_plugin else "Export it again."
+    with refusing(f"{folder} does not fit the code that would run it", fix):
+        scorer = build_scorer(manifest, tensors)
+        logits, expected = torch.tensor(pattern_logits(scorer, manifest)), torch.tensor(manifest.pattern_logits)
+    if logits.shape != expected.shape or not torch.allclose(logits, expected, rtol=1e-3, atol=_PATTERN_TOLERANCE):
+        raise InputError(
+            f"{folder} no longer scores its test pattern as it did at export: {MANIFEST} was edited, or the code of "
+            f"its backbone or head has changed. {fix}"
+        )
+    return scorer
 
-    return csr_array((images, classes), dtype=np.int8)
+
+def build_scorer(manifest: Manifest, tensors: Mapping[str, Tensor]) -> Scorer:
+    state = {name: value for name, value in tensors.items() if not name.startswith(PREPARED)}
+    with torch.random.fork_rng(devices=[]):
+        _refuse_other_shapes(manifest, tensors, state)
+        scorer = Scorer(manifest, tensors)
+    scorer.load_state_dict(state)
+    return scorer.requires_grad_(False).eval().to(memory_format=torch.channels_last)
+
+
+def pattern_logits(scorer: Scorer, manifest: Manifest) -> list[float]:
+    """Of one input that is made from whole numbers, and so is the same everywhere."""
+    if manifest.preprocessing is None:
+        inputs = scorer.feature_mean + (torch.arange(manifest.architecture.map_shape[0]) % 7 - 3) / scorer.feature_scale
+    else:  # coloured bands and checks
+        columns = torch.arange(manifest.preprocessing.size)[None] * 32 // manifest.preprocessing.size
+        rows = columns.T
+        inputs = torch.stack([(rows * 37 + columns * 11) % 256, (rows // 4 ^ columns // 4) * 36, rows * columns % 256])
+    with torch.no_grad():
+        return scorer(inputs[None])[0].tolist()
+
+
+def _refuse_other_shapes(manifest: Manifest, tensors: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> None:
+    """Before any memory is taken, since a few bytes of a manifest could ask for any amount."""
+    try:
+        with torch.device("meta"):
+            shapes = {name: value.shape for name, value in Scorer(manifest, tensors).state_dict().items()}
+    except Exception:  # a constructor may need real numbers; any other fault shows again when it has them
+        return
+    held = {name: value.shape for name, value in state.items()}
+    if strays := sorted(name for name in shapes.keys() | held.keys() if shapes.get(name) != held.get(name)):
+        raise ValueError(f"{WEIGHTS} and the network differ in {some(strays, 3)}")

@@ -2,31 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
+from ..base.arguments import read_number
 from ..base.errors import InputError
 from ..base.labels import Labels, count_by_class
-from ..base.options import Option
+from ..base.options import OpenShare
+from ..results import metrics
 from ..results.calibration import best_expected_f1_cut
-from ..results.metrics import (
-    DEFAULT_THRESHOLD,
-    FEWEST_NEGATIVES,
-    FEWEST_POSITIVES,
-    best_f1_cut,
-    by_class,
-    can_fit_alone,
-    can_rank,
-    label_values,
-    logit,
-    possible_cuts,
-)
 
 _NEGATIVES_FOR_PRECISION = 10
 """With fewer in a class, tagging every image could seem to meet a target."""
-_OPEN_SHARE = Option(DEFAULT_THRESHOLD, Annotated[float, Field(gt=0, lt=1)])
 
 
 @dataclass(frozen=True)
@@ -60,7 +48,7 @@ def read_goal(threshold: Any, precision: Any) -> Goal:
 
 def read_share(flag: str, value: Any) -> float | None:
     try:
-        return None if value is None else _OPEN_SHARE.convert(flag, value)
+        return None if value is None else read_number(value, flag, OpenShare)
     except InputError:
         raise InputError(f"Bad {flag} '{value}'. Give a share above 0 and below 1: write 0.9 for 90 %.") from None
 
@@ -70,7 +58,8 @@ def fit_thresholds(
 ) -> Thresholds:
     """`scores` are the validation images' logits, in the layout of their `labels`: log odds if `calibrated`."""
     if goal.fixed is not None:
-        return Thresholds(np.full(classes, logit(goal.fixed)), ["fixed"] * classes, f"Fixed at {goal.fixed:g}.")
+        cuts = np.full(classes, metrics.logit(goal.fixed))
+        return Thresholds(cuts, ["fixed"] * classes, f"Fixed at {goal.fixed:g}.")
     goal.check(labels)
     if calibrated and scores is not None and goal.precision is None:
         cut = best_expected_f1_cut(scores)
@@ -81,21 +70,21 @@ def fit_thresholds(
         return Thresholds(np.full(classes, cut), ["shared"] * classes, summary)
     if goal.precision is None and isinstance(labels, np.ndarray) and _lacks_negatives(labels):
         return _with_blanks_absent(classes, scores, labels)
-    if scores is None or labels is None or not can_rank(labels):
-        summary = f"Left at {DEFAULT_THRESHOLD}, since none can be fitted: {_obstacle(labels)}."
-        return Thresholds(np.full(classes, logit(DEFAULT_THRESHOLD)), ["fixed"] * classes, summary, is_fallback=True)
-    shared = _fit(goal, scores, label_values(labels), "shared")
-    negatives = FEWEST_NEGATIVES if goal.precision is None else _NEGATIVES_FOR_PRECISION
+    if scores is None or labels is None or not metrics.can_rank(labels):
+        summary = f"Left at 0.5, since none can be fitted: {_obstacle(labels)}."
+        return Thresholds(np.zeros(classes), ["fixed"] * classes, summary, is_fallback=True)
+    shared = _fit(goal, scores, metrics.label_values(labels), "shared")
+    negatives = metrics.FEWEST_NEGATIVES if goal.precision is None else _NEGATIVES_FOR_PRECISION
     fitted = [
-        _fit(goal, class_scores, class_labels, "own") if can_fit_alone(class_labels, negatives) else shared
-        for class_labels, class_scores in by_class(labels, scores)
+        _fit(goal, class_scores, class_labels, "own") if metrics.can_fit_alone(class_labels, negatives) else shared
+        for class_labels, class_scores in metrics.by_class(labels, scores)
     ]
     sources = [source for _, source in fitted]
     aim = "the best F1" if goal.precision is None else f"the most recall at a precision of {100 * goal.precision:g} %"
     summary = f"Fitted on the known validation labels, for {aim}."
     if few := sum(fit is shared for fit in fitted):
         summary += (
-            f" {few:,} of {classes:,} classes have under {FEWEST_POSITIVES} known positives or {negatives} "
+            f" {few:,} of {classes:,} classes have under {metrics.FEWEST_POSITIVES} known positives or {negatives} "
             "negatives there, and share a threshold fitted on all classes together."
         )
     if missed := sources.count("out of reach"):
@@ -130,14 +119,15 @@ def _with_blanks_absent(classes: int, scores: np.ndarray | None, labels: np.ndar
 
 
 def _fit(goal: Goal, scores: np.ndarray, labels: np.ndarray, source: str) -> tuple[float, str]:
-    cut = best_f1_cut(scores, labels) if goal.precision is None else precision_cut(scores, labels, goal.precision)
+    target = goal.precision
+    cut = metrics.best_f1_cut(scores, labels) if target is None else precision_cut(scores, labels, target)
     # Out of reach, the cut lies just above all that validation has seen of the class.
     return (float(scores[labels != 0].max()) + 0.01, "out of reach") if cut is None else (cut, source)
 
 
 def precision_cut(scores: np.ndarray, labels: np.ndarray, target: float) -> float | None:
     """The highest of the cuts with the most recall at the `target` precision or above."""
-    cuts, passed, hits = possible_cuts(scores, labels)
+    cuts, passed, hits = metrics.possible_cuts(scores, labels)
     enough = hits / passed >= target
     return float(cuts[enough][hits[enough].argmax()]) if enough.any() else None
 
@@ -145,8 +135,8 @@ def precision_cut(scores: np.ndarray, labels: np.ndarray, target: float) -> floa
 def _obstacle(labels: Labels | None) -> str | None:
     if labels is None:
         return "this cell held out no validation images. Run it with --set validation=0.2"
-    if can_rank(labels):
+    if metrics.can_rank(labels):
         return None
-    if (label_values(labels) == 1).any():
+    if (metrics.label_values(labels) == 1).any():
         return "the validation labels are positives only, which says nothing of precision. Label some absent classes"
     return "the validation images have no known positive. Label more, and run the grid again"

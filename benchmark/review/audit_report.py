@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tabulate import tabulate
 
 from ..base.console import count, format_setting
 from ..base.errors import some
 from ..base.hashing import generator_for
 from ..base.labels import dense_rows, known_by_class
+from ..base.markup import text_table
 from ..base.pictures import drawing
 from ..data.dataset import Dataset
 from .audit import WORK, AuditedMask, blocks_in_use
@@ -51,9 +51,9 @@ def render_text(report: Mapping[str, Any]) -> str:
     return "\n\n".join(
         [
             "\n".join(lines),
-            _table(shares, ["labels", "known %", "positive %", *counted[:3], "images with no positive"]),
-            _table(work, [f"workload, {annotators}", *(f"{kind} (% of full labels)" for kind in WORK)]),
-            _table(by_class, ["positives / negatives", *parts])
+            text_table(["labels", "known %", "positive %", *counted[:3], "images with no positive"], shares),
+            text_table([f"workload, {annotators}", *(f"{kind} (% of full labels)" for kind in WORK)], work),
+            text_table(["positives / negatives", *parts], by_class)
             + (f"\n... and {unlisted:,} more, which --json lists" if unlisted else ""),
             "\n".join(gaps) or "Every class has a positive and a negative throughout.",
         ]
@@ -72,10 +72,6 @@ def _on_images(report: Mapping[str, Any]) -> str:
 def _work(workload: Mapping[str, float], kind: str) -> str:
     amount, full = workload[kind], workload[f"{kind}_full"]
     return f"{amount:,.2f}".removesuffix(".00") + (f" ({100 * amount / full:.2f})" if full else "")
-
-
-def _table(rows: Sequence[Sequence[str]], header: Sequence[str]) -> str:
-    return tabulate(rows, header, disable_numparse=True, colalign=["left", *["right"] * (len(header) - 1)])
 
 
 def picture_places(dataset: Dataset, masks: Sequence[AuditedMask]) -> tuple[np.ndarray, np.ndarray]:
