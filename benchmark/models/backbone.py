@@ -18,9 +18,8 @@ from ..base.files import cache_folder, user_path, write_json
 from ..base.hashing import digest, seed_for
 from ..recipes import SMALL_NETWORK, Recipe
 from . import clip, dinov2
-from .pooling import needs_head
 from .small import SmallNetwork
-from .stages import CutBackbone, Layout, cut
+from .stages import CutBackbone, Layout, cut, needs_head
 from .weights import TIMM_FILES, fetch_weights, load_weights
 
 UNTRAINED = "none"
@@ -197,7 +196,7 @@ def _takes_head(model: Any, name: str, kind: str, images: Tensor) -> bool:
         features = model.eval().forward_features(images)
     if kind == _MEAN and not isinstance(features, Tensor):
         raise InputError(f"{name} ends in several feature maps, which have no one mean. Drop ':{kind}'.")
-    return kind == _POOLED if kind else needs_head(model, features, Layout.of(model))
+    return kind == _POOLED if kind else needs_head(model, features)
 
 
 def _activations(stages: torch.nn.Module, inputs: Tensor) -> int:

@@ -5,13 +5,10 @@ Some families pool by a plain mean. Others have a norm, an attention pool, a con
 
 import copy
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-if TYPE_CHECKING:
-    from .stages import Layout
 
 
 def pooled_map(model: Any, features: Any, has_regions: bool) -> Tensor:
@@ -54,20 +51,6 @@ def has_regions(model: Any, features: Any) -> bool:
     except (AttributeError, AssertionError, RuntimeError, ValueError):
         return False
     return True
-
-
-def needs_head(model: Any, features: Any, layout: "Layout") -> bool:
-    """Whether the mean of the last map would miss a part of the model, or take a class token for a patch."""
-    if not isinstance(features, Tensor) or features.ndim < 3:
-        return True
-    features = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
-    with torch.enable_grad():
-        pooled, maps = model.forward_head(features, pre_logits=True), layout.to_map(features)
-    if pooled.requires_grad or pooled.shape != maps.shape[:2] or maps.shape[2] != maps.shape[3]:
-        return True
-    # A plain ViT's class token has passed through no layer that its patches have not.
-    class_tokens = [features[:, : 1 + last].mean(dim=1) for last in range(layout.prefix_tokens) if features.ndim == 3]
-    return not any(torch.allclose(plain, pooled, atol=1e-5) for plain in (maps.mean(dim=(2, 3)), *class_tokens))
 
 
 class Head(nn.Module):

@@ -66,6 +66,21 @@ class Layout:
         return features.permute(0, 3, 1, 2) if self.channels_last else features
 
 
+def needs_head(model: Any, features: Any) -> bool:
+    """Whether the mean of the last map would miss a part of the model, or take a class token for a patch."""
+    if not isinstance(features, Tensor) or features.ndim < 3:
+        return True
+    layout = Layout.of(model)
+    features = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
+    with torch.enable_grad():
+        pooled, maps = model.forward_head(features, pre_logits=True), layout.to_map(features)
+    if pooled.requires_grad or pooled.shape != maps.shape[:2] or maps.shape[2] != maps.shape[3]:
+        return True
+    # A plain ViT's class token has passed through no layer that its patches have not.
+    class_tokens = [features[:, : 1 + last].mean(dim=1) for last in range(layout.prefix_tokens) if features.ndim == 3]
+    return not any(torch.allclose(plain, pooled, atol=1e-5) for plain in (maps.mean(dim=(2, 3)), *class_tokens))
+
+
 @dataclass(frozen=True)
 class CutBackbone:
     frozen: nn.Module | None
