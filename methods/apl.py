@@ -74,9 +74,6 @@ class AdaptivePseudoLabels(nn.Module):
     The warm-up epochs run HPL at `warmup_tau`; None means `tau_bottom`.
     """
 
-    banks: Tensor
-    pushes: Tensor
-
     def __init__(
         self,
         *,
@@ -92,8 +89,8 @@ class AdaptivePseudoLabels(nn.Module):
             raise InputError(f"apl.tau_bottom ({tau_bottom}) is above apl.tau_top ({tau_top}). Lower the first.")
         self.tau_bottom, self.tau_top, self.warmup_epochs = tau_bottom, tau_top, warmup_epochs
         self.warmup_tau = tau_bottom if warmup_tau is None else warmup_tau
-        self.register_buffer("banks", torch.zeros(num_classes, bank_length))  # a ring for each class
-        self.register_buffer("pushes", torch.zeros(num_classes, dtype=torch.long))
+        self.banks = nn.Buffer(torch.zeros(num_classes, bank_length))  # a ring for each class
+        self.pushes = nn.Buffer(torch.zeros(num_classes, dtype=torch.long))
 
     def thresholds(self, epoch: int) -> Tensor:
         if epoch < self.warmup_epochs:

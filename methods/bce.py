@@ -10,7 +10,6 @@ _ABOUT = About(
     cite="shen2024block",
     url="https://doi.org/10.1145/3664647.3680793",
     citation=BLOCK_DIAGONAL,
-    defaults="It has none.",
     verified="equations",
     departures=(
         "The paper gives one image's loss. It is summed over the batch, as in the code base that it builds on.",

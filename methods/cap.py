@@ -53,9 +53,6 @@ def pseudo_labels(
 class ClassAwarePseudoLabels(nn.Module):
     """ASL on a strong view, with pseudo labels in each class's own proportions."""
 
-    shares: Tensor
-    guesses: Tensor
-
     def __init__(
         self,
         *,
@@ -73,8 +70,8 @@ class ClassAwarePseudoLabels(nn.Module):
             raise Decline("it takes each class's share of positives from the known labels, which hold no negative")
         self.first_epoch = max(1, round(warmup_share * num_epochs))
         self.positive_share, self.negative_share = positive_share, negative_share
-        self.register_buffer("shares", present / (present + absent).clamp(min=1))
-        self.register_buffer("guesses", torch.zeros(train_labels.shape, dtype=torch.int8))
+        self.shares = nn.Buffer(present / (present + absent).clamp(min=1))
+        self.guesses = nn.Buffer(torch.zeros(train_labels.shape, dtype=torch.int8))
 
     def before_epoch(self, epoch: int, scan: Scan) -> None:
         if epoch >= self.first_epoch:

@@ -48,12 +48,10 @@ def contrast(features: Tensor, labels: Tensor) -> Tensor:
 class Ramp(nn.Module):
     """A factor that rises from 0 to 1 over the first epoch."""
 
-    seen: Tensor
-
     def __init__(self, num_images: int) -> None:
         super().__init__()
         self.num_images = num_images
-        self.register_buffer("seen", torch.zeros((), dtype=torch.int64))
+        self.seen = nn.Buffer(torch.zeros((), dtype=torch.int64))
 
     def forward(self, epoch: int, batch_size: int) -> Tensor | float:
         if epoch > 0:
@@ -77,13 +75,10 @@ def positive_features(scan: Scan) -> Iterator[tuple[Tensor, dict[str, Tensor]]]:
 class Prototypes(nn.Module):
     """`centres` [C, K, D] of each class's positives. The first `counts` [C] of them exist, and the rest are zeros."""
 
-    centres: Tensor
-    counts: Tensor
-
     def __init__(self, num_classes: int, count: int, width: int) -> None:
         super().__init__()
-        self.register_buffer("centres", torch.zeros(num_classes, count, width))
-        self.register_buffer("counts", torch.zeros(num_classes, dtype=torch.int64))
+        self.centres = nn.Buffer(torch.zeros(num_classes, count, width))
+        self.counts = nn.Buffer(torch.zeros(num_classes, dtype=torch.int64))
 
     def fit(self, scan: Scan) -> None:
         num_classes, count, width = self.centres.shape

@@ -116,11 +116,9 @@ class LabelDecoder(nn.Module):
 class PathLikelihood(nn.Module):
     """An LSTM writes out the positive labels, most frequent first; all other labels count as absent."""
 
-    order: Tensor
-
     def __init__(self, *, train_labels: Labels) -> None:
         super().__init__()
-        self.register_buffer("order", torch.as_tensor(np.argsort(-count_by_class(train_labels, 1), kind="stable")))
+        self.order = nn.Buffer(torch.as_tensor(np.argsort(-count_by_class(train_labels, 1), kind="stable")))
 
     def paths(self, labels: Tensor, length: int) -> Tensor:
         """[B, length]: each image's positives in order, then end signs."""

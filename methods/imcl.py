@@ -146,13 +146,6 @@ def _residual(images: Tensor, code: Tensor, basis: Tensor) -> Tensor:
 class InteractiveLearning(nn.Module):
     """Cross-entropy on known labels, plus smoothness over similar images and related classes."""
 
-    rows: Tensor
-    atom_labels: Tensor
-    atom_features: Tensor
-    sources: Tensor
-    linked: Tensor
-    ratios: Tensor
-
     def __init__(
         self,
         *,
@@ -180,12 +173,12 @@ class InteractiveLearning(nn.Module):
         # With no positive label there is no dictionary.
         self.start_epoch = math.floor(warmup_share * num_epochs) if len(rows) else math.inf
         sources, linked = class_graph(train_labels, related_classes)
-        self.register_buffer("rows", torch.as_tensor(rows))
-        self.register_buffer("atom_labels", torch.as_tensor(dense_rows(train_labels, rows)), persistent=False)
-        self.register_buffer("atom_features", torch.zeros(len(rows), num_features))
-        self.register_buffer("sources", torch.as_tensor(sources))
-        self.register_buffer("linked", torch.as_tensor(linked))
-        self.register_buffer("ratios", torch.zeros(2))  # of the cross-entropy to each smoothness term; 0 until measured
+        self.rows = nn.Buffer(torch.as_tensor(rows))
+        self.atom_labels = nn.Buffer(torch.as_tensor(dense_rows(train_labels, rows)), persistent=False)
+        self.atom_features = nn.Buffer(torch.zeros(len(rows), num_features))
+        self.sources = nn.Buffer(torch.as_tensor(sources))
+        self.linked = nn.Buffer(torch.as_tensor(linked))
+        self.ratios = nn.Buffer(torch.zeros(2))  # of the cross-entropy to each smoothness term; 0 until measured
         self.graph = nn.Parameter(self.linked / self.linked.sum(1, keepdim=True))
 
     def before_epoch(self, epoch: int, scan: Scan) -> None:

@@ -78,12 +78,10 @@ def correct_temporarily(
 class CorrectPermanently(nn.Module):
     """The unknown labels with the largest loss become positives for good."""
 
-    corrected: Tensor
-
     def __init__(self, *, num_images: int, num_classes: int) -> None:
         super().__init__()
         require_table_fits(num_images, num_classes, entry_bytes=1, instead="ll-ct")
-        self.register_buffer("corrected", torch.zeros(num_images, num_classes, dtype=torch.int8))
+        self.corrected = nn.Buffer(torch.zeros(num_images, num_classes, dtype=torch.int8))
 
     def forward(
         self,

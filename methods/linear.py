@@ -23,14 +23,14 @@ _TOLERANCE, _MOST_NEWTON_STEPS, _MOST_INNER_STEPS = 1e-5, 50, 100
 
 
 class SolvedHead(nn.Module):
-    centre: Tensor
+    """Its hyperparameters take their defaults from the method's function."""
 
     def __init__(
         self, num_features: int, num_classes: int, penalty: float, blank_weight: float, scaled_per_image: bool = False
     ) -> None:
         super().__init__()
         self.penalty, self.blank_weight, self.scaled_per_image = penalty, blank_weight, scaled_per_image
-        self.register_buffer("centre", torch.zeros(num_features))
+        self.centre = nn.Buffer(torch.zeros(num_features))
         self.linear = nn.Linear(num_features, num_classes)
         nn.init.zeros_(self.linear.weight)
 
@@ -61,16 +61,6 @@ class SolvedHead(nn.Module):
 
 
 class RidgeHead(SolvedHead):
-    def __init__(
-        self,
-        num_features: int,
-        num_classes: int,
-        penalty: Positive = 2.0,
-        blank_weight: Probability = 0.0,
-        scaled_per_image: bool = False,
-    ) -> None:
-        super().__init__(num_features, num_classes, penalty, blank_weight, scaled_per_image)
-
     def derivatives(self, positive: Tensor, negative: Tensor) -> Derivatives:
         # With targets of ±2, the sigmoid of a logit near 0 is the regression's estimate of the probability.
         weights, targets = positive + negative, 4 * positive - 2
@@ -83,16 +73,6 @@ class RidgeHead(SolvedHead):
 
 
 class LogisticHead(SolvedHead):
-    def __init__(
-        self,
-        num_features: int,
-        num_classes: int,
-        penalty: Positive = 0.1,
-        blank_weight: Probability = 0.0,
-        scaled_per_image: bool = False,
-    ) -> None:
-        super().__init__(num_features, num_classes, penalty, blank_weight, scaled_per_image)
-
     def derivatives(self, positive: Tensor, negative: Tensor) -> Derivatives:
         # Each side of a class gets half of the total weight.
         half = (positive + negative).sum(dim=0) / 2
@@ -181,7 +161,7 @@ def _about(citation: str) -> About:
     search={"penalty": (0.2, 20.0, "log"), "blank_weight": [0.0, 0.3]},
     about=_about('Hoerl and Kennard, "Ridge Regression: Biased Estimation for Nonorthogonal Problems", 1970.'),
 )
-def ridge(logits: Tensor, labels: Tensor) -> Tensor:
+def ridge(logits: Tensor, labels: Tensor, *, penalty: Positive = 2.0, blank_weight: Probability = 0.0) -> Tensor:
     """Ridge regression on the known labels, solved to convergence."""
     return 0 * logits.sum()
 
@@ -196,6 +176,6 @@ def ridge(logits: Tensor, labels: Tensor) -> Tensor:
     search={"penalty": (0.01, 1.0, "log"), "blank_weight": [0.0, 0.3]},
     about=_about('King and Zeng, "Logistic Regression in Rare Events Data", 2001.'),
 )
-def logistic(logits: Tensor, labels: Tensor) -> Tensor:
+def logistic(logits: Tensor, labels: Tensor, *, penalty: Positive = 0.1, blank_weight: Probability = 0.0) -> Tensor:
     """Class-balanced logistic regression on the known labels, solved to convergence."""
     return 0 * logits.sum()

@@ -66,8 +66,6 @@ def check_counts(*, fewest_images: int, most_images: int) -> dict[str, str]:
 class DecoupledAsymmetric(nn.Module):
     """Mixes images and ORs their labels. Alone, it takes an asymmetric loss on known labels, reversed for mixtures."""
 
-    completed: Tensor
-
     def __init__(
         self,
         *,
@@ -80,7 +78,7 @@ class DecoupledAsymmetric(nn.Module):
         self.start_epoch, self.threshold = pseudo_label_epoch or float("inf"), pseudo_label_logit
         rows = num_images if pseudo_label_epoch else 0
         require_table_fits(rows, num_classes, 1, instead="logicmix without pseudo_label_epoch")
-        self.register_buffer("completed", torch.zeros(rows, num_classes, dtype=torch.int8))
+        self.completed = nn.Buffer(torch.zeros(rows, num_classes, dtype=torch.int8))
 
     def before_epoch(self, epoch: int, scan: Scan) -> None:
         if epoch >= self.start_epoch:

@@ -132,15 +132,13 @@ class BottleneckHead(nn.Module):
 class Mime(nn.Module):
     """A stochastic feature for each class; unknown labels count as negatives until they pass a threshold."""
 
-    pseudo_labels: Tensor
-
     def __init__(
         self, *, num_images: int, num_classes: int, theta: Probability = 0.95, warmup_epochs: PositiveCount = 2
     ) -> None:
         super().__init__()
         require_table_fits(num_images, num_classes, 1, instead="splc")
         self.theta, self.warmup_epochs = theta, warmup_epochs
-        self.register_buffer("pseudo_labels", torch.zeros(num_images, num_classes, dtype=torch.bool))
+        self.pseudo_labels = nn.Buffer(torch.zeros(num_images, num_classes, dtype=torch.bool))
 
     def before_epoch(self, epoch: int, scan: Scan) -> None:
         if epoch >= self.warmup_epochs:

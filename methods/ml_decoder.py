@@ -20,8 +20,6 @@ _HEADS = 8
 
 
 class Decoder(nn.Module):
-    queries: Tensor
-
     def __init__(
         self,
         num_features: int,
@@ -34,7 +32,7 @@ class Decoder(nn.Module):
     ) -> None:
         super().__init__()
         groups = min(groups, num_classes)
-        self.register_buffer("queries", torch.randn(groups, width))
+        self.queries = nn.Buffer(torch.randn(groups, width))
         self.embed = nn.Linear(num_features, width)
         self.attention = nn.MultiheadAttention(width, _HEADS, dropout=decoder_dropout, batch_first=True)
         self.widen, self.narrow = nn.Linear(width, hidden_width), nn.Linear(hidden_width, width)

@@ -31,8 +31,6 @@ def adjacency(labels: Labels, threshold: float, neighbour_weight: float) -> Tens
 
 
 class GraphClassifier(nn.Module):
-    graph: Tensor
-
     def __init__(
         self,
         num_features: int,
@@ -45,7 +43,7 @@ class GraphClassifier(nn.Module):
         neighbour_weight: NonNegative = 0.25,
     ) -> None:
         super().__init__()
-        self.register_buffer("graph", adjacency(train_labels, threshold, neighbour_weight).float())
+        self.graph = nn.Buffer(adjacency(train_labels, threshold, neighbour_weight).float())
         self.classes = ClassEmbeddings(num_classes, prepared)
         self.first, self.second = _layer(self.classes.size, width), _layer(width, num_features)
         if backbone and not backbone.trained_parameters:

@@ -59,8 +59,6 @@ def partial_bce(
 class Curriculum(nn.Module):
     """Partial-BCE, with unknown labels filled in twice where the logit is beyond ±threshold."""
 
-    guesses: Tensor
-
     def __init__(
         self,
         *,
@@ -73,7 +71,7 @@ class Curriculum(nn.Module):
         super().__init__()
         require_table_fits(num_images, num_classes, entry_bytes=1, instead="partial-bce")
         self.threshold, self.epochs = threshold, {max(1, round(share * num_epochs)) for share in relabel_at}
-        self.register_buffer("guesses", torch.zeros(num_images, num_classes, dtype=torch.int8))
+        self.guesses = nn.Buffer(torch.zeros(num_images, num_classes, dtype=torch.int8))
 
     def before_epoch(self, epoch: int, scan: Scan) -> None:
         for indices, _, outputs in scan() if epoch in self.epochs else ():

@@ -32,8 +32,6 @@ class FeatureGraph(SemanticGraph):
 class Blending(nn.Module):
     """The loss of SARB and DSRB, which differ in their prototypes."""
 
-    prototypes: Prototypes
-
     def __init__(self, num_images: int, prototypes: Prototypes, start_epoch: int, refresh_every: int) -> None:
         super().__init__()
         self.start_epoch, self.refresh_every = start_epoch, refresh_every

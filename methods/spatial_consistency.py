@@ -70,11 +70,6 @@ def _placement(view: View) -> tuple[Tensor, Tensor]:
 class ExpectedNegativesWithSpatialConsistency(nn.Module):
     """Unknown labels count as negatives unless they are expected positives, and class maps keep to their past."""
 
-    scores: Tensor
-    heat_maps: Tensor
-    counts: Tensor
-    expected: Tensor
-
     def __init__(
         self,
         *,
@@ -89,10 +84,10 @@ class ExpectedNegativesWithSpatialConsistency(nn.Module):
         known = torch.from_numpy(dense_rows(train_labels, slice(None)) == 1)
         # The dataset's expected positives are shared among the classes as the known ones are.
         shares = known.sum(dim=0) / known.sum().clamp(min=1)
-        self.register_buffer("counts", (required(expected_positives, "en-scl") * images * shares).round())
-        self.register_buffer("scores", known.float())
-        self.register_buffer("expected", known.clone())
-        self.register_buffer("heat_maps", (_LEVELS * known.byte())[..., None, None].repeat(1, 1, *[heat_map_size] * 2))
+        self.counts = nn.Buffer((required(expected_positives, "en-scl") * images * shares).round())
+        self.scores = nn.Buffer(known.float())
+        self.expected = nn.Buffer(known.clone())
+        self.heat_maps = nn.Buffer((_LEVELS * known.byte())[..., None, None].repeat(1, 1, *[heat_map_size] * 2))
 
     def after_epoch(self, epoch: int, scan: Scan) -> None:
         places = self.scores.argsort(dim=0, descending=True, stable=True).argsort(dim=0)

@@ -62,12 +62,10 @@ class ClassAttention(nn.Module):
 class GatedGraph(nn.Module):
     """A GRU cell whose input is the sum of the neighbours' states, along each direction of the edges."""
 
-    graph: Tensor
-
     def __init__(self, graph: Tensor, width: int, steps: int) -> None:
         super().__init__()
         self.steps = steps
-        self.register_buffer("graph", graph)
+        self.graph = nn.Buffer(graph)
         self.from_messages = nn.Linear(2 * width, 3 * width)  # update gate, reset gate, candidate
         self.gates, self.candidate = nn.Linear(width, 2 * width), nn.Linear(width, width)
 

@@ -101,15 +101,12 @@ def pseudo_label_loss(logits: Tensor, labels: Tensor, intra: Tensor, inter: Tens
 class RecentPositives(nn.Module):
     """The directions of each class's latest positive features, in a ring whose newest entry is at `newest`."""
 
-    directions: Tensor
-    newest: Tensor
-
     def __init__(self, num_classes: int, length: int, width: int) -> None:
         super().__init__()
         self.length = length
         # One more slot takes zeros in place of what is not kept, so that no shape depends on the labels.
-        self.register_buffer("directions", torch.zeros(num_classes, length + 1, width))
-        self.register_buffer("newest", torch.zeros(num_classes, dtype=torch.int64))
+        self.directions = nn.Buffer(torch.zeros(num_classes, length + 1, width))
+        self.newest = nn.Buffer(torch.zeros(num_classes, dtype=torch.int64))
 
     def push(self, directions: Tensor, positive: Tensor) -> None:
         place = positive.cumsum(dim=0) - 1

@@ -38,12 +38,10 @@ def class_vectors(*, class_names: Sequence[str], glove: str | None = None) -> di
 class ClassEmbeddings(nn.Module):
     """`vectors` [C, size]: frozen if they came from a file, learned otherwise."""
 
-    vectors: Tensor
-
     def __init__(self, num_classes: int, prepared: Mapping[str, Any]) -> None:
         super().__init__()
         if "vectors" in prepared:
-            self.register_buffer("vectors", torch.tensor(prepared["vectors"]))
+            self.vectors: Tensor = nn.Buffer(torch.tensor(prepared["vectors"]))
         else:
             self.vectors = nn.Parameter(_LEARNED_SPREAD * torch.randn(num_classes, _LEARNED_SIZE))
         self.size = self.vectors.shape[1]

@@ -6,12 +6,14 @@ import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import normalize
 
+from plbench.method.registry import METHODS
 from plbench.methods.linear import LogisticHead, RidgeHead
 from tests.helpers import PROBE, tiny_grid
 
 
 def solved(head, features, labels, **options):
-    module = head(features.shape[1], labels.shape[1], **options)
+    defaults = METHODS.get("ridge" if head is RidgeHead else "logistic").default_options("")
+    module = head(features.shape[1], labels.shape[1], **defaults | options)
     with torch.no_grad():
         module.solve(torch.tensor(features).float(), torch.tensor(labels).float())
         return module(torch.tensor(features).float()).numpy()
