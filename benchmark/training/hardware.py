@@ -5,7 +5,7 @@ import importlib.metadata
 import platform
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -103,18 +103,18 @@ def using_threads(threads: int) -> Iterator[None]:
 
 @contextmanager
 def borrowed(device: torch.device, threads: int) -> Iterator[None]:
-    """Set this process up for training, and leave the caller's random state and threads as they were."""
+    """Set this process up for training, and then leave the caller's random state, threads and GPU as they were."""
     gpus = [device.index] if device.type == "cuda" else []
-    with using_threads(threads), keeping_random_state(gpus), torch.enable_grad():
-        if gpus:
-            torch.cuda.set_device(device)
-            torch.backends.cudnn.benchmark = True
-        # Focal weights fall into the denormal range, where a CPU is many times slower.
-        torch.set_flush_denormal(True)
-        try:
+    on_gpu = torch.cuda.device(device) if gpus else nullcontext()
+    was_benchmarking, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    # Focal weights fall into the denormal range, where a CPU is many times slower.
+    torch.set_flush_denormal(True)
+    try:
+        with using_threads(threads), keeping_random_state(gpus), torch.enable_grad(), on_gpu:
             yield
-        finally:
-            torch.set_flush_denormal(False)
+    finally:
+        torch.set_flush_denormal(False)
+        torch.backends.cudnn.benchmark = was_benchmarking
 
 
 class OutOfMemory(Exception):

@@ -181,3 +181,12 @@ def test_plugins_that_draw_from_numpy_or_python_repeat_and_leave_the_callers_sta
         tiny_grid(tmp_path / str(seed), methods, overrides={"augmentation": "dimmed", "epochs": 1})
         assert np.random.rand() == np.random.RandomState(seed).rand()
     assert_same_scores(tmp_path / "0", tmp_path / "1")
+
+
+def test_a_grid_leaves_the_callers_process_as_it_was(tmp_path, monkeypatch):
+    tuned = []
+    monkeypatch.setattr("ctypes.CDLL.mallopt", lambda *arguments: tuned.append(arguments), raising=False)
+    before = torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.get_rng_state().tolist()
+    tiny_grid(tmp_path, "an", overrides={"epochs": 1})
+    assert (torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.get_rng_state().tolist()) == before
+    assert not tuned and torch.tensor(1e-39).mul(2).item() > 0  # a denormal number
