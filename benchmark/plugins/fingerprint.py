@@ -72,7 +72,25 @@ class Fingerprint:
         self._visited: dict[int, tuple[int, Any]] = {}
         self._used_whole: list[ModuleType] = []
         self._names: set[str] = set()
-        self.hash = digest(self._hash(list(values)), self._module_attributes())
+        self._texts: set[str] = set()
+        """Each string and path that was reached. Any may name a file, a folder or an environment variable."""
+        self._outputs: set[str] = set()
+        """Those of them that a function which writes files uses. A log would differ after every run."""
+        self.reads_files = False
+        self.hash = digest(self._hash(list(values)), self._module_attributes(), *self._named_inputs())
+
+    def _named_inputs(self) -> list[list[str]]:
+        """The content of the environment variables and the files that the code names, if it reads any."""
+        texts, inputs = sorted(self._texts - self._outputs), []
+        if self._names & _READS_ENVIRONMENT:
+            inputs += [[text, os.environ[text]] for text in sorted(self._texts) if text in os.environ]
+        if self.reads_files:
+            beside_code = [str(file.parent) for file in map(file_of, sorted(self.modules)) if file]
+            folders = ["", *beside_code, *filter(os.path.isdir, texts)]
+            for text in texts:
+                files = filter(os.path.isfile, (f"{folder}/{text}" if folder else text for folder in folders))
+                inputs += [[text, content] for content in sorted(set(map(hash_file, files)))]
+        return inputs
 
     def _module_attributes(self) -> list[tuple[int, str, str]]:
         """Of each module that is used as an object: the attributes whose names occur in the code that was reached."""
@@ -98,6 +116,7 @@ class Fingerprint:
             self._place = outer
 
     def _hash(self, value: Any) -> str:
+        self._texts |= _texts_among([value])
         if type(value) in (str, bytes, int, float, complex, bool, type(None), type(...)):
             return repr(value)
         if type(value) in (tuple, frozenset):  # Python shares equal ones at will, so a second visit must look the same
@@ -208,13 +227,17 @@ class Fingerprint:
         used = used & function.__globals__.keys() - {"__name__", "__file__"}
         constants = [constant for nested in codes for constant in nested.co_consts]
         values = [*constants, *(function.__defaults__ or ()), *bound.values(), *map(function.__globals__.get, used)]
-        inputs = _named_inputs(names, {str(value) for value in values if isinstance(value, str | Path)})
+        texts = _texts_among(values)
+        self._texts |= texts
+        if (names | texts) & _WRITES_FILES:
+            self._outputs |= texts
+        elif names & _READS_FILES:
+            self.reads_files = True
         return [
             _instructions(code),
             {name: self._read(name, value) for name, value in bound.items()},
             {name: self._read(name, function.__globals__[name]) for name in sorted(used)},
             [self._hash(imported) for nested in codes for imported in self._imports(nested, function)],
-            *inputs,
         ]
 
     def _is_made_for_user(self, function: FunctionType) -> bool:
@@ -246,16 +269,13 @@ class Fingerprint:
         return None
 
 
-def _named_inputs(names: set[str], texts: set[str]) -> list[list[str]]:
-    """The content of the environment variables and files among `texts`, if code that uses `names` may read them."""
-    inputs = []
-    if names & _READS_ENVIRONMENT:
-        inputs += [[text, os.environ[text]] for text in sorted(texts & set(os.environ))]
-    if names & _READS_FILES and not (names | texts) & _WRITES_FILES:  # a log would differ after every run
-        for text in filter(os.path.isfile, sorted(texts)):
-            with Path(text).open("rb") as file:
-                inputs.append([text, hashlib.file_digest(file, "sha256").hexdigest()])
-    return inputs
+def _texts_among(values: Iterable[Any]) -> set[str]:
+    return {str(value) for value in values if isinstance(value, str | Path)}
+
+
+def hash_file(path: str) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def local_imports(modules: Iterable[str]) -> set[str]:

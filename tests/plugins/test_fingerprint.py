@@ -248,6 +248,28 @@ def test_a_file_or_variable_that_is_read_during_training_is_followed(reading, mo
     follows(run_with)
 
 
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "read('code/w.json')",
+        "read(SETTINGS['weights'])",
+        "read(os.path.join(FOLDER, 'w.json'))",
+        "read(pathlib.Path(__file__).with_name('w.json'))",
+    ],
+)
+def test_so_is_a_file_that_a_helper_reads_or_whose_name_is_put_together(reading):
+    Path("code").mkdir()
+    header = "import json, pathlib\ndef read(path): return json.load(open(path))\n"
+    header += "FOLDER, SETTINGS = 'code', {'weights': 'code/w.json'}"
+    plugin = write_plugin("." if "__file__" not in reading else "code", header + LOSS.format("", reading))
+
+    def run_with(weight):
+        Path("code/w.json").write_text(str(weight))
+        return run(plugins=plugin)
+
+    follows(run_with)
+
+
 def test_a_log_that_a_method_writes_is_no_input():
     text = LOSS.format("with open('log.txt', 'a') as log: print('step', file=log)", 0.5)
     assert script(text) == script(text)
