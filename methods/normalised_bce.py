@@ -16,7 +16,6 @@ from plbench.methods.terms import batch_normalised_bce, known_bce
         cite="wang2023saliency",
         url="https://openaccess.thecvf.com/content/ICCV2023/html/Wang_Saliency_Regularization_for_Self-Training_with_Partial_Annotations_ICCV_2023_paper.html",
         citation=SR_ST,
-        defaults="It has none.",
         verified="equations",
         departures=("The paper says only that it divides by the classes; here the images are averaged too.",),
     ),
@@ -35,7 +34,6 @@ register_method(
         cite="wang2023saliency",
         url="https://openaccess.thecvf.com/content/ICCV2023/html/Wang_Saliency_Regularization_for_Self-Training_with_Partial_Annotations_ICCV_2023_paper.html",
         citation=SR_ST,
-        defaults="It has none.",
         verified="authors' code",
     ),
 )(batch_normalised_bce)

@@ -90,7 +90,8 @@ def test_a_table_too_large_for_memory_is_declined(name):
 def test_every_method_says_where_it_comes_from(command):
     listing = command("list", "methods")[1]
     for method in METHODS.expand(built_in_methods()):
-        assert method.summary and method.about.citation and method.about.defaults and method.source.is_ours
+        assert method.summary and method.about.citation and method.source.is_ours
+        assert bool(method.about.defaults) == bool(method.options), method.name
         assert f"{method.name}: " in listing
     sheet = " ".join(command("list", "methods", "apl+sr")[1].split())
     assert sheet.startswith("sr+apl: ") and "Verified against the paper's equations" in sheet
