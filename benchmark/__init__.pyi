@@ -17,9 +17,9 @@ from .method.about import About as About
 from .method.augmentation import Augmented as Augmented, View as View, register_augmentation as register_augmentation
 from .method.interface import Outputs as Outputs, Report as Report, Scan as Scan
 from .method.registration import register_group as register_group, register_method as register_method
-from .planning.own_recipes import register_recipe as register_recipe
+from .planning.user_recipes import register_recipe as register_recipe
 from .results.frame import load_results as load_results
-from .results.own_metrics import register_metric as register_metric
+from .results.user_metrics import register_metric as register_metric
 
 __version__: str
 __all__: list[str]

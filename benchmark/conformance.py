@@ -25,7 +25,7 @@ from .models.backbone import describe_backbone
 from .models.network import Network, head_outputs
 from .planning.assignments import Assignments
 from .planning.cells import Prepared
-from .planning.own_recipes import find_recipe
+from .planning.user_recipes import find_recipe
 from .recipes import Recipe
 from .training.custom_step import SharedNetwork, StepContext
 from .training.diagnosis import source_of_nan

@@ -23,7 +23,7 @@ from .data.images import CheckedImages
 from .grid import execute
 from .launch.devices import Devices, gpu_problems, usable_gpus
 from .recipes import RECIPES, SMALL_NETWORK
-from .results.schema import Record
+from .results.schema import Result
 from .results.score_files import stored_split
 from .suites.description import Grid
 from .training.augmentations import auto_augment
@@ -129,7 +129,7 @@ def _check_training(gpus: Sequence[torch.device], scratch: Path) -> list[dict[st
             record = _train(devices, precision, scratch / str(number))
             logits = stored_split(record, record.evaluations[-2], "test")[0]
             expected = logits if number == 0 else expected
-            check["step_seconds"] = record.cost and record.cost.seconds / record.cost.steps
+            check["step_seconds"] = record.cost and (record.cost.seconds or 0) / record.cost.steps
             check["difference_from_cpu"] = None if expected is None else float(abs(logits - expected).max())
             if (check["difference_from_cpu"] or 0) > _TOLERANCE[precision]:
                 check["problem"] = f"its logits differ from the CPU's by {check['difference_from_cpu']:.2g}"
@@ -139,10 +139,10 @@ def _check_training(gpus: Sequence[torch.device], scratch: Path) -> list[dict[st
     return checks[1:] if checks[0]["problem"] is None else checks  # the first run only warms up
 
 
-def _train(devices: Sequence[str], precision: str, out: Path) -> Record:
+def _train(devices: Sequence[str], precision: str, out: Path) -> Result:
     given = {"methods": "apl", "settings": "bdl", "overrides": {**_TINY, "precision": precision}, "workers": 0}
     grid = Grid.read({**given, "devices": devices, "devices_per_cell": len(devices), "out": out})
-    (record,) = execute(grid).records
+    (record,) = execute(grid).results
     if record.status != "done":
         raise RuntimeError(record.reason)
     return record

@@ -14,14 +14,6 @@ from .base.options import Count, NonNegative, Option, Positive, PositiveCount, r
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 SMALL_NETWORK = "small-cnn"
-LATER_DEFAULTS = {
-    "labelled_only": False,
-    "standardise": True,
-    "validation_split": "seeded",
-    "decay_biases": False,
-    "zero_head": True,
-}
-"""Values that records and cell ids leave out while they are these, so that earlier releases' cells keep their ids."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +78,6 @@ class Recipe:
 
     def values(self) -> dict[str, Any]:
         """The values that define a result."""
-        return {name: value for name, value in self.all_values().items() if (name, value) not in LATER_DEFAULTS.items()}
-
-    def all_values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in RECIPE_OPTIONS if name != "compile"}
 
     def with_values(self, changes: Mapping[str, Any]) -> "Recipe":
@@ -289,4 +278,4 @@ def build_recipe(name: str, family: str = "", changes: Mapping[str, Any] | None 
 
 
 def changed_values(recipe: Recipe, named_after: Recipe) -> dict[str, Any]:
-    return {name: value for name, value in recipe.all_values().items() if value != getattr(named_after, name)}
+    return {name: value for name, value in recipe.values().items() if value != getattr(named_after, name)}

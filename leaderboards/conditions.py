@@ -10,8 +10,8 @@ from plbench.base.console import count
 from plbench.base.hashing import digest
 from plbench.results.comparability import (
     comparable_groups,
+    copy_key,
     grouped,
-    method_key,
     newest_version,
     protocol_key,
     setting_key,
@@ -198,7 +198,7 @@ def arrange(records: Iterable[Result], rule: Rule, each_trial: bool = False) -> 
 def _in_order(records: Iterable[Result]) -> list[list[Result]]:
     """The groups of records that may be ranked together, each cell once, by setting, dataset and age."""
     by_age = sorted(records, key=lambda record: (record.status == "done", record.written))
-    groups = comparable_groups({(record.id, repr(method_key(record))): record for record in by_age}.values())
+    groups = comparable_groups({copy_key(record): record for record in by_age}.values())
     groups.sort(key=lambda group: (group[0].setting.name, group[0].dataset.name, min(r.written for r in group)))
     for hand_set in [group for group in groups if not (group[0].tuning or group[0].tuned)]:
         if tuned := next((group for group in groups if group[0].tuning and _may_join(hand_set, group)), None):

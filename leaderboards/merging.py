@@ -8,25 +8,27 @@ from plbench.base.console import count, warn
 from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.files import PathName
 from plbench.base.names import normalise
-from plbench.results.comparability import grouped, method_key, newest_versions
+from plbench.results.comparability import copy_key, grouped, newest_versions
 from plbench.results.reading import read_results
-from plbench.results.runs import Run, read_runs
+from plbench.results.runs import SuiteRun, read_suite_runs
 from plbench.results.schema import Result
 
+from .tables.suite_runs import records_of
 
-def read_folders(folders: Sequence[PathName], suite: str | None = None) -> tuple[list[Result], list[Run]]:
-    """All their records and manifests, or those of one suite."""
-    records, manifests = merge_records(read_results(folders)), read_runs(folders)
+
+def read_folders(folders: Sequence[PathName], suite: str | None = None) -> tuple[list[Result], list[SuiteRun]]:
+    """All their records and runs, or those of one suite."""
+    records, runs = merge_records(read_results(folders)), read_suite_runs(folders)
     if suite is not None:
-        names = {manifest.name for manifest in manifests}
-        manifests = [manifest for manifest in manifests if _plain(manifest.name) == _plain(suite)]
-        if not manifests:
+        names = {run.name for run in runs}
+        runs = [run for run in runs if _plain(run.name) == _plain(suite)]
+        if not runs:
             raise unknown_name("suite in these folders", suite, names, "`plbench run --suite` runs one.")
-        cells = {cell for manifest in manifests for slot in manifest.slots for cell in slot.cells}
-        records = [record for record in records if record.id in cells]
-    if not (records or manifests):
+        in_suite = (record for run in runs for record in records_of(run.slots, run.results_by_id(records)))
+        records = list({id(record): record for record in in_suite}.values())
+    if not (records or runs):
         raise InputError(f"No cell has finished in {', '.join(map(str, folders))} yet. Run a grid first.")
-    return records, manifests
+    return records, runs
 
 
 def _plain(suite: str) -> str:
@@ -35,7 +37,7 @@ def _plain(suite: str) -> str:
 
 def merge_records(records: Iterable[Result]) -> list[Result]:
     """Each cell once in each row, in its method's newest version. A record that won a conflict says so."""
-    merged = list(map(_settle, grouped(records, lambda record: (record.id, method_key(record)))))
+    merged = list(map(_settle, grouped(records, copy_key)))
     conflicts = [record.conflict for record in merged if record.conflict]
     for conflict in conflicts[:10]:
         warn(f"Conflict: {conflict}.")
@@ -50,6 +52,7 @@ def merge_records(records: Iterable[Result]) -> list[Result]:
 def _settle(copies: list[Result]) -> Result:
     """A finished copy before any other, and then the latest. Never the one that scores best."""
     winner = max(copies, key=lambda record: (record.status == "done", record.written))
+    winner.runs = frozenset().union(*(copy.runs for copy in copies))
     others = [item for item in copies if not _agree(item, winner)]
     if not others:
         return winner

@@ -7,15 +7,15 @@ from typing import Any
 from plbench.base.arguments import read_names, read_seeds
 from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.names import normalise
-from plbench.results.runs import Placement, Run
+from plbench.results.runs import Placement, SuiteRun
 from plbench.results.schema import Result
 
 from .tables.model import ReportOptions
 
 
 def narrow(
-    records: list[Result], runs: list[Run], view: ReportOptions, methods: Any, seeds: Any
-) -> tuple[list[Result], list[Run], ReportOptions]:
+    records: list[Result], runs: list[SuiteRun], view: ReportOptions, methods: Any, seeds: Any
+) -> tuple[list[Result], list[SuiteRun], ReportOptions]:
     """`methods` may name suites' rows too. The rest of a folder then has no say in their intervals."""
     slots = [slot for run in runs for slot in run.slots]
     if methods is not None:
@@ -37,6 +37,6 @@ def narrow(
     return records, runs, replace(view, has_chosen_seeds=seeds is not None)
 
 
-def _keep(runs: Sequence[Run], is_wanted: Callable[[Placement], bool]) -> list[Run]:
+def _keep(runs: Sequence[SuiteRun], is_wanted: Callable[[Placement], bool]) -> list[SuiteRun]:
     narrowed = (run.model_copy(update={"slots": list(filter(is_wanted, run.slots))}) for run in runs)
     return [run for run in narrowed if run.slots]

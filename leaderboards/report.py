@@ -7,7 +7,7 @@ from plbench.base.names import normalise
 from plbench.results.frame import require_validation
 from plbench.results.metrics import DEFAULT_THRESHOLD
 from plbench.results.rescoring import Threshold, read_threshold
-from plbench.results.runs import Run
+from plbench.results.runs import SuiteRun
 from plbench.results.schema import Result
 from plbench.results.selection import WEIGHTS, find_rule
 
@@ -19,7 +19,7 @@ from .tables.differences import rank_tables
 from .tables.layout import side_by_side, with_a_row_a_method
 from .tables.model import ReportOptions, Table
 from .tables.scores import baseline_table, main_table
-from .tables.suite_runs import merge_runs, title_suffix
+from .tables.suite_runs import merge_runs, records_of, title_suffix
 from .tables.suite_tables import baseline_label, suite_tables
 
 SHOWN = (*DETAILS, "ranks", "trials")
@@ -68,13 +68,14 @@ def boards_of(records: Sequence[Result], view: ReportOptions) -> list[Board]:
     return boards
 
 
-def build_report(records: Sequence[Result], view: ReportOptions, manifests: Iterable[Run] = ()) -> list[Table]:
+def build_report(records: Sequence[Result], view: ReportOptions, runs: Iterable[SuiteRun] = ()) -> list[Table]:
     """The tables of suites come first. A board whose cells are all in those has no main table of its own."""
     boards, by_id = boards_of(records, view), {record.id: record for record in records}
-    runs = [] if view.weights == "both" else merge_runs(manifests, by_id)  # a suite's row has one kind
+    runs = [] if view.weights == "both" else merge_runs(runs, by_id)  # a suite's row has one kind
     tables = []
     for run in runs:
-        tables += [table for table in suite_tables(run, by_id, view, title_suffix(run, runs)) if table not in tables]
+        of_suite = suite_tables(run, run.results_by_id(records), view, title_suffix(run, runs))
+        tables += [table for table in of_suite if table not in tables]
     with_baseline = [run for run in runs if baseline_label(run, view.baseline)]
     if not with_baseline:
         check_baseline(boards, view.baseline)
@@ -98,10 +99,11 @@ def build_report(records: Sequence[Result], view: ReportOptions, manifests: Iter
     return tables
 
 
-def _outside(boards: Sequence[Board], runs: Sequence[Run]) -> list[Board]:
+def _outside(boards: Sequence[Board], runs: Sequence[SuiteRun]) -> list[Board]:
     """Those that have a cell in none of these suites."""
-    cells = {cell for run in runs for slot in run.slots for cell in slot.cells}
-    return [board for board in boards if any(record.id not in cells for record in board.records)]
+    records = [record for board in boards for record in board.records]
+    in_suites = {id(record) for run in runs for record in records_of(run.slots, run.results_by_id(records))}
+    return [board for board in boards if any(id(record) not in in_suites for record in board.records)]
 
 
 def _tables_of(

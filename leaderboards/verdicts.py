@@ -10,9 +10,9 @@ from plbench.base.console import count, warn
 from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.files import PathName
 from plbench.base.markup import escape
-from plbench.results.own_metrics import find_metric
 from plbench.results.schema import Result
 from plbench.results.selection import WEIGHTS
+from plbench.results.user_metrics import find_metric
 
 from .comparison import Comparison, Coverage
 from .conditions import Board, conditions_of, in_words, title_of

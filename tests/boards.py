@@ -9,10 +9,11 @@ from unittest import mock
 from plbench.data.images import CheckedImages
 from plbench.datasets.shapes import shapes
 from plbench.grid import run_grid
-from plbench.launch.launcher import Launch
+from plbench.launch.launcher import Launch, stored_records
 from plbench.models import teacher
 from plbench.models.backbone import Backbone
-from plbench.planning import plan
+from plbench.planning import building
+from plbench.results import runs
 from plbench.results.records import write_record
 from plbench.results.schema import Record
 
@@ -31,13 +32,12 @@ def stand_ins():
     dataset = dataclasses.replace(shapes(train_images=40, test_images=10), official=True)
 
     def backbone(recipe, *_):
-        return Backbone(
-            recipe.backbone, recipe.image_size, recipe.freeze, None, "0123456789abcdef", [], [], [], 0, 0, 0
-        )
+        shape = {"map_shape": [8, 1, 1], "frozen_flops": 0, "trained_flops": 0, "trained_parameters": 0}
+        return Backbone(recipe.backbone, recipe.image_size, recipe.freeze, None, "0123456789abcdef", [], [], **shape)
 
     with (
         mock.patch.object(
-            plan,
+            building,
             "load",
             lambda reader, *_, **__: (
                 dataset,
@@ -45,7 +45,7 @@ def stand_ins():
                 CheckedImages(dataset.test.images, ""),
             ),
         ),
-        mock.patch.object(plan, "describe_backbone", backbone),
+        mock.patch.object(building, "describe_backbone", backbone),
         mock.patch.object(teacher, "describe_backbone", backbone),
     ):
         yield
@@ -69,7 +69,7 @@ def pretend(out, score=made_up_score, written="2024", **arguments):
             ]
             for evaluation in evaluations:
                 if not cell.data.name.startswith("openimages"):
-                    evaluation["test"] = {name: own for name, own in evaluation["test"].items() if " " not in name}
+                    evaluation["test"] = {name: score for name, score in evaluation["test"].items() if " " not in name}
                 if cell.recipe.validation:  # the order of the test split, reversed
                     evaluation["validation"] = {"assumed_negative_mAP": -value}
             outcome = {
@@ -77,14 +77,12 @@ def pretend(out, score=made_up_score, written="2024", **arguments):
                 "reason": None if done else "it <broke>",
                 "written": written,
             }
-            record = Record(
-                **dict(cell.description()), **outcome, epochs=[{"epoch": 0, "loss": 1.5}], evaluations=evaluations
-            )
+            record = Record(**dict(cell.info()), **outcome, epochs=[{"epoch": 0, "loss": 1.5}], evaluations=evaluations)
             cell.folder(Path(out)).mkdir(parents=True, exist_ok=True)
             write_record(cell.folder(Path(out)), record)
-        return []
+        return stored_records(cells, Path(out))
 
-    with stand_ins(), mock.patch.object(Launch, "run", run):
+    with stand_ins(), mock.patch.object(Launch, "train", run), mock.patch.object(runs, "now", lambda: written):
         run_grid(out=out, devices="cpu", **arguments)
     return out
 

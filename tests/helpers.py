@@ -157,11 +157,13 @@ def wait_until(condition, seconds=180):
 
 
 def plan(methods, overrides, settings=("bdl",), backbone=None, **request):
-    from plbench.planning.plan import plan_cells
+    from plbench.planning.building import CellBuilder
+    from plbench.planning.plan import plan_grid
     from plbench.suites.description import Grid
 
     overrides = {**({"backbone": backbone} if backbone else {}), **overrides}
-    return plan_cells(Grid.read({"methods": methods, "settings": settings, "overrides": overrides, **request}))
+    grid = Grid.read({"methods": methods, "settings": settings, "overrides": overrides, **request})
+    return [request.cell for request in plan_grid(grid, CellBuilder(grid.out))]
 
 
 def program(name):

@@ -255,7 +255,7 @@ def test_a_record_that_lacks_a_part_is_named_and_left_out(tmp_path, capsys):
     tiny_grid(tmp_path, "an")
     (path,) = tmp_path.glob("cells/*/record.json")
     record = json.loads(path.read_text())
-    for part in ("requested", "tuned", "reason", "training_revision", "epochs"):
+    for part in ("mask", "status", "reason", "training_revision", "epochs"):
         path.write_text(json.dumps({name: value for name, value in record.items() if name != part}))
         assert plbench.load_results(tmp_path).empty
         assert "is damaged" in capsys.readouterr().err

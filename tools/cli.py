@@ -45,7 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module: ModuleType = importlib.import_module(f"{__package__}.{file}")
         # Abbreviated flags would stop working whenever a new flag shared their start.
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        module.add_arguments(command)
+        if name in (sys.argv if arguments is None else arguments):  # some flags are read from a model, which is slow
+            module.add_arguments(command)
         command.set_defaults(command=module.run)
     options = parser.parse_args(arguments)
     try:

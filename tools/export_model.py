@@ -51,18 +51,17 @@ def run(options: argparse.Namespace) -> int:
     from plbench.deploy.model import one_device
     from plbench.deploy.onnx_file import require_onnx
     from plbench.deploy.thresholds import read_goal
-    from plbench.planning.replan import cell_of
-    from plbench.results.best_model import DEFAULT_RULE, choose
-    from plbench.results.reading import read_results
-    from plbench.results.selection import WEIGHTS, find_rule
+    from plbench.planning.rebuilding import cell_of
+    from plbench.results.best_model import choose_in
+    from plbench.results.selection import DEFAULT_RULE, WEIGHTS, find_rule
 
     out, rule = user_path(options.out), find_rule(options.select or DEFAULT_RULE)
     goal, device = read_goal(options.threshold, options.target_precision), one_device(options.devices)
     check_destination(out)
     if options.onnx:
         require_onnx()
-    choice = choose(
-        read_results([user_path(folder) for folder in options.folders]),
+    choice = choose_in(
+        options.folders,
         method=options.method,
         recipe=options.recipe,
         cell=options.cell,

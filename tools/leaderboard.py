@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from plbench.leaderboards.tables.model import ReportOptions, Table
-    from plbench.results.runs import Run
+    from plbench.results.runs import SuiteRun
     from plbench.results.schema import Result
 
 _FORMATS = ("markdown", "csv", "latex", "html")
@@ -143,7 +143,7 @@ def _format(options: argparse.Namespace, out: Path | None) -> str:
     return kind or ("latex" if options.fragment else "markdown")
 
 
-def _chosen(options: argparse.Namespace) -> tuple[list["Result"], list["Run"], "ReportOptions"]:
+def _chosen(options: argparse.Namespace) -> tuple[list["Result"], list["SuiteRun"], "ReportOptions"]:
     from dataclasses import replace
 
     from plbench.base.arguments import read_names
@@ -151,7 +151,7 @@ def _chosen(options: argparse.Namespace) -> tuple[list["Result"], list["Run"], "
     from plbench.leaderboards.narrowing import narrow
     from plbench.leaderboards.report import read_report_options
     from plbench.plugins.registry import load_plugins
-    from plbench.results.own_metrics import OWN_METRICS, find_metric
+    from plbench.results.user_metrics import USER_METRICS, find_metric
 
     records, manifests = read_folders(options.folders, options.suite)
     # A suite that is asked for by name is shown as its last run asked.
@@ -162,7 +162,7 @@ def _chosen(options: argparse.Namespace) -> tuple[list["Result"], list["Run"], "
         select, options.threshold, baseline, shown, options.interval, options.weights, options.digits
     )
     records, manifests, view = narrow(records, manifests, view, options.methods, options.seeds)
-    registered = list(OWN_METRICS.all()) if load_plugins(options.plugins) else []
+    registered = list(USER_METRICS.all()) if load_plugins(options.plugins) else []
     names = (
         (registered and ["mAP", *registered]) if options.metrics is None else read_names(options.metrics, "--metrics")
     )

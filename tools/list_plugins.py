@@ -48,10 +48,10 @@ def _rows(kind: str) -> list[tuple[str, str, str]]:
     from plbench.data.settings import SETTINGS
     from plbench.method.augmentation import AUGMENTATIONS
     from plbench.method.registry import METHODS
-    from plbench.planning.own_recipes import OWN_RECIPES, find_recipe
+    from plbench.planning.user_recipes import USER_RECIPES, find_recipe
     from plbench.recipes import RECIPES, SUMMARIES
     from plbench.results.metrics import METRICS
-    from plbench.results.own_metrics import OWN_METRICS, TOP_3
+    from plbench.results.user_metrics import TOP_3, USER_METRICS
     from plbench.suites.suite_files import built_in_suites, open_suite
 
     if kind == "suites":
@@ -67,13 +67,13 @@ def _rows(kind: str) -> list[tuple[str, str, str]]:
         ]
     if kind == "recipes":
         summaries = SUMMARIES | {
-            name: f"`{recipe.base}` with other values." for name, recipe in OWN_RECIPES.all().items()
+            name: f"`{recipe.base}` with other values." for name, recipe in USER_RECIPES.all().items()
         }
-        entries = [(name, summaries[name], find_recipe(name).values()) for name in (*RECIPES, *OWN_RECIPES.all())]
+        entries = [(name, summaries[name], find_recipe(name).values()) for name in (*RECIPES, *USER_RECIPES.all())]
     elif kind == "metrics":
         entries = [(name, "In every record.", {}) for name in METRICS]
         entries += [(name, "Of each image's three likeliest classes, from the stored scores.", {}) for name in TOP_3]
-        entries += [(name, plugin.summary, {}) for name, plugin in OWN_METRICS.all().items()]
+        entries += [(name, plugin.summary, {}) for name, plugin in USER_METRICS.all().items()]
     else:
         registries: dict[str, Any] = {"methods": METHODS, "datasets": DATASETS, "settings": SETTINGS}
         registry = registries.get(kind, AUGMENTATIONS)

@@ -9,7 +9,7 @@ from .suggest import add_moved_arguments, moved
 
 if TYPE_CHECKING:
     from plbench.results.best_model import Choice
-    from plbench.results.schema import Record
+    from plbench.results.schema import Result
 
 _USUAL_METHODS = 4
 
@@ -53,8 +53,8 @@ def run(options: argparse.Namespace) -> int:
     from plbench.base.labels import dense_rows
     from plbench.base.pictures import check_picture
     from plbench.deploy.model import one_device
-    from plbench.planning.plan import Shared
-    from plbench.planning.replan import cell_of
+    from plbench.planning.building import CellBuilder
+    from plbench.planning.rebuilding import cell_of
     from plbench.results.metrics import logit
     from plbench.results.reading import read_results
     from plbench.review.label_sheet import MOST_IMAGES, columns_of, draw_sheet, sample_rows, training_logits
@@ -63,11 +63,11 @@ def run(options: argparse.Namespace) -> int:
     images = read_number(options.images, "--images", Annotated[int, Field(ge=1, le=MOST_IMAGES)])
     threshold = read_number(options.threshold, "--threshold", Annotated[float, Field(gt=0, lt=1)])
     check_picture(out, "sheet")
-    choices, shared = (
+    choices, builder = (
         _choices(read_results([user_path(options.folder)]), options),
-        Shared.of(options.folder, quiet=True),
+        CellBuilder(options.folder, quiet=True),
     )
-    cells = [cell_of(choice.record, shared=shared, **moved(options)) for choice in choices]
+    cells = [cell_of(choice.record, builder=builder, **moved(options)) for choice in choices]
     first, logits = cells[0], {}
     if first.data.dataset.train.num_features:
         raise InputError(f"A sheet shows images, and {first.data.name} holds feature vectors. Use `plbench suggest`.")
@@ -86,7 +86,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _choices(records: list["Record"], options: argparse.Namespace) -> list["Choice"]:
+def _choices(records: list["Result"], options: argparse.Namespace) -> list["Choice"]:
     """A model for each method, all trained on the same labels of the same images."""
     from plbench.base.arguments import as_list
     from plbench.base.errors import InputError, some, unknown_name

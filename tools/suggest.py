@@ -67,9 +67,8 @@ def run(options: argparse.Namespace) -> int:
     from plbench.base.files import check_writable
     from plbench.base.options import PositiveCount
     from plbench.launch.launcher import Launch
-    from plbench.planning.replan import cell_of
-    from plbench.results.best_model import choose
-    from plbench.results.reading import read_results
+    from plbench.planning.rebuilding import cell_of
+    from plbench.results.best_model import choose_in
     from plbench.review.folds import FOLDER, FoldFailed, out_of_fold
     from plbench.review.review_table import check_destination, write_review
     from plbench.review.suggestions import review_lines
@@ -78,7 +77,7 @@ def run(options: argparse.Namespace) -> int:
     top = read_number(options.top, "--top", PositiveCount)
     folds = read_number(options.folds, "--folds", Annotated[int, Field(ge=2, le=100)])
     check_destination(out)
-    choice = choose(read_results([folder]), method=options.method, recipe=options.recipe, cell=options.cell)
+    choice = choose_in([folder], method=options.method, recipe=options.recipe, cell=options.cell)
     check_writable(folder / FOLDER, f"The models of the folds are kept there, so copy {folder} and name the copy.")
     launch = Launch.local(folder / FOLDER, options.devices)
     say(" ".join([f"Suggesting with {choice}.", *choice.notes]))

@@ -1,4 +1,4 @@
-"""A cell's network at one evaluation: from its checkpoint if that was kept, or else trained again up to there."""
+"""A cell's network at one evaluation: from its stored head or its checkpoint, or else trained again up to there."""
 
 import dataclasses
 import sys
@@ -25,6 +25,7 @@ from ..planning.cells import Cell
 from ..results.best_model import Choice
 from ..results.records import CHECKPOINT, read_record
 from ..results.schema import Weights
+from ..results.score_files import stored_head
 from ..training.checkpoint import load_checkpoint, save_checkpoint
 from ..training.cohort import Cohort
 from ..training.compiling import has_compiler
@@ -73,16 +74,23 @@ def trained_network(cell: Cell, choice: Choice, device: torch.device) -> Trained
             compiles=environment.get("compiles_losses", False) and has_compiler(),
             recompute=within_memory(Job([cell], folder), devices).recompute,
         )
-        state = kept = load_checkpoint(folder / CHECKPOINT)
-        if cell.method.trains and (state is None or state["schedule"]["step"] != epochs * stream.steps_per_epoch):
-            state = _retrained(spec, stream, epochs, spec.checkpoint.with_name(f"{name}.pt"), has_last=bool(kept))
+        weights = {
+            name: torch.from_numpy(values) for name, values in stored_head(choice.record, choice.evaluation).items()
+        }
+        last = None if weights else load_checkpoint(folder / CHECKPOINT)
+        if last and (last["schedule"]["step"] == epochs * stream.steps_per_epoch or not cell.method.trains):
+            weights = last[_CHECKPOINT_KEYS[kind]]
+        was_kept = bool(weights)
+        if cell.method.trains and not was_kept:
+            result = spec.checkpoint.with_name(f"{name}.pt")
+            weights = _retrained(spec, stream, epochs, result, has_last=bool(last))[_CHECKPOINT_KEYS[kind]]
         learner = Learner(spec, stream)
         is_solved = hasattr(learner.network.head, "solve")
         network = learner.networks()[kind].eval()
-        if state is not None:
-            network.load_state_dict(state[_CHECKPOINT_KEYS[kind]])
+        if weights:
+            network.load_state_dict(weights)
         logits = {part: _scores(learner, network, part) for part in stream.spec.parts if part != "train"}
-    return Trained(network, stream, prior, logits, retrained=state is not kept or (kept is None and is_solved))
+    return Trained(network, stream, prior, logits, retrained=not was_kept and (cell.method.trains or is_solved))
 
 
 def _prior(cell: Cell, out: Path, device: torch.device) -> list[float] | None:

@@ -28,7 +28,7 @@ _SMALL_IMAGE_SLOWDOWN = 2.5
 def _images_seen(cell: Cell) -> tuple[int, int]:
     """In training, and in scoring."""
     recipe, dataset = cell.recipe, cell.data.dataset
-    scored = (0 if cell.trial else len(dataset.test)) + len(cell.mask.validation_rows)
+    scored = (len(dataset.test) if cell.sees_test else 0) + len(cell.mask.validation_rows)
     if not cell.method.trains:
         return 0, scored
     return recipe.epochs * len(cell.mask.training_rows), math.ceil(recipe.epochs / recipe.evaluate_every) * scored
@@ -90,7 +90,7 @@ class Work(NamedTuple):
         return Work(*map(sum, zip(*parts, strict=True)))
 
 
-def own_work(cell: Cell) -> Work:
+def cell_work(cell: Cell) -> Work:
     """The work that a cell shares with no other."""
     trained, scored = _images_seen(cell)
     classes, views, steps = len(cell.data.dataset.classes), cell.need.view_count, trained / cell.recipe.batch_size
@@ -125,7 +125,7 @@ def shared_work(cells: Sequence[Cell]) -> Work:
 
 def cohort_work(cells: Sequence[Cell]) -> Work:
     passes = [shared_work(cells)] * max(len(cell.stages) for cell in cells)
-    return Work.sum([*passes, *map(own_work, with_first_stages(cells).values())])
+    return Work.sum([*passes, *map(cell_work, with_first_stages(cells).values())])
 
 
 def seconds_for(work: Work, device: torch.device, precision: torch.dtype, resources: Resources) -> float:
@@ -145,14 +145,15 @@ def weights_bytes(cell: Cell) -> int:
 
 
 def scores_bytes(cell: Cell) -> int:
-    """Its record, and its logits: raw and EMA, at the last epoch and at those that the rules pick, often the same."""
+    """Its record, and its logits and linear head: raw and EMA, at the epochs that the rules pick, often the same."""
     dataset, kinds = cell.data.dataset, 1 if cell.recipe.ema_decay is None else 2
     validation = round(cell.recipe.validation * dataset.train.labels.size)
-    if cell.trial:
-        entries = validation if cell.trial.keeps_scores else 0.0
+    if cell.sees_test:
+        is_linear = not (cell.backbone.trained_parameters or cell.method.head)
+        head = _head_size(cell).parameters if is_linear else 0
+        entries = (3 if validation else 1.75) * (dataset.test.labels.size + validation + head)
     else:
-        epochs = 1 if cell.tuning or cell.search else 3 if validation else 1.75
-        entries = epochs * (dataset.test.labels.size + validation)
+        entries = validation if cell.keeps_scores else 0
     return round(4 * kinds * entries) + 16_000
 
 

@@ -42,10 +42,10 @@ def architecture_problem(index: int) -> str | None:
     """A build holds code for some generations of GPUs, and with `compute_` for all later ones."""
     major, minor = torch.cuda.get_device_capability(index)
     built = [found.groups() for name in torch.cuda.get_arch_list() if (found := re.match(r"(sm|compute)_(\d+)", name))]
-    own = 10 * major + minor
-    if not built or any(int(at) <= own and (kind == "compute" or int(at) // 10 == major) for kind, at in built):
+    version = 10 * major + minor
+    if not built or any(int(at) <= version and (kind == "compute" or int(at) // 10 == major) for kind, at in built):
         return None
     return (
-        f"GPU {index} ({torch.cuda.get_device_name(index)}) has the architecture sm_{own}, and this torch is built for "
-        f"{', '.join(torch.cuda.get_arch_list())}. Use another GPU, or {_INSTALL}"
+        f"GPU {index} ({torch.cuda.get_device_name(index)}) has the architecture sm_{version}, and this torch is "
+        f"built for {', '.join(torch.cuda.get_arch_list())}. Use another GPU, or {_INSTALL}"
     )

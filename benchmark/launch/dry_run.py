@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from ..base.console import count, format_bytes, format_seconds
 from ..planning.cells import Cell
+from ..planning.search import Request, searches_of
 from ..planning.suite_plan import SuitePlan
 from ..suites.description import Grid
 from ..training.hardware import choose_precision, device_name, usable_cores
@@ -21,8 +22,11 @@ _START_UP_SECONDS = 6
 _COLUMNS = ("dataset", "setting", "proportion", "method", "seed", "recipe", "backbone", "values", "state")
 
 
-def describe_grid(cells: Sequence[Cell], todo: Sequence[Cell], out: Path, grid: Grid, devices: Devices) -> str:
-    waiting = set(todo)
+def describe_grid(requests: Sequence[Request], todo: Sequence[Request], out: Path, grid: Grid, devices: Devices) -> str:
+    def key(request: Request) -> tuple[str, str | None]:
+        return request.cell.id, request.search.id if request.search else None
+
+    distinct, waiting = {key(request): request for request in requests}, {key(item): item.cell for item in todo}
     rows = [
         [
             cell.data.name,
@@ -32,25 +36,24 @@ def describe_grid(cells: Sequence[Cell], todo: Sequence[Cell], out: Path, grid: 
             cell.seed,
             cell.recipe.name,
             cell.backbone.name,
-            ", ".join(f"{name}={value}" for name, value in _own_values(cell).items()),
-            "to run" if cell in waiting else "finished",
+            ", ".join(f"{name}={value}" for name, value in _changed_values(cell, bool(search)).items()),
+            "to run" if place in waiting else "finished",
         ]
-        for cell in cells
+        for place, (cell, search, *_) in distinct.items()
     ]
-    table = tabulate(rows, _COLUMNS, "github")
-    summary = [
-        f"{count(len(cells), 'cell')}, {len(todo)} to run in {count(len({cell.cohort for cell in todo}), 'cohort')}."
-    ]
+    cohorts = len({cell.cohort for cell in waiting.values()})
+    summary = [f"{count(len(rows), 'cell')}, {len(waiting)} to run in {count(cohorts, 'cohort')}."]
     if trials := typical_trials(todo):
-        summary.append(f"Tuning comes first, with the steps of up to {count(len(trials), 'trial')}.")
+        searches = f"{len(searches_of(todo))} searches" if len(searches_of(todo)) > 1 else "1 search"
+        summary.append(f"Tuning comes first, with the steps of up to {count(len(trials), 'trial')} in {searches}.")
     if todo:
-        summary.append(_estimate([*trials, *todo], out, grid.keep_checkpoints, devices))
-    return f"{table}\n\n{' '.join(summary)}"
+        summary.append(_estimate([*trials, *waiting.values()], out, grid.keep_checkpoints, devices))
+    return f"{tabulate(rows, _COLUMNS, 'github')}\n\n{' '.join(summary)}"
 
 
-def _own_values(cell: Cell) -> dict[str, object]:
-    record = cell.description()
-    return record.fixed_options | (dict.fromkeys(record.tuned, "to tune") if cell.search else record.tuned_values)
+def _changed_values(cell: Cell, awaits_search: bool) -> dict[str, object]:
+    described = cell.description()
+    return described.fixed_options | (dict.fromkeys(cell.tuned, "to tune") if awaits_search else described.tuned_values)
 
 
 def describe_blocked(plan: SuitePlan, unreadable: Mapping[str, str]) -> str:
@@ -61,9 +64,10 @@ def describe_blocked(plan: SuitePlan, unreadable: Mapping[str, str]) -> str:
         found = [
             [*start, name, slot.seed, "", "", "", "no such method"] for name in slot.methods if name in plan.absent
         ]
-        for reader, method, trials in planner.all_trials() if planner and slot.dataset in unreadable else ():
-            for recipe, options, tuned, _ in trials:
-                defaults = method.default_options(reader.family)
+        for method in planner.methods if planner and slot.dataset in unreadable else ():
+            assert planner is not None
+            for recipe, options, tuned, *_ in planner.configured(planner.readers[0], method, slot.seed):
+                defaults = method.default_options(planner.readers[0].family)
                 values = {name: value for name, value in options.items() if value != defaults.get(name)}
                 values |= {name: getattr(recipe, name) for name in tuned if "." not in name}
                 training = [
@@ -85,7 +89,7 @@ def disk_bytes(cells: Sequence[Cell], keep_checkpoints: bool, devices: Devices) 
     """Of the results, and of the checkpoints that exist at one time."""
     cohorts: dict[object, int] = {}
     for cell in cells:
-        if not (keep_checkpoints and cell.trial):
+        if cell.sees_test or not keep_checkpoints:
             cohorts[cell.cohort] = cohorts.get(cell.cohort, 0) + weights_bytes(cell)
     largest = sorted(cohorts.values(), reverse=True)
     at_a_time = min(sum(largest[: len(devices.groups)]), len(devices.groups) * devices.memory_for_cells())

@@ -18,7 +18,7 @@ from ..base.files import remove_drafts
 from ..planning.cells import Cell, with_first_stages
 from ..results.records import CHECKPOINT, LOG, RECORD, read_record
 from ..results.schema import Record, Status
-from ..results.score_files import SCORES
+from ..results.score_files import HEADS, SCORES
 from ..tracking.live import Curve
 from ..training.cohort import Cohort
 from ..training.contract import Failure, LearnerSpec
@@ -46,6 +46,10 @@ def is_settled(record: Record | None, cell: Cell) -> bool:
     return record.status != "done" or not cell.gives_prior or record.prior is not None
 
 
+def unfinished(cells: Sequence[Cell], out: Path, quiet: bool = False) -> list[Cell]:
+    return [cell for cell in cells if not is_settled(read_record(cell.folder(out), quiet), cell)]
+
+
 def cell_lock(cell: Cell, job: Job) -> FileLock:
     """Held while a cell trains. The system releases it when its process dies, however that happens."""
     return FileLock(cell.folder(job.out) / ".lock", blocking=False)
@@ -68,7 +72,7 @@ def build_learner_spec(
         setup=cell.setup(prior),
         gives_prior=cell.gives_prior,
         checkpoint=cell.folder(out) / CHECKPOINT,
-        keep_checkpoint=keep_checkpoint and cell.requested and cell.trial is None,
+        keep_checkpoint=keep_checkpoint,
         observer=keeper,
         compiles=cell.compiles,
     )
@@ -84,7 +88,8 @@ class _Execution:
     def __init__(self, job: Job, ranks: Ranks, resources: Resources, tell: Callable[[Event], None]) -> None:
         self.job, self.ranks, self.resources, self.tell = job, ranks, resources, tell
         self.outcomes: dict[str, Event] = {}
-        self._asked_for_before: set[str] = set()
+        self._rows = {cell.id for cell in job.cells if cell.sees_test}
+        """The cells that tables show, unlike trials and first stages."""
         self._progress: dict[str, float] = {}
         self._progress_told = 0.0
 
@@ -115,13 +120,11 @@ class _Execution:
         except OSError as error:
             self._settle(cell, "failed", Failure.of(error).reason)
             return False
-        record = read_record(folder, quiet=cell.requested)  # the plan has named any damage in those
+        record = read_record(folder, quiet=cell in self.job.cells)  # the plan has named any damage in those
         if record and is_settled(record, cell):
             self._settle(cell, record.status, record.reason or "")
             return False
-        if record and record.requested:
-            self._asked_for_before.add(cell.id)
-        for name in (RECORD, SCORES, CHECKPOINT, LOG):
+        for name in (RECORD, SCORES, HEADS, CHECKPOINT, LOG):
             remove_drafts(folder / name)
         if cell.first_stage and (earlier := self.outcomes[cell.first_stage.id]).status != "done":
             reason = f"its first stage, {cell.first_stage.method.name}, {earlier.status}: {earlier.reason}"
@@ -135,13 +138,10 @@ class _Execution:
             self.tell(self.outcomes[cell.id])
 
     def _keeper(self, cell: Cell) -> Scorekeeper:
-        if cell.id in self._asked_for_before:  # running it again as a first stage must not hide it
-            cell = dataclasses.replace(cell, requested=True)
-
         def follow(curve: Curve) -> None:
             self.tell(Event(cell.id, 0.0, curve=curve))
 
-        is_followed = cell.requested and not cell.trial
+        is_followed = cell.id in self._rows
         return Scorekeeper(cell, self.job.out, self._settle, self.ranks.leads, follow if is_followed else None)
 
     def _train_or_split(self, cells: Sequence[Cell]) -> None:
@@ -188,7 +188,8 @@ class _Execution:
             prior = self.ranks.from_leader(record.prior if record else None)
             if prior is None:
                 raise FileNotFoundError(f"the record of {cell.first_stage.title} has gone")
-        spec = build_learner_spec(cell, self.job.out, self._keeper(cell), prior, self.job.keep_checkpoints)
+        keeps_checkpoint = self.job.keep_checkpoints and cell.id in self._rows
+        spec = build_learner_spec(cell, self.job.out, self._keeper(cell), prior, keeps_checkpoint)
         return dataclasses.replace(spec, recompute=self.job.recompute)
 
     def _advance(self, cell_id: str, progress: float) -> None:

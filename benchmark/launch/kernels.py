@@ -28,6 +28,6 @@ def with_compiled_losses(cells: Sequence[Cell]) -> list[Cell]:
         earlier = cell.first_stage and marked(cell.first_stage)
         return dataclasses.replace(cell, first_stage=earlier, compiles=entries[kernel(cell)] >= _LEAST_ENTRIES)
 
-    in_all = sum(own for own in entries.values() if own >= _LEAST_ENTRIES)
+    in_all = sum(total for total in entries.values() if total >= _LEAST_ENTRIES)
     is_worth_it = in_all > 0 and in_all >= _LEAST_IN_ALL * _LEAST_ENTRIES and has_compiler()
     return list(map(marked, cells)) if is_worth_it else list(cells)

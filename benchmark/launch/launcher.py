@@ -1,25 +1,30 @@
-"""Where and how a grid's cells run: here, under torchrun or on Slurm, or not at all in a dry run."""
+"""Running the searches and the cells of a grid, on this machine's devices or under torchrun."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from ..base.console import count, format_bytes, say, show, warn
+from ..base.console import count, format_bytes, say, warn
 from ..base.errors import InputError, unknown_name
 from ..base.files import check_writable, free_disk, user_path, writable_folder
 from ..planning.cells import Cell
+from ..planning.search import Request
 from ..results.records import read_record
-from ..results.schema import Record
+from ..results.schema import Result
 from ..results.score_files import TUNING
 from ..suites.description import Grid
-from . import slurm as cluster, torchrun
+from . import torchrun
 from .devices import Devices, gpu_problems, read_devices
 from .dry_run import describe_grid, disk_bytes
+from .execution import unfinished
 from .jobs import make_jobs
 from .kernels import with_compiled_losses
 from .local import Outcomes, run_locally
-from .reuse import current_records, unfinished
-from .searches import tune, typical_trials
+from .scorekeeper import label_files
+from .searches import typical_trials, with_winners
+from .slurm_options import check_slurm, read_slurm_options
 
+Value = TypeVar("Value")
 _OTHER_FOLDER = "Name another folder in --out."
 
 
@@ -34,10 +39,10 @@ class Launch:
         if launcher not in ("local", "slurm"):
             raise unknown_name("launcher", launcher, ("local", "slurm"))
         if launcher == "slurm":
-            self.slurm = cluster.read_slurm_options(grid.slurm, self._names, self._per_cell)
+            self.slurm = read_slurm_options(grid.slurm, self._names, self._per_cell)
             self._names, self._per_cell = None, 1
             if not grid.dry_run:
-                cluster.check_slurm()
+                check_slurm()
         elif grid.slurm:
             raise InputError("--slurm options have no effect here. Add --launcher slurm.")
         elif torchrun.started_by_torchrun():
@@ -58,45 +63,31 @@ class Launch:
         """Under torchrun, one process writes and speaks for all."""
         return self.ranks is None or self.ranks.leads
 
-    def tune(self, cells: Sequence[Cell]) -> list[Cell]:
-        """The cells, with their searches' winners. On Slurm and in a dry run, with those that are known already."""
-        if not any(cell.search for cell in cells):
-            return list(cells)
-        if self.grid.dry_run or self.slurm is not None:
-            return tune(cells, self._read_trials, quiet=True)
-        self._check_disk(tune(cells, self._read_trials, quiet=True))
-        return tune(cells, lambda trials: self._train(trials, self.out / TUNING), quiet=not self.leads)
+    def from_leader(self, value: Value) -> Value:
+        return self.ranks.from_leader(value) if self.ranks else value
 
-    def run(self, cells: Sequence[Cell]) -> list[Record]:
-        """The records of the cells, which have been through `tune`."""
-        cells = with_compiled_losses(cells)
-        ready = [cell for cell in cells if not cell.search]
-        if self.grid.dry_run:
-            show(describe_grid(cells, unfinished(cells, self.out), self.out, self.grid, self._devices(cells)))
-            return []
-        self._check_disk(cells)
-        if self.slurm is not None:
-            writable_folder(self.out / "cells", _OTHER_FOLDER)
-            cluster.submit_missing(cells, self.out, self.grid, self.slurm)
-            return [record for record in current_records(ready, self.out).values() if record.status != "failed"]
-        records = self._train(ready, self.out)
-        stalled = "a trial of its search failed, and the next run goes on from there"
-        return [records.get(cell.id) or _unrecorded(cell, stalled) for cell in cells]
+    def with_known_winners(self, requests: Sequence[Request]) -> list[Request]:
+        """Those of the searches that have ended. Nothing trains."""
+        return with_winners(requests, lambda trials: stored_records(trials, self.out / TUNING), quiet=True)
 
-    def _devices(self, cells: Sequence[Cell]) -> Devices:
-        light = all(cell.recipe.is_light for cell in cells)
-        return read_devices(self._names, self._per_cell, light, self.grid.workers)
+    def search(self, requests: Sequence[Request]) -> list[Request]:
+        return with_winners(requests, lambda trials: self._train(trials, self.out / TUNING), quiet=not self.leads)
 
-    def _read_trials(self, trials: Sequence[Cell]) -> dict[str, Record]:
-        records = (read_record(trial.folder(self.out / TUNING), quiet=True) for trial in trials)
-        return {record.id: record for record in records if record}
+    def train(self, cells: Sequence[Cell]) -> dict[str, Result]:
+        """The record of each cell, by its id. Those that have finished are not trained again."""
+        return self._train(with_compiled_losses(list({cell.id: cell for cell in cells}.values())), self.out)
 
-    def _check_disk(self, cells: Sequence[Cell]) -> None:
-        todo = unfinished(cells, self.out, quiet=True)
+    def describe(self, requests: Sequence[Request]) -> str:
+        """For a dry run."""
+        return describe_grid(requests, self._to_do(requests), self.out, self.grid, self._devices_for(requests))
+
+    def check_disk(self, requests: Sequence[Request]) -> None:
+        todo = self._to_do(requests, quiet=True)
         trials = typical_trials(todo)
         # Trials that have run hold their space already.
         used = sum(file.stat().st_size for file in self.out.glob(f"{TUNING}/cells/*/*.npz")) if trials else 0
-        needed = sum(disk_bytes([*todo, *trials], self.grid.keep_checkpoints, self._devices(cells))) - used
+        cells = [*(request.cell for request in todo), *trials]
+        needed = sum(disk_bytes(cells, self.grid.keep_checkpoints, self._devices_for(requests))) - used
         free = free_disk(self.out)
         if todo and self.leads and needed > free:
             raise InputError(
@@ -104,7 +95,17 @@ class Launch:
                 "room, name another disk in --out, or run it in parts."
             )
 
-    def _train(self, cells: Sequence[Cell], out: Path) -> dict[str, Record]:
+    def _to_do(self, requests: Sequence[Request], quiet: bool = False) -> list[Request]:
+        return [request for request in requests if request.search or unfinished([request.cell], self.out, quiet)]
+
+    def _devices_for(self, requests: Sequence[Request]) -> Devices:
+        return self._devices([request.cell for request in requests])
+
+    def _devices(self, cells: Sequence[Cell]) -> Devices:
+        light = all(cell.recipe.is_light for cell in cells)
+        return read_devices(self._names, self._per_cell, light, self.grid.workers)
+
+    def _train(self, cells: Sequence[Cell], out: Path) -> dict[str, Result]:
         devices, todo, keep = self._devices(cells), unfinished(cells, out), self.grid.keep_checkpoints
         jobs = make_jobs(todo, out, keep, devices.memory_for_cells())
         writable_folder(out / "cells", _OTHER_FOLDER)
@@ -116,17 +117,27 @@ class Launch:
             say(f"Training on {Devices([[self.ranks.device]], True) if self.ranks else devices}{processes}.")
         if self.ranks:
             outcomes = torchrun.run_together(cells, jobs, out, self.ranks, self.grid)
-            return self.ranks.from_leader(_records(cells, todo, out, outcomes) if self.leads else {})
-        return _records(cells, todo, out, run_locally(jobs, devices, self.grid.project) if jobs else {})
+        else:
+            outcomes = run_locally(jobs, devices, self.grid.project) if jobs else {}
+        return self.from_leader(_records(cells, out, outcomes) if self.leads else {})
 
 
-def _records(cells: Sequence[Cell], just_run: Sequence[Cell], out: Path, outcomes: Outcomes) -> dict[str, Record]:
-    records = current_records(cells, out, just_run)
+def stored_records(cells: Sequence[Cell], out: Path) -> dict[str, Result]:
+    """By id, those that exist."""
+    return {cell.id: record for cell in cells if (record := read_record(cell.folder(out), quiet=True))}
+
+
+def _records(cells: Sequence[Cell], out: Path, outcomes: Outcomes) -> dict[str, Result]:
+    records = stored_records(cells, out)
+    reused = [cell for cell in cells if cell.id in records and cell.id not in outcomes]
+    for names, cell in {tuple(records[cell.id].label_files): cell for cell in reused}.items():
+        if names:
+            label_files(cell, out)  # in case they were deleted
     for cell in cells:
         if cell.id in outcomes and cell.id not in records:  # the disk took no record
-            records[cell.id] = _unrecorded(cell, outcomes[cell.id].reason)
+            records[cell.id] = unrecorded(cell, outcomes[cell.id].reason)
     return records
 
 
-def _unrecorded(cell: Cell, reason: str) -> Record:
-    return Record(**dict(cell.description()), status="failed", reason=reason, written="", epochs=[], evaluations=[])
+def unrecorded(cell: Cell, reason: str) -> Result:
+    return Result(**dict(cell.description()), status="failed", reason=reason, written="", epochs=[], evaluations=[])

@@ -10,7 +10,7 @@ from ..tracking.cells import Project
 from ..tracking.live import following
 from ..training.hardware import breaks_device
 from ..training.ranks import Ranks
-from .costs import own_work
+from .costs import cell_work
 from .devices import Devices
 from .execution import Event, run_job
 from .jobs import Job, balance, within_memory
@@ -51,7 +51,7 @@ def _run_here(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], Non
 def watching(jobs: Sequence[Job], project: Project | None) -> Iterator[tuple[Callable[[Event], None], Outcomes]]:
     """A listener that shows progress, names failures and sends curves to W&B, and the outcomes that it has heard."""
     cells = with_first_stages(cell for job in jobs for cell in job.cells)
-    work = {cell_id: own_work(cell).total for cell_id, cell in cells.items()}
+    work = {cell_id: cell_work(cell).total for cell_id, cell in cells.items()}
     progress = dict.fromkeys(cells, 0.0)
     outcomes: Outcomes = {}
 
@@ -63,7 +63,7 @@ def watching(jobs: Sequence[Job], project: Project | None) -> Iterator[tuple[Cal
         if event.status:
             outcomes[event.cell_id] = event
             bar.set_postfix_str(f"{len(outcomes)} of {len(cells)} cells", refresh=False)
-        if event.status == "failed" or (event.status == "declined" and not cells[event.cell_id].trial):
+        if event.status == "failed" or (event.status == "declined" and cells[event.cell_id].sees_test):
             log = cells[event.cell_id].folder(jobs[0].out) / LOG
             where = f" (see {log})" if event.status == "failed" and log.exists() else ""
             say(f"{cells[event.cell_id].title} {event.status}: {event.reason}{where}")
@@ -71,7 +71,7 @@ def watching(jobs: Sequence[Job], project: Project | None) -> Iterator[tuple[Cal
         progress[event.cell_id] += gained
         bar.update(min(gained * work[event.cell_id], bar.total - bar.n))
 
-    is_tuning = bool(jobs and jobs[0].cells[0].trial)
+    is_tuning = bool(jobs) and not jobs[0].cells[0].sees_test
     with (
         following(project) if project and jobs and not is_tuning else nullcontext() as follow,
         progress_bar("Tuning" if is_tuning else "Training", sum(work.values())) as bar,

@@ -10,21 +10,17 @@ from typing import Any
 
 import cloudpickle
 
-from ..base.console import say
 from ..base.errors import InputError
-from ..planning.cells import Cell
-from ..results.schema import Record
-from ..results.score_files import TUNING
-from ..tracking.cells import Project
+from ..base.files import user_path
+from ..planning.search import Request
+from ..results.runs import enter_choices
 from ..training import preemption
 from ..training.contract import Failure
 from .cuda import cuda_problem
-from .devices import gpu_problems, read_devices, usable_gpus
-from .jobs import Job, make_jobs
-from .local import run_locally
-from .reuse import current_records, unfinished
-from .scorekeeper import Scorekeeper
-from .searches import tune
+from .devices import gpu_problems, usable_gpus
+from .execution import unfinished
+from .launcher import Launch
+from .scorekeeper import Scorekeeper, listings
 
 _SECONDS_TO_SAVE = 60
 """Slurm's warning comes 90 s before the time limit."""
@@ -32,30 +28,24 @@ _SECONDS_TO_SAVE = 60
 
 @dataclass
 class ArrayTask:
-    """It holds the job as bytes, so that the plugins' code stays as it was at submission."""
+    """It holds the grid and its requests as bytes, so that the plugins' code stays as it was at submission."""
 
-    job: bytes
-    per_cell: int
+    work: bytes
+    run_file: Path
     needs_gpus: bool
-    loaders: int | None
-    project: Project | None = None
 
     def __call__(self) -> None:
-        job: Job = cloudpickle.loads(self.job)
+        grid, requests = cloudpickle.loads(self.work)
         if self.needs_gpus and not usable_gpus():
-            _refuse(job)
+            _refuse(requests, user_path(grid.out))
+        launch = Launch(grid)
         with saving_on_signals():
-            cells = tune(job.cells, lambda trials: self._train(trials, job.out / TUNING, False))
-            records = self._train([cell for cell in cells if not cell.search], job.out, job.keep_checkpoints)
-        if len(records) < len(cells) or any(record.status == "failed" for record in records.values()):
+            requests = launch.search(requests)
+            if chosen := [request for request in requests if request.waited_for]:
+                enter_choices(self.run_file, listings(chosen, launch.out))
+            records = launch.train([request.cell for request in requests if not request.search])
+        if any(request.search or records[request.cell.id].status == "failed" for request in requests):
             raise RuntimeError("Some cells failed. Run the grid's command again for the reasons.")
-
-    def _train(self, cells: Sequence[Cell], out: Path, keep_checkpoints: bool) -> dict[str, Record]:
-        if todo := unfinished(cells, out):
-            devices = read_devices(None, self.per_cell, todo[0].recipe.is_light, self.loaders)
-            say(f"Training on {devices}.")
-            run_locally(make_jobs(todo, out, keep_checkpoints, devices.memory_for_cells()), devices, self.project)
-        return current_records(cells, out, just_run=cells)
 
     def checkpoint(self) -> Any:
         """submitit calls this on pre-emption or at the time limit. The requeued job resumes from its checkpoints."""
@@ -64,12 +54,12 @@ class ArrayTask:
         return DelayedSubmission(self)
 
 
-def _refuse(job: Job) -> None:
+def _refuse(requests: Sequence[Request], out: Path) -> None:
     """The cause goes into the records too, where the next `plbench run` finds it."""
     reason = f"A GPU was asked for, and {os.uname().nodename} has none to use. {cuda_problem() or gpu_problems()[0]}"
-    for cell in unfinished([cell for cell in job.cells if not cell.search], job.out):
-        cell.folder(job.out).mkdir(parents=True, exist_ok=True)
-        Scorekeeper(cell, job.out, lambda *_: None).stopped(Failure("failed", reason))
+    for cell in unfinished([request.cell for request in requests if not request.search], out):
+        cell.folder(out).mkdir(parents=True, exist_ok=True)
+        Scorekeeper(cell, out, lambda *_: None).stopped(Failure("failed", reason))
     raise InputError(reason)
 
 

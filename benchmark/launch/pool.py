@@ -32,9 +32,8 @@ from .scorekeeper import Scorekeeper
 
 def check_portable(cells: Sequence[Cell]) -> None:
     """Let jobs carry their plugins' code, and refuse one that cannot be copied to another process."""
-    for method in {
-        own for cell in cells for stage in cell.stages for own in (stage.method, stage.declared.augmentation)
-    }:
+    plugins = {(stage.method, stage.recipe_code.augmentation) for cell in cells for stage in cell.stages}
+    for method in {plugin for pair in plugins for plugin in pair}:
         method.source.travel_by_value()
         try:
             cloudpickle.dumps(method)

@@ -1,7 +1,7 @@
 """Scoring a cell and writing its record. The test labels and the hidden ones are read here, never in training."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from types import EllipsisType
@@ -15,12 +15,13 @@ from ..base.labels import Labels, dense_rows
 from ..models.network import Network
 from ..planning.cells import Cell
 from ..planning.inputs import visible_entries
-from ..planning.tuning import merit
+from ..planning.search import Request
 from ..results.metrics import defined, evaluate, mean_average_precision
 from ..results.records import CHECKPOINT, LOG, now, write_record
+from ..results.runs import Listing
 from ..results.schema import Evaluation, Record, Status, Weights
-from ..results.score_files import pack_classes, pack_labels, scores_name, write_labels
-from ..results.selection import RULES, WEIGHTS, partial_criteria
+from ..results.score_files import HEADS, pack_classes, pack_labels, scores_name, write_arrays, write_labels
+from ..results.selection import RULES, WEIGHTS, partial_criteria, tuning_merit
 from ..tracking.cells import curve_points
 from ..tracking.live import Curve
 from ..training.contract import Failure
@@ -32,14 +33,29 @@ Settled = Callable[[Cell, Status, str], None]
 def label_files(cell: Cell, out: Path) -> list[str]:
     """Store the labels of the cell's scores, unless another cell has. Gives the files' names."""
     data, rows = cell.data, cell.mask.validation_rows
-    files = [] if cell.trial else [pack_labels("test/labels", data.dataset.test.labels)]
+    files = [pack_labels("test/labels", data.dataset.test.labels)] if cell.sees_test else []
     files.append(pack_classes(data.dataset.classes, data.class_groups))
+    if cell.sees_test and len(set(units := data.test_images.units)) < len(units):
+        files.append({"test/groups": units})
     if len(rows):
         visible, clean = cell.mask.visible[rows], data.dataset.train.labels[rows]
         files += [pack_labels("validation/labels", visible), pack_labels("validation/clean_labels", clean)]
         if isinstance(entries := visible_entries(visible, clean), np.ndarray):
             files.append({"validation/visible": entries})
     return [write_labels(out, arrays) for arrays in files]
+
+
+def listings(requests: Sequence[Request], out: Path) -> list[Listing]:
+    """What a run says of its requests. Groups of classes or of test images may have changed since a cell trained."""
+    masks = {request.cell.mask: request.cell for request in requests}
+    files = {mask: label_files(cell, out) for mask, cell in masks.items()}
+    return [
+        request.cell.listing().model_copy(
+            update={"search": request.search_id, "slot": request.slot, "label_files": files[request.cell.mask]}
+            | ({"cell": None, "first_stages": []} if request.search else {})
+        )
+        for request in requests
+    ]
 
 
 class Scorekeeper:
@@ -57,6 +73,7 @@ class Scorekeeper:
         self._epochs: list[dict[str, Any]] = []
         self._evaluations: list[Evaluation] = []
         self._scores: dict[str, np.ndarray] = {}
+        self._heads: dict[str, np.ndarray] = {}
         self._follow, self._published = follow, -1
         self._exit_code: int | None = None
 
@@ -101,7 +118,7 @@ class Scorekeeper:
     ) -> Failure | None:
         if not self._active:
             return None
-        data, trial = self._cell.data, self._cell.trial
+        cell, data = self._cell, self._cell.data
         evaluation = Evaluation(epoch=epoch, weights=weights, test={})
         if "test" in logits:
             groups = data.class_groups if data.dataset.class_groups else None
@@ -109,26 +126,25 @@ class Scorekeeper:
         if "validation" in logits:
             visible, clean = self._validation_labels
             criteria = partial_criteria(logits["validation"][self._visible_entries], visible)
-            if trial is None or self._cell.mask.is_fold:  # the search of --tune sees no hidden label
+            if cell.sees_test or cell.mask.description.fold:  # the search of --tune sees no hidden label
                 criteria["clean_mAP"] = mean_average_precision(logits["validation"], clean)
             evaluation.validation = defined(criteria)
         self._evaluations.append(evaluation)
-        self._keep_scores(evaluation, logits)
-        is_early = len(self._evaluations) == 1 and epoch + 1 < self._cell.recipe.epochs
-        if is_early and trial and trial.stop_below and merit(evaluation) < trial.stop_below:
-            return Failure("pruned", f"it scored {merit(evaluation):.2f}, and needed {trial.stop_below:.2f} to go on")
+        if cell.keeps_scores:
+            self._keep(evaluation, logits, _linear_head(network) if cell.sees_test else {})
+        is_early, merit = len(self._evaluations) == 1 and epoch + 1 < cell.recipe.epochs, tuning_merit(evaluation)
+        if is_early and cell.stop_below and merit < cell.stop_below:
+            return Failure("pruned", f"it scored {merit:.2f}, and needed {cell.stop_below:.2f} to go on")
         return None
 
-    def _keep_scores(self, evaluation: Evaluation, logits: Mapping[str, np.ndarray]) -> None:
-        """Those of the evaluations that some rule picks. Tuning has chosen all that there was to choose."""
-        cell = self._cell
-        if cell.trial and not cell.trial.keeps_scores:
-            return
-        rules = [RULES["last"]] if cell.trial or cell.tuning else RULES.values()
-        picked = [rule.epoch(self._evaluations, kind) for rule in rules for kind in WEIGHTS]
-        wanted = {scores_name(split, item) for item in picked if item for split in logits}
-        self._scores |= {scores_name(split, evaluation): values for split, values in logits.items()}
-        self._scores = {name: values for name, values in self._scores.items() if name in wanted}
+    def _keep(self, evaluation: Evaluation, logits: Mapping[str, np.ndarray], head: Mapping[str, np.ndarray]) -> None:
+        """The logits and the head of each evaluation that some rule picks. A trial is judged at its end."""
+        rules = RULES.values() if self._cell.sees_test else [RULES["last"]]
+        picked = [item for rule in rules for kind in WEIGHTS if (item := rule.epoch(self._evaluations, kind))]
+        for kept, arrays in ((self._scores, logits), (self._heads, head)):
+            kept.update({scores_name(name, evaluation): values for name, values in arrays.items()})
+            for name in kept.keys() - {scores_name(name, item) for item in picked for name in arrays}:
+                del kept[name]
 
     def publish(self) -> None:
         """The epochs that have not been passed on yet: after resuming, also those of the checkpoint."""
@@ -141,6 +157,8 @@ class Scorekeeper:
     def finished(self, details: Mapping[str, Any]) -> bool:
         try:
             files = label_files(self._cell, self._folder.parents[1]) if self._scores else []
+            if self._heads:
+                write_arrays(self._folder / HEADS, self._heads)
             self._write("done", None, {**details, "label_files": files}, self._scores or None)
         except OSError as error:
             self.stopped(Failure.of(error))
@@ -150,7 +168,7 @@ class Scorekeeper:
         return True
 
     def stopped(self, failure: Failure) -> None:
-        if self._cell.trial and failure.status == "failed" and failure.is_methods:  # these values are no good
+        if not self._cell.sees_test and failure.status == "failed" and failure.is_methods:  # these values are no good
             failure = dataclasses.replace(failure, status="pruned")
         try:
             if failure.status == "pruned" and self._active:
@@ -170,7 +188,7 @@ class Scorekeeper:
     def _write(self, status: Status, reason: str | None, details: Mapping[str, Any], arrays: Any = None) -> None:
         if self._active:
             record = Record(
-                **dict(self._cell.description()),
+                **dict(self._cell.info()),
                 status=status,
                 reason=reason,
                 written=now(),
@@ -178,18 +196,16 @@ class Scorekeeper:
                 evaluations=self._evaluations if status in ("done", "pruned") else [],
                 **details,
             )
-            if record.tuning:
-                record.take_tuning(record.tuning)
             write_record(self._folder, record, arrays)
             if status != "failed":
                 (self._folder / LOG).unlink(missing_ok=True)
 
     def state_dict(self) -> dict[str, Any]:
-        scores = {name: torch.from_numpy(values) for name, values in self._scores.items()}
         return {
             "epochs": self._epochs,
             "evaluations": [item.model_dump() for item in self._evaluations],
-            "scores": scores,
+            "scores": {name: torch.from_numpy(values) for name, values in self._scores.items()},
+            "heads": {name: torch.from_numpy(values) for name, values in self._heads.items()},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -198,3 +214,11 @@ class Scorekeeper:
             list(map(Evaluation.model_validate, state["evaluations"])),
         )
         self._scores = {name: values.numpy() for name, values in state["scores"].items()}
+        self._heads = {name: values.numpy() for name, values in state.get("heads", {}).items()}
+
+
+def _linear_head(network: Network) -> dict[str, np.ndarray]:
+    """Its weights, if nothing else of the network trains. They are small, and spare an export its training."""
+    if network.stages is not None or network.head is not None:
+        return {}
+    return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in network.state_dict().items()}

@@ -1,54 +1,45 @@
-"""Running the searches of `--tune` side by side, so that each round's trials train as one cohort."""
+"""Running searches side by side, so that the trials of each round train in cohorts."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 from ..base.console import count, say
+from ..method.search_space import Point
 from ..planning.cells import Cell
-from ..planning.tuning import Result, Search, with_result
-from ..results.schema import Record
+from ..planning.search import Outcome, Request, searches_of
+from ..results.schema import Result, Tuning
 
-Runner = Callable[[Sequence[Cell]], Mapping[str, Record]]
+Runner = Callable[[Sequence[Cell]], Mapping[str, Result]]
 """Gives the records of those trials that have one, by id, after running the others if it can."""
 
 
-def tune(cells: Sequence[Cell], run: Runner, quiet: bool = False) -> list[Cell]:
-    """The cells in their order, each with the winner of its search.
+def with_winners(requests: Sequence[Request], run: Runner, quiet: bool = False) -> list[Request]:
+    """The requests in their order, each with the winner of its search.
 
     A search stands still at a trial that has no record, or that failed for a fault of the machine: to go on without
-    it would give another winner than a second try does. Its cells come back as they were.
+    it would give another winner than a second try does. Its requests come back as they were.
     """
-    searches: list[Search] = list(dict.fromkeys(cell.search for cell in cells if cell.search))
-    steps = {search: search.run() for search in searches}
-    rounds = {search: next(step) for search, step in steps.items()}
-    results: dict[Search, Result] = {}
-    number = 0
-    while rounds:
-        number += 1
-        trials = list({trial.id: trial for own in rounds.values() for trial in own}.values())
-        if not quiet:
-            say(f"Tuning, round {number}: {count(len(trials), 'trial')} for {len(rounds)} of {len(searches)} searches.")
-        records, running = run(trials), rounds
-        rounds = {}
-        for search, own in running.items():
-            if all(trial.id in records and records[trial.id].status != "failed" for trial in own):
-                try:
-                    rounds[search] = steps[search].send([records[trial.id] for trial in own])
-                except StopIteration as end:
-                    results[search] = end.value
-    return [_as_asked(with_result(cell, results[cell.search])) if cell.search in results else cell for cell in cells]
-
-
-def _as_asked(cell: Cell) -> Cell:
-    """A first stage has the winner's recipe, and is never a row of its own."""
-    stage = cell.first_stage and dataclasses.replace(_as_asked(cell.first_stage), requested=False)
-    return dataclasses.replace(cell, first_stage=stage)
-
-
-def typical_trials(cells: Sequence[Cell]) -> list[Cell]:
-    """The trials that the cells' searches may run, for estimates."""
+    searches = searches_of(requests)
+    history: dict[str, list[list[Outcome]]] = {search.id: [] for search in searches}
+    winners: dict[str, tuple[Point, Tuning]] = {}
+    running, number = searches, 0
+    while running:
+        proposed = {search: search.next_trials(history[search.id]) for search in running}
+        winners |= {search.id: search.winner(history[search.id]) for search in running if not proposed[search]}
+        cells = {search: list(map(search.cell_of, trials)) for search, trials in proposed.items() if trials}
+        to_run, number = list({cell.id: cell for trials in cells.values() for cell in trials}.values()), number + 1
+        if to_run and not quiet:
+            say(f"Tuning, round {number}: {count(len(to_run), 'trial')} for {len(cells)} of {len(searches)} searches.")
+        records, running = run(to_run) if to_run else {}, []
+        for search, trials in cells.items():
+            if all(cell.id in records and records[cell.id].status != "failed" for cell in trials):
+                history[search.id].append(list(map(Outcome, proposed[search], (records[cell.id] for cell in trials))))
+                running.append(search)
     return [
-        trial
-        for search in dict.fromkeys(cell.search for cell in cells if cell.search)
-        for trial in search.typical_trials()
+        request.with_winner(*winners[request.search.id]) if request.search and request.search.id in winners else request
+        for request in requests
     ]
+
+
+def typical_trials(requests: Sequence[Request]) -> list[Cell]:
+    """The trials that the requests' searches may run, for estimates."""
+    return [cell for search in searches_of(requests) for cell in search.typical_cells()]

@@ -1,25 +1,21 @@
-"""Sweeps and seeded trials: the values that each method is tried with."""
+"""The ranges that a method declares for its hyperparameters, and the values within them."""
 
-import functools
-import itertools
 import math
 from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ..base.errors import InputError
-from ..base.hashing import seed_for
-from ..suites.description import MOST_TRIALS
 
 Space = Mapping[str, Any]
 """For each name, a list of choices, or a (low, high) or (low, high, "log") range."""
-_MOST_DIMENSIONS = 32
+Point = Mapping[str, Any]
+"""A value for each name: `FIELD` for the recipe, and `METHOD.OPTION` for the method."""
+MOST_DIMENSIONS = 32
 
 
 def check_space(owner: str, space: Space) -> None:
-    if len(space) >= _MOST_DIMENSIONS:
-        raise InputError(f"{owner} searches {len(space)} values, and the limit is {_MOST_DIMENSIONS - 1}.")
+    if len(space) >= MOST_DIMENSIONS:
+        raise InputError(f"{owner} searches {len(space)} values, and the limit is {MOST_DIMENSIONS - 1}.")
     for name, values in space.items():
         match values:
             case list() if values:
@@ -36,48 +32,42 @@ def check_space(owner: str, space: Space) -> None:
 
 def recipe_space(lr: float) -> Space:
     """What `--tune` and `--trials` search for every method alike."""
-    return {"lr": (_rounded(lr / 10), _rounded(lr * 10), "log")}
+    return {"lr": (float(f"{lr / 10:.3g}"), float(f"{lr * 10:.3g}"), "log")}
 
 
-def sweep(space: Space) -> list[dict[str, Any]]:
-    """Every combination of the choices."""
-    if (combinations := math.prod(map(len, space.values()))) > MOST_TRIALS:
-        raise InputError(
-            f"This sweep has {combinations:,} combinations, and the limit is {MOST_TRIALS:,}. Add --trials N."
-        )
-    return [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
-
-
-def trials(space: Space, defaults: Mapping[str, Any], count: int, seed: int) -> list[dict[str, Any]]:
-    """The defaults, then evenly spread draws. More trials extend fewer, and the first names get the same draws in
-    every space, so all methods try the same rates."""
-    first = {
-        name: values[0] if isinstance(values, list) and defaults[name] not in values else defaults[name]
-        for name, values in space.items()
+def starting_point(space: Space, defaults: Point) -> Point:
+    """The defaults, except that a list of choices without its default gives its first."""
+    return {
+        name: span[0] if isinstance(span, list) and defaults[name] not in span else defaults[name]
+        for name, span in space.items()
     }
-    points = _points(seed, count - 1) if count > 1 else ()
-    return [
-        first,
-        *({name: _pick(space[name], at) for name, at in zip(space, point, strict=False)} for point in points),
-    ]
 
 
-@functools.cache
-def _points(seed: int, count: int) -> np.ndarray:
-    from scipy.stats import qmc
+class Axis(NamedTuple):
+    """One name's values, as places along a line. A range with a logarithmic scale is even in the logarithm."""
 
-    # Sobol points spread well in every dimension even when they are few.
-    sequence = qmc.Sobol(2 * _MOST_DIMENSIONS, seed=np.random.default_rng(seed_for(seed, "trials")))
-    return sequence.random_base2(max(count - 1, 0).bit_length())[:count]
+    span: Any
 
+    @property
+    def is_choice(self) -> bool:
+        return isinstance(self.span, list)
 
-def _pick(values: Any, at: float) -> Any:
-    if isinstance(values, list):
-        return values[int(at * len(values))]
-    low, high, *scale = values
-    value = low * (high / low) ** at if scale else low + (high - low) * at
-    return round(value) if isinstance(low, int) and isinstance(high, int) else min(max(_rounded(value), low), high)
+    def place(self, value: Any) -> float:
+        if self.is_choice:
+            return self.span.index(value) if value in self.span else -1
+        low, high, *log = self.span
+        if not isinstance(value, int | float) or (log and value <= 0):  # a default such as None
+            return 0.5
+        return math.log(value / low) / math.log(high / low) if log else (value - low) / (high - low)
 
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")
+    def value(self, place: float, log_digits: int = 2) -> Any:
+        if self.is_choice:
+            return self.span[int(place)]
+        low, high, *log = self.span
+        value = low * (high / low) ** place if log else low + (high - low) * place
+        # Beyond a range, a value keeps its sign, and what looks like a probability stays one.
+        value = max(value, 0) if low >= 0 else value
+        value = min(value, 1) if high <= 1 and not log else value
+        if isinstance(low, int) and isinstance(high, int):
+            return max(round(value), 1) if log else round(value)
+        return float(f"{value:.{log_digits if log else 3}g}")

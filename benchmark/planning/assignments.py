@@ -60,13 +60,13 @@ class Assignments:
     def recipe_of(self, plugin: Plugin) -> dict[str, Any]:
         """The recipe values that a method has to itself. An option of its own by the same name comes first."""
         given = self._by_owner.get(plugin.name, {}) if isinstance(plugin, Method) else {}
-        own = {name: value for name, value in given.items() if name in RECIPE_OPTIONS and name not in plugin.options}
-        if shared := own.keys() & {"backbone", "validation", "validation_split", "labelled_only"}:
+        values = {name: value for name, value in given.items() if name in RECIPE_OPTIONS and name not in plugin.options}
+        if shared := values.keys() & {"backbone", "validation", "validation_split", "labelled_only"}:
             raise InputError(
                 f"{plugin.name} cannot have a {min(shared)} of its own: methods are ranked only on the same images and "
                 f"backbone. Run it apart, with --set {min(shared)}=VALUE."
             )
-        return own
+        return values
 
     def of(self, plugin: Plugin) -> dict[str, Any]:
         """Its options. A combination also takes the values of its parts."""
@@ -76,5 +76,5 @@ class Assignments:
             for option, value in self._by_owner.get(part, {}).items()
             if option in names
         }
-        own = self._by_owner.get(plugin.name, {})
-        return of_parts | {name: value for name, value in own.items() if name not in self.recipe_of(plugin)}
+        given = self._by_owner.get(plugin.name, {})
+        return of_parts | {name: value for name, value in given.items() if name not in self.recipe_of(plugin)}

@@ -18,14 +18,9 @@ from ..method.objective import Setup
 from ..models.backbone import Backbone
 from ..plugins.plugin import Plugin
 from ..recipes import Recipe, changed_values
-from ..results.schema import (
-    BackboneInfo,
-    Description,
-    MethodInfo,
-    Origin,
-    RecipeInfo,
-    Tuning,
-)
+from ..results.migrations import former_id
+from ..results.runs import Listing, Place
+from ..results.schema import BackboneInfo, CellInfo, Description, MethodInfo, Origin, RecipeInfo, Tuning
 from ..training.contract import TRAINING_REVISION
 from ..training.streams import Need, Part, StreamSpec, batch_edges
 from .inputs import Data, MaskedLabels
@@ -50,75 +45,56 @@ class Prepared:
         return digest(*parts) if parts else None
 
 
-class Declared(NamedTuple):
+class RecipeCode(NamedTuple):
     """What a recipe's names stand for. Workers, which have no user's registry, get it with the cell."""
 
-    recipe: Recipe
-    """With no change."""
+    unchanged: Recipe
     augmentation: Plugin
     source: str | None
     """A hash of a user's recipe and of the code of a user's augmentation."""
     augmentation_source: str | None
 
 
-class TrialRole(NamedTuple):
-    """What sets a trial of `--tune` apart from other cells, besides never seeing the test split."""
-
-    stop_below: float | None = None
-    """It is pruned if its first evaluation scores less."""
-    keeps_scores: bool = False
-
-
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """A `CellSpec` with its data and code at hand, ready to train."""
+
     data: Data
     mask: MaskedLabels
     seed: int
     recipe: Recipe
+    recipe_code: RecipeCode
     backbone: Backbone
     method: Method
     options: Mapping[str, Any]
     source_hash: str | None
     gives_prior: bool
-    declared: Declared
     prepared: Prepared = field(default_factory=Prepared)
-    tuned: Mapping[str, Any] = field(default_factory=dict)
-    """The names that a sweep varies, each with its range if it was drawn from one."""
     first_stage: "Cell | None" = None
-    requested: bool = True
-    """False for a cell that runs only as another's first stage."""
-    origin: Origin = field(default_factory=Origin)
-    shared_recipe: Mapping[str, Any] = field(default_factory=dict)
-    """For each recipe value that its method has to itself, the value that the others have."""
-    trial: TrialRole | None = None
-    search: Any = None
-    """The `Search` that has yet to give it its values. Until then it has the defaults, and cannot run."""
+    sees_test: bool = True
+    stop_below: float | None = None
+    keeps_scores: bool = True
+
+    # Its role in the run, as in `Description`. Neither its id nor its record depends on these.
+    tuned: Mapping[str, Any] = field(default_factory=dict)
     tuning: Tuning | None = None
-    """Once it has them."""
+    shared_recipe: Mapping[str, Any] = field(default_factory=dict)
+
+    origin: Origin = field(default_factory=Origin)
+    stored_ids: frozenset[str] = frozenset()
+    """Those in its results folder. A cell that an earlier release stored there keeps the id that it had."""
     compiles: bool = False
-    """Whether its loss is compiled. Like the hardware, that moves only rounding, and is no part of its identity."""
+    """Whether its loss is compiled. Like the hardware, that moves only rounding, and is no part of its spec."""
 
     @cached_property
     def id(self) -> str:
-        """A hash of all that defines the result. Hardware is no part of it."""
-        # Each of these is left out while it does not apply, so that the cells of earlier releases keep their ids.
-        further = {
-            "shared recipe": dict(self.shared_recipe),
-            "trial": self.trial,
-            "search": self.search and self.search.id,
-            "tuned once": self.tuning is not None,
-            "augmentation": self.declared.augmentation_source,
-            "timm's head": self.backbone.has_head,
-        }
-        return digest(
-            [self.data.name, self.data.description.hash],
-            [self.mask.identity, self.mask.description.hash, self.seed],
-            [self.recipe.name, self.recipe.values(), self.backbone.weights_hash, TRAINING_REVISION],
-            [self.method.name, self.method.revision, self.source_hash, dict(self.options), self.prepared.hash],
-            sorted(self.tuned),
-            self.first_stage.id if self.first_stage else None,
-            *(item for item in further.items() if item[1]),
-        )
+        return self._former_id if self.stored_ids and self._former_id in self.stored_ids else self._info("").hash
+
+    @cached_property
+    def _former_id(self) -> str:
+        role = self.tuned, self.tuning, self.shared_recipe
+        first_stage = self.first_stage._former_id if self.first_stage else None
+        return former_id(self._info(""), *role, first_stage, self.recipe_code.augmentation_source)
 
     @property
     def title(self) -> str:
@@ -139,7 +115,7 @@ class Cell:
     def cohort(self) -> tuple[Any, ...]:
         """Equal for cells that see the same batches."""
         images = digest(self.mask.training_rows) if self.recipe.labelled_only else None
-        data = self.data.description.hash, self.trial is not None
+        data = self.data.description.hash, self.sees_test
         return data, self.recipe.stream, self.backbone.weights_hash, self.seed, images
 
     @property
@@ -150,11 +126,11 @@ class Cell:
     def stream_spec(self) -> StreamSpec:
         train, test = self.data.dataset.train, self.data.dataset.test
         parts = {"train": Part(self.data.train_images, self.mask.training_rows)}
-        if self.trial is None:
+        if self.sees_test:
             parts["test"] = Part(self.data.test_images, np.arange(len(test)), _entries(test.labels))
         if len(rows := self.mask.validation_rows):
             parts["validation"] = Part(self.data.train_images, rows, _entries(train.labels[rows]))
-        return StreamSpec(parts, self.recipe, self.backbone, self.seed, self.declared.augmentation.target)
+        return StreamSpec(parts, self.recipe, self.backbone, self.seed, self.recipe_code.augmentation.target)
 
     def setup(self, prior: list[float] | None = None) -> Setup:
         return Setup(
@@ -181,30 +157,63 @@ class Cell:
         defaults = self.method.default_options(self.data.family)
         return {name: value for name, value in self.options.items() if name not in defaults or value != defaults[name]}
 
+    def info(self) -> CellInfo:
+        """What its record says of it."""
+        return self._info(self.id)
+
     def description(self) -> Description:
-        recipe, backbone = self.recipe, self.backbone
-        return Description(
-            id=self.id,
-            requested=self.requested,
+        """With its role."""
+        return self.listing().describe(Description(**dict(self.info())))
+
+    def listing(self) -> Listing:
+        """What a run says of it."""
+        dataset, setting = self.data.description, self.mask.setting
+        place = Place(
+            method=self.method.name,
+            dataset=dataset.name,
+            setting=setting.title,
+            recipe=self.recipe.name,
+            backbone=self.backbone.name,
+            seed=self.seed,
+        )
+        shared = dataclasses.replace(self.recipe, **self.shared_recipe)
+        return Listing(
+            place=place,
+            cell=self.id,
+            first_stages=[stage.id for stage in self.stages[:-1]],
+            tuned=dict(self.tuned),
+            tuning=self.tuning,
+            shared_recipe=dict(self.shared_recipe),
+            recipe_changes=changed_values(shared, self.recipe_code.unchanged),
+            shown=self.method.shown,
+            dataset_title=dataset.title,
+            class_groups=dataset.groups,
+            has_class_groups=bool(self.data.dataset.class_groups),
+            blocks=self.mask.description.blocks,
+        )
+
+    def _info(self, cell_id: str) -> CellInfo:
+        recipe, code, backbone = self.recipe, self.recipe_code, self.backbone
+        changed = changed_values(recipe, code.unchanged)
+        return CellInfo(
+            id=cell_id,
             dataset=self.data.description,
             setting=self.mask.setting,
             mask=self.mask.description,
             seed=self.seed,
-            tuned=dict(self.tuned),
             method=self._describe_method(),
-            recipe=RecipeInfo(
-                name=recipe.name,
-                values=recipe.values(),
-                changed=changed_values(dataclasses.replace(recipe, **self.shared_recipe), self.declared.recipe),
-                shared=dict(self.shared_recipe),
-                source=self.declared.source,
-            ),
+            recipe=RecipeInfo(name=recipe.name, values=recipe.values(), source=code.source, changed=changed),
             backbone=BackboneInfo(
-                name=backbone.name, weights_file=backbone.weights_file, weights_hash=backbone.weights_hash
+                name=backbone.name,
+                weights_file=backbone.weights_file,
+                weights_hash=backbone.weights_hash,
+                has_head=backbone.has_head,
             ),
             training_revision=TRAINING_REVISION,
+            sees_test=self.sees_test,
+            stop_below=self.stop_below,
+            keeps_scores=self.keeps_scores,
             origin=self.origin,
-            tuning=self.tuning,
         )
 
     def _describe_method(self) -> MethodInfo:
@@ -215,14 +224,13 @@ class Cell:
             for name, value in stage._changed_options().items()
         }
         has_pixels = self.data.dataset.train.num_features is None
-        own_values = {name: getattr(self.recipe, name) for name in self.shared_recipe}
         return MethodInfo(
             name=self.method.name,
             shown=self.method.shown,
             revision=self.method.revision,
             source=self.source_hash,
             options=dict(self.options),
-            changed=self._changed_options() | changed_earlier | own_values,
+            changed=self._changed_options() | changed_earlier,
             first_stage=self.first_stage.id if self.first_stage else None,
             first_stage_version=[[stage.method.revision, stage.source_hash] for stage in earlier],
             declares_search=bool(self.method.search),
@@ -235,8 +243,9 @@ class Cell:
 
 
 def with_first_stages(cells: Iterable[Cell]) -> dict[str, Cell]:
-    """All that must run for these cells, by id."""
-    return {stage.id: stage for cell in cells for stage in cell.stages}
+    """All that must run for these cells, by id. One that is also another's first stage keeps its own role."""
+    asked_for = {cell.id: cell for cell in cells}
+    return {stage.id: stage for cell in asked_for.values() for stage in cell.stages} | asked_for
 
 
 def _entries(labels: Any) -> tuple[np.ndarray, np.ndarray] | None:

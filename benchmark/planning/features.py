@@ -6,7 +6,7 @@ from ..base.errors import InputError
 from ..method.interface import Method
 from ..models.backbone import GIVEN_FEATURES
 from ..recipes import Recipe
-from .own_recipes import find_recipe
+from .user_recipes import find_recipe
 
 
 def on_features(recipe: Recipe, dataset: str, weights: object) -> Recipe:

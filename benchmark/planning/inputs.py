@@ -15,7 +15,8 @@ from ..data.dataset import Dataset
 from ..data.images import CheckedImages
 from ..data.published import cole_validation_order
 from ..results.metrics import frequency_floor, unscored_note
-from ..results.schema import DatasetInfo, LabelCounts, MaskInfo, SettingInfo
+from ..results.schema import DatasetInfo, LabelCounts, MaskInfo
+from ..results.spec import SettingSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,7 @@ class MaskedLabels:
 
     def __init__(
         self,
-        setting: SettingInfo,
+        setting: SettingSpec,
         dataset: Dataset,
         visible: Labels,
         rows: tuple[Rows, Rows],
@@ -107,12 +108,11 @@ class MaskedLabels:
         blocks: str | None = None,
         is_fold: bool = False,
     ) -> None:
-        self.setting, self._truth, self.is_fold = setting, dataset.train.labels, is_fold
+        self.setting, self._truth = setting, dataset.train.labels
         self.training_rows, self.validation_rows = rows
-        self.identity = setting.model_dump() | ({"rows": digest(*rows)} if is_fold else {})
-        """With the mask's hash, what tells it from others. Only a fold's rows do not follow from the seed."""
         self.description = MaskInfo(
             hash=label_hash(visible),
+            fold=digest(*rows) if is_fold else None,
             validation_images=len(self.validation_rows),
             notes=list(notes),
             blocks=blocks,

@@ -1,6 +1,5 @@
 """The comparison that runs when no method is named: a few methods that suit the labels, tuned equally."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,10 +11,11 @@ from ..data.loading import find_readers
 from ..data.settings import SETTINGS
 from ..method.registry import METHODS
 from ..suites.description import Grid
-from .cells import Cell
-from .cross_validation import CrossValidation
+from .building import CellBuilder
+from .cross_validation import cross_validation
 from .folds import fold_masks, validation_folds
-from .plan import PROPORTIONS, Planner, Shared, distinct_cells
+from .plan import PROPORTIONS, Planner
+from .search import Request
 
 SEEDS, TRIALS = 5, 6
 TRIALS_ON_FOLDS = 4
@@ -23,7 +23,7 @@ TRIALS_ON_FOLDS = 4
 SLOW_SEEDS = 3
 """Without cached features a cell costs minutes or hours, so there are fewer seeds and no tuning."""
 
-BASELINES = FLOOR, _ = "ridge", "logistic"
+BASELINES = FIRST_BASELINE, _ = "ridge", "logistic"
 """They join every shortlist, unless its labels are stored sparsely."""
 
 # All are plain losses that need nothing beyond the labels, so they can be fine-tuned.
@@ -68,7 +68,7 @@ def shortlist(labels: Labels) -> Shortlist:
     )
 
 
-def plan_comparison(grid: Grid, shared: Shared) -> list[Cell]:
+def plan_shortlist(grid: Grid, builder: CellBuilder) -> list[Request]:
     """`grid` names no method, and its lists are empty where the user gave none."""
     readers = find_readers(grid.datasets, grid.label_values)
     settings = SETTINGS.expand(grid.settings or readers[0].default_settings)
@@ -86,7 +86,9 @@ def plan_comparison(grid: Grid, shared: Shared) -> list[Cell]:
         seeds=grid.seeds[:1] or [0],
         trials=None if grid.tune else grid.trials or 1,
     )
-    first = next(Planner(baseline, dataclasses.replace(shared, quiet=True), readers, [*CANDIDATES, *added]).cells())
+    builder.quiet = True
+    first = next(Planner(baseline, builder, readers, [*CANDIDATES, *added]).requests()).cell
+    builder.quiet = False
     if not (first.recipe.validation or grid.tune):
         raise InputError("A recommendation needs validation images. Drop --set validation=0, or name the --methods.")
     methods, reason = shortlist(first.mask.visible)
@@ -99,22 +101,28 @@ def plan_comparison(grid: Grid, shared: Shared) -> list[Cell]:
     say(f"Shortlist: {', '.join(comparison.methods)}. {reason}")
     if is_quick and is_dense and not (grid.tune or grid.sweep or "validation" in grid.overrides):
         return _cross_validated(
-            comparison.replace(seeds=sorted(grid.seeds) or [0], trials=grid.trials), shared, readers
+            comparison.replace(seeds=sorted(grid.seeds) or [0], trials=grid.trials), builder, readers
         )
     if not grid.tune:
         tuning = count(comparison.trials, "trial") if comparison.trials else "the sweep"
         say(f"Each gets {tuning} on each of {count(len(comparison.seeds), 'seed')}; --tune 16 searches harder.")
-    return distinct_cells(Planner(comparison, shared, readers).cells())
+    return list(Planner(comparison, builder, readers).requests())
 
 
-def _cross_validated(grid: Grid, shared: Shared, readers: Sequence[DatasetReader]) -> list[Cell]:
+def _cross_validated(grid: Grid, builder: CellBuilder, readers: Sequence[DatasetReader]) -> list[Request]:
     """A cell on all training images for each method and seed, waiting for the values that its folds choose."""
-    planner = Planner(grid.replace(trials=1, overrides={**grid.overrides, "validation": 0}), shared, readers)
-    cells, searches = list(planner.cells()), dict[str, CrossValidation]()
+    planner = Planner(grid.replace(trials=1, overrides={**grid.overrides, "validation": 0}), builder, readers)
+    cells, budget = [request.cell for request in planner.requests()], grid.trials or TRIALS_ON_FOLDS
     folds = fold_masks(cells[0], validation_folds(cells[0].data.dataset, cells[0].seed))
-    budget = grid.trials or TRIALS_ON_FOLDS
-    for cell in cells[: len(planner.methods)]:  # those of the first seed
-        space, defaults = planner.trials.space(readers[0], cell.method)
-        searches[cell.method.name] = CrossValidation(cell, folds, space, defaults, budget, cell.method.name == FLOOR)
+    searches = {
+        cell.method: cross_validation(
+            cell,
+            folds,
+            *planner.configurations.space(readers[0], cell.method),
+            budget,
+            cell.method.name == FIRST_BASELINE,
+        )
+        for cell in cells[: len(planner.methods)]  # those of the first seed
+    }
     say(f"Each gets {count(budget, 'trial')} on {len(folds)} folds, and then trains on all training images.")
-    return distinct_cells(dataclasses.replace(cell, search=searches[cell.method.name]) for cell in cells)
+    return [Request(cell, searches[cell.method]) for cell in cells]

@@ -1,4 +1,4 @@
-"""From a suite, and the flags that narrow or override it, to cells."""
+"""A suite is labelled grids and a layout. This finds the grid of each place in its table, under the user's flags."""
 
 import itertools
 import os
@@ -13,14 +13,14 @@ from ..data.settings import SETTINGS
 from ..method.registry import METHODS
 from ..recipes import RECIPES, SMALL_NETWORK
 from ..results.layout import SuiteRow
-from ..results.records import now
-from ..results.runs import Placement, Run
+from ..results.runs import Placement, SuiteTable
 from ..suites.description import Grid, canonical
 from ..suites.suite_files import SuiteFile
 from ..training.contract import TRAINING_REVISION
 from .assignments import Assignments
-from .cells import Cell
-from .plan import Planner, Shared, distinct_cells, stages_of
+from .building import CellBuilder, stages_of
+from .plan import Planner
+from .search import Request
 
 # A suite with no rows needs its masks alone. They are planned as for this row, which never trains.
 _COUNTING = SuiteRow(label="", method=["ai"], recipe="demo", backbone=SMALL_NETWORK)
@@ -32,7 +32,7 @@ class SuitePlan:
     `flags` is the grid as the user gave it: its lists are empty where the suite is to decide.
     """
 
-    def __init__(self, file: SuiteFile, flags: Grid, shared: Shared) -> None:
+    def __init__(self, file: SuiteFile, flags: Grid, builder: CellBuilder) -> None:
         assert file.table is not None
         path, suite, added = file.path, file.table, flags.add_methods
         self.name, self.built_in, self.suite = path.stem, file.built_in, suite
@@ -60,7 +60,7 @@ class SuitePlan:
         Assignments(self.flags.sweep, methods, "--sweep")
         owners = [*suite.datasets, *suite.settings, *(name for row in suite.rows for name in row.method)]
         self.owners = [*map(normalise, owners), *(plugin.name for plugin in plugins)]
-        self.shared, shared.quiet = shared, not suite.rows
+        self.builder, builder.quiet = builder, not suite.rows
         self.planners = list(self._planners())
         if not self.planners:
             raise InputError(
@@ -69,14 +69,17 @@ class SuitePlan:
         self._report_absent()
 
     def _report_absent(self) -> None:
-        """Version 1 of the format has no way to mark a row as quoted, so there any row may name an absent method."""
         unmarked = {normalise(name) for row in self.rows if not row.quoted for name in row.method} & set(self.absent)
-        if unmarked and self.suite.version > 1:
+        if unmarked:
             fix = "Add your own with --plugin FILE. For a row that only quotes a paper, write quoted = true."
             raise unknown_name(f"method in a row of {self.name}:", min(unmarked), METHODS.all(), fix)
-        if unmarked:
-            guesses = {name: [] if self.built_in else near_matches(name, METHODS.all()) for name in sorted(unmarked)}
-            names = [f"{name} (did you mean {' or '.join(near)}?)" if near else name for name, near in guesses.items()]
+        guesses = {
+            normalise(name): near_matches(name, METHODS.all())
+            for row in self.rows
+            for name in row.method
+            if normalise(name) in self.absent and not (self.built_in or row.figures)
+        }
+        if names := [f"{name} (did you mean {' or '.join(near)}?)" if near else name for name, near in guesses.items()]:
             warn(f"These methods are not registered, so their rows show as missing: {', '.join(names)}.")
 
     def _rows(self, added: Sequence[str]) -> list[SuiteRow]:
@@ -125,7 +128,7 @@ class SuitePlan:
                     seed=seed,
                     methods=[member for name in row.method for member in _members(name)],
                     weights=row.weights or suite.weights,
-                    own_recipe=bool(suite.rows) and _of_recipe(recipe, values) != usual,
+                    has_other_recipe=bool(suite.rows) and _of_recipe(recipe, values) != usual,
                 )
                 grid = flags.replace(
                     methods=present,
@@ -135,7 +138,7 @@ class SuitePlan:
                     recipe=recipe,
                     overrides=values,
                 )
-                yield slot, Planner(grid, self.shared, [reader], self.owners) if present else None
+                yield slot, Planner(grid, self.builder, [reader], self.owners) if present else None
 
     def _training(self, row: SuiteRow | None, backbone: str) -> tuple[str | None, dict[str, Any]]:
         """The recipe's name and the values to set: the suite's, under the row's, under the user's."""
@@ -168,15 +171,15 @@ class SuitePlan:
                     problems[slot.dataset] = str(error)
         return problems
 
-    def plan(self, without: Sequence[str] = ()) -> tuple[list[Cell], Run]:
-        """The cells to run, on all datasets but those in `without`, and where their results belong."""
-        wanted = [(slot, planner) for slot, planner in self.planners if planner and slot.dataset not in without]
-        cells: list[Cell] = []
-        for slot, planner in wanted:
-            own = list(planner.cells())
-            slot.cells, slot.mask = [cell.id for cell in own if self.suite.rows], own[0].mask.description
-            cells += own
-        manifest = Run(
+    def plan(self, without: Sequence[str] = ()) -> tuple[list[Request], SuiteTable]:
+        """What to run, on all datasets but those in `without`, and the table that the results belong in."""
+        requests: list[Request] = []
+        for index, (slot, planner) in enumerate(self.planners):
+            if planner and slot.dataset not in without:
+                requests += [request._replace(slot=index) for request in planner.requests()]
+                slot.mask = requests[-1].cell.mask.description
+        cells, versions = [request.cell for request in requests], self.builder.versions
+        table = SuiteTable(
             name=self.name,
             built_in=self.built_in,
             suite=self.suite,
@@ -185,14 +188,13 @@ class SuitePlan:
             versions={
                 "training code": str(TRAINING_REVISION),
                 **{f"{cell.backbone.name} weights": cell.backbone.weights_hash for cell in cells},
-                **{f"{own.name} code": source for own in self.settings if (source := self.shared.versions.of(own))},
+                **{f"{setting.name} code": source for setting in self.settings if (source := versions.of(setting))},
             },
             slots=[slot for slot, _ in self.planners],
-            written=now(),
             select=self.flags.select,
             baseline=self.flags.baseline,
         )
-        return distinct_cells(cells) if self.suite.rows else [], manifest
+        return requests if self.suite.rows else [], table
 
     def _changes(self) -> list[str]:
         flags, suite = self.flags, self.suite
@@ -215,7 +217,7 @@ class SuitePlan:
         if flags.trials:
             changes.append(f"{flags.trials} trials of tuning")
         if flags.tune or flags.winners:
-            changes.append("tuned once for all seeds")
+            changes.append("tuned hyperparameters")
         return changes
 
 

@@ -3,35 +3,44 @@
 import dataclasses
 import itertools
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from ..base.console import say, warn
 from ..base.errors import unknown_name
 from ..base.files import atomic_write
 from ..base.names import normalise
 from ..recipes import RECIPE_OPTIONS
-from ..results.schema import Tuning
+from ..results.schema import Tuning, search_name
 from ..suites.description import Grid, Winner
 from ..suites.suite_files import grid_as_toml
+from .building import with_values
 from .cells import Cell
-from .trials import SHARED_BY_SEARCHES
-from .tuning import Result, with_result
+from .configurations import SHARED_BY_SEARCHES
 
 _HEADING = """\
 # The winners of `plbench run --tune`, and the grid that they were tuned for. Edit any of it.
 # Run it with: plbench run --suite FILE. Flags override it, so --datasets takes these values to other data.
 """
-_NOT_SAVED = ("tune", "tune_seed", "sweep", "out", "devices", "devices_per_cell", "workers", "launcher", "slurm")
+_NOT_SAVED = (
+    "tune",
+    "tune_seed",
+    "searches",
+    "sweep",
+    "out",
+    "devices",
+    "devices_per_cell",
+    "workers",
+    "launcher",
+    "slurm",
+)
 
 
 def save_winners(given: Grid, cells: Sequence[Cell], out: Path) -> None:
     """An earlier file may have been edited, so another gets a name of its own."""
-    winners = {repr(winner): winner for winner in map(_winner_of, cells)}
     # The share that was held out belonged to the trials.
     overrides = {name: value for name, value in given.overrides.items() if name != "validation"}
-    grid = given.without(*_NOT_SAVED).replace(winners=list(winners.values()), overrides=overrides)
+    grid = given.without(*_NOT_SAVED).replace(winners=_winners_of(cells), overrides=overrides)
     if not (grid.methods or grid.suite):  # a shortlist
         methods, seeds = dict.fromkeys(cell.method.name for cell in cells), {cell.seed for cell in cells}
         grid = grid.replace(methods=list(methods), add_methods=[], seeds=sorted(seeds))
@@ -43,18 +52,30 @@ def save_winners(given: Grid, cells: Sequence[Cell], out: Path) -> None:
     say(f"The winners are in {path}. To use them again: plbench run --suite {shlex.quote(str(path))}")
 
 
-def _winner_of(cell: Cell) -> Winner:
-    record = cell.description()
-    return Winner(
-        method=cell.method.name,
-        setting=record.setting.name,
-        proportion=record.setting.proportion,
-        values={_key(cell, name): value for name, value in record.tuned_values.items()},
-        dataset=cell.data.name,
-        recipe=cell.recipe.name,
-        backbone=cell.backbone.name,
-        fixed=record.fixed_options,
-    )
+def _winners_of(cells: Sequence[Cell]) -> list[Winner]:
+    """One for each search. Where a method has several, each lists its seeds."""
+    searches: dict[str, dict[str, Winner]] = {}
+    for cell in cells:
+        described = cell.description()
+        winner = Winner(
+            method=cell.method.name,
+            setting=described.setting.name,
+            proportion=described.setting.proportion,
+            values={_key(cell, name): value for name, value in described.tuned_values.items()},
+            dataset=cell.data.name,
+            recipe=cell.recipe.name,
+            backbone=cell.backbone.name,
+            fixed=described.fixed_options,
+        )
+        of_method = searches.setdefault(repr(winner.model_dump(exclude={"values"})), {})
+        search = repr((cell.tuning and cell.tuning.search, winner.values))
+        seeds = sorted({*of_method.get(search, winner).seeds, cell.seed})
+        of_method[search] = winner.model_copy(update={"seeds": seeds})
+    return [
+        winner if len(of_method) > 1 else winner.model_copy(update={"seeds": []})
+        for of_method in searches.values()
+        for winner in of_method.values()
+    ]
 
 
 def _key(cell: Cell, name: str) -> str:
@@ -62,45 +83,49 @@ def _key(cell: Cell, name: str) -> str:
     return f"recipe.{name}" if name in cell.method.options else name.rpartition(".")[2]
 
 
-def with_winner(cell: Cell, winners: Sequence[Winner], fixed: Sequence[str], announced: set[Any]) -> Cell:
-    """`cell` with the values of the winner that fits it best. Those that the user `fixed` stay."""
+def with_listed_winner(
+    cell: Cell, winners: Sequence[Winner], fixed: Sequence[str], is_news: Callable[[str], bool]
+) -> Cell:
+    """`cell` with the values of the winner that fits it best. Those that the user `fixed` stay.
+
+    Among the winners of several searches, a seed takes the one that lists it. Other seeds are dealt round.
+    """
 
     def announce(message: str) -> None:
-        if message not in announced:
-            announced.add(message)
+        if is_news(message):
             warn(message)
 
-    setting, own = cell.mask.setting, cell.description().fixed_options
+    def fit(winner: Winner) -> tuple[bool, ...]:
+        return (
+            winner.dataset == cell.data.name,
+            winner.recipe == cell.recipe.name,
+            winner.backbone == cell.backbone.name,
+            winner.fixed == fixed_options,
+        )
+
+    setting, fixed_options = cell.mask.setting, cell.description().fixed_options
     place = cell.method.name, setting.name, setting.proportion
-    fitting = [item for item in winners if (normalise(item.method), normalise(item.setting), item.proportion) == place]
-    if not fitting:
+    listed = [item for item in winners if (normalise(item.method), normalise(item.setting), item.proportion) == place]
+    if not listed:
         announce(f"No winner is listed for {cell.method.name} under {setting.title}, so it runs with its defaults.")
         return cell
-    winner = max(
-        fitting,
-        key=lambda item: (
-            item.dataset == cell.data.name,
-            item.recipe == cell.recipe.name,
-            item.backbone == cell.backbone.name,
-            item.fixed == own,
-        ),
-    )
-    values = {_full_name(cell, key): value for key, value in winner.values.items()}
-    if winner.recipe not in (None, cell.recipe.name):
-        announce(f"A learning rate that was tuned for the recipe {winner.recipe} does not carry over to another.")
+    best = max(listed, key=fit)
+    tuned_alike = ("dataset", "recipe", "backbone", "fixed")
+    searches = [item for item in listed if all(getattr(item, name) == getattr(best, name) for name in tuned_alike)]
+    index = next((index for index, item in enumerate(searches) if cell.seed in item.seeds), cell.seed % len(searches))
+    values = {_full_name(cell, key): value for key, value in searches[index].values.items()}
+    if best.recipe not in (None, cell.recipe.name):
+        announce(f"A learning rate that was tuned for the recipe {best.recipe} does not carry over to another.")
         values = {name: value for name, value in values.items() if "." in name}
     values |= {name: getattr(cell.recipe, name) for name in values if name in cell.shared_recipe}
-    return tuned_once(cell, {name: value for name, value in values.items() if name not in fixed}, Tuning())
+    values = {name: value for name, value in values.items() if name not in fixed}
+    tuned = _marked_as_tuned(with_values(cell, values), list(values))
+    return dataclasses.replace(tuned, tuning=Tuning(search=search_name(None, index)))
 
 
-def tuned_once(cell: Cell, values: dict[str, Any], tuning: Tuning) -> Cell:
-    """The cell that a search with this winner gives."""
-
-    def marked(own: Cell, names: Sequence[str]) -> Cell:
-        stage = own.first_stage and marked(own.first_stage, [name for name in names if "." not in name])
-        return dataclasses.replace(own, tuned=dict.fromkeys(names), first_stage=stage)
-
-    return with_result(marked(cell, list(values)), Result(values, tuning))
+def _marked_as_tuned(cell: Cell, names: Sequence[str]) -> Cell:
+    stage = cell.first_stage and _marked_as_tuned(cell.first_stage, [name for name in names if "." not in name])
+    return dataclasses.replace(cell, tuned=dict.fromkeys(names), first_stage=stage)
 
 
 def _full_name(cell: Cell, key: str) -> str:

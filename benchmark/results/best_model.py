@@ -14,19 +14,21 @@ from typing import Any
 
 from ..base.console import count
 from ..base.errors import InputError, unknown_name
+from ..base.files import PathName, user_path
 from ..base.names import normalise
 from .comparability import grouped, method_key, newest_versions, on_current_data, problem_key, training_key
 from .frame import choose_trial
-from .schema import Evaluation, Record
-from .selection import RULES, WEIGHTS, Rule, best_challenger, find_rule
+from .reading import read_results, unfinished_runs
+from .runs import read_runs
+from .schema import Evaluation, Result, Tuning
+from .selection import DEFAULT_RULE, RULES, WEIGHTS, Rule, best_challenger, find_rule
 
-DEFAULT_RULE = "partial-validation"
 _MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
 class Choice:
-    record: Record
+    record: Result
     evaluation: Evaluation
     merit: float
     """The rule's criterion on the validation images, or NaN without any."""
@@ -42,11 +44,13 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Standing:
+class Candidate:
     """One method under one recipe."""
 
     by_seed: dict[int, Choice]
     """Each seed's best trial, weights and epoch."""
+    tuning: Tuning | None
+    """The search whose trials judged it. None if the images that its seeds hold out did."""
 
     @property
     def best(self) -> Choice:
@@ -59,11 +63,35 @@ class Standing:
         """Empty unless it was cross-validated."""
         evaluation = self.best.evaluation
         scores = (fold.validation[evaluation.weights] for fold in self.best.record.folds)
-        return [rule.merit(evaluation.model_copy(update={"validation": own})) for own in scores]
+        return [rule.merit(evaluation.model_copy(update={"validation": metrics})) for metrics in scores]
+
+    def validation_labels(self, seed: int) -> Any:
+        """Equal for candidates that this seed judged on the same labels."""
+        record = self.by_seed[seed].record
+        if self.tuning and record.tuning and record.tuning.split:
+            return record.tuning.split
+        held_out = record.tuning.validation_share if record.tuning and record.folds else None
+        return record.mask.hash, held_out or record.recipe.values["validation"]
+
+
+def choose_in(folders: Sequence[PathName], **narrowing: Any) -> Choice:
+    """As `choose`, among the results in these folders. A cell that has yet to run might win, so none may be awaited."""
+    records, wanted = read_results(folders), {kind: narrowing.get(kind) for kind in ("method", "recipe")}
+    for folder in [] if narrowing.get("cell") else map(user_path, folders):
+        for unfinished in unfinished_runs(folder, read_runs(folder, quiet=True)):
+            places = [listing.place.model_dump() for listing in unfinished.cells]
+            if any(
+                all(normalise(name or place[kind]) == place[kind] for kind, name in wanted.items()) for place in places
+            ):
+                raise InputError(
+                    f"{unfinished} No model is chosen before they are judged. Repeat its command to finish it, or "
+                    "name a finished one with --method or --cell."
+                )
+    return choose(records, **narrowing)
 
 
 def choose(
-    records: Sequence[Record],
+    records: Sequence[Result],
     *,
     method: str | None = None,
     recipe: str | None = None,
@@ -88,7 +116,9 @@ def choose(
     if len(problems) > 1:
         options = [option for members in problems for option in _options(members, rule, weights)]
         raise _refusal("These results cover several datasets or settings, which cannot be compared", options)
-    comparisons = [found for members in grouped(records, training_key) if (found := standings(members, rule, weights))]
+    comparisons = [
+        found for members in grouped(records, training_key) if (found := ranked_candidates(members, rule, weights))
+    ]
     if not comparisons:
         if len(options := _options(records, rule, weights)) > 1:
             cause = "These cells have no validation scores to choose by (run with --set validation=0.2 for those)"
@@ -97,7 +127,7 @@ def choose(
     winners, judged = _between_recipes([found[0] for found in comparisons], rule)
     rivals = next(found for found in comparisons if found[0] is winners[0])
     notes += [_verdict(field) for field in (rivals, judged) if len(field) > 1]
-    newest = max(winners, key=lambda standing: standing.best.record.written)
+    newest = max(winners, key=lambda candidate: candidate.best.record.written)
     if newest is not winners[0]:
         notes.append(f"The latest run did not win. To take it all the same, add --cell {newest.best.record.id}.")
     if unjudged := [record for record in records if not record.has_validation]:
@@ -111,87 +141,84 @@ def choose(
     return Choice(best.record, best.evaluation, best.merit, notes)
 
 
-def standings(
-    records: Sequence[Record], rule: Rule = RULES[DEFAULT_RULE], weights: Sequence[str] = WEIGHTS
-) -> list[Standing]:
+def ranked_candidates(
+    records: Sequence[Result], rule: Rule = RULES[DEFAULT_RULE], weights: Sequence[str] = WEIGHTS
+) -> list[Candidate]:
     """The methods of one dataset, setting and recipe that have validation scores, best first."""
     found = []
     for members in grouped(records, method_key):
         by_seed = {}
         by_draw = grouped(sorted(members, key=lambda record: record.seed), lambda record: record.seed)
-        # The seeds of a method that was tuned once all share its search's validation scores, so one stands for all.
-        for trials in by_draw[:1] if members[0].tuning and members[0].tuning.trial else by_draw:
+        # The seeds of one search all have its validation scores, so the first stands for all.
+        searches = {_search_of(trials[0]): trials for trials in reversed(by_draw)}
+        for trials in reversed(searches.values()):
             picks = [choose_trial(trials, rule, kind) for kind in weights]
             choices = [Choice(*pick, rule.merit(pick[1])) for pick in picks if pick]
             if judged := [choice for choice in choices if not math.isnan(choice.merit)]:
                 by_seed[trials[0].seed] = max(judged, key=lambda choice: choice.merit)
-        found += [Standing(by_seed)] if by_seed else []
+        found += [Candidate(by_seed, members[0].tuning)] if by_seed else []
     return _ranked(found, rule) if found else []
 
 
-def shared_seeds(field: Sequence[Standing]) -> list[int]:
+def _search_of(record: Result) -> str | int | None:
+    """Whose validation scores it has: a search's, or else its own seed's."""
+    return record.tuning.search if record.tuning and record.tuning.trial else record.seed
+
+
+def shared_seeds(field: Sequence[Candidate]) -> list[int]:
     """The seeds at which all were judged on the same validation labels."""
-
-    def split(standing: Standing, seed: int) -> Any:
-        record = standing.by_seed[seed].record
-        if record.tuning and record.tuning.split:
-            return record.tuning.split
-        return record.mask.hash, record.recipe.values["validation"]
-
-    seeds = set.intersection(*(set(standing.by_seed) for standing in field))
-    return sorted(seed for seed in seeds if len({split(standing, seed) for standing in field}) == 1)
+    seeds = set.intersection(*(set(candidate.by_seed) for candidate in field))
+    return sorted(seed for seed in seeds if len({candidate.validation_labels(seed) for candidate in field}) == 1)
 
 
-def _ranked(field: Sequence[Standing], rule: Rule) -> list[Standing]:
-    """By their means. A cross-validated floor stays first unless another beats it by more than luck would."""
+def _ranked(field: Sequence[Candidate], rule: Rule) -> list[Candidate]:
+    """By their means. A cross-validated baseline stays first unless another beats it by more than luck would."""
     if not (seeds := shared_seeds(field)):
         cause = "These cells were judged on different validation images, since their seeds or validation shares differ"
-        raise _refusal(cause, [standing.best for standing in field])
-    ranked = sorted(field, key=lambda standing: (-standing.mean(seeds), _title(standing.best.record)))
-    floors = [place for place, own in enumerate(ranked) if (tuning := own.best.record.tuning) and tuning.is_floor]
-    if floors:
-        ranked.insert(0, ranked.pop(best_challenger([own.by_fold(rule) for own in ranked], floors[0])))
+        raise _refusal(cause, [candidate.best for candidate in field])
+    ranked = sorted(field, key=lambda candidate: (-candidate.mean(seeds), _title(candidate.best.record)))
+    baselines = [place for place, candidate in enumerate(ranked) if candidate.tuning and candidate.tuning.is_baseline]
+    if baselines:
+        ranked.insert(0, ranked.pop(best_challenger([candidate.by_fold(rule) for candidate in ranked], baselines[0])))
     return ranked
 
 
-def _between_recipes(winners: Sequence[Standing], rule: Rule) -> tuple[list[Standing], list[Standing]]:
+def _between_recipes(winners: Sequence[Candidate], rule: Rule) -> tuple[list[Candidate], list[Candidate]]:
     """The winners in their order, and as they were judged.
 
     A cross-validated one meets those that held images out on its first fold, which is those images. It chose no epoch
     there, so they are taken at their last epoch too.
     """
-    held_out = [own for own in winners if not own.best.record.folds]
+    held_out = [winner for winner in winners if not winner.best.record.folds]
     if len(held_out) in (0, len(winners)):
-        return (ranked := _ranked(winners, rule)), ranked
-    best = _ranked([own for own in winners if own.best.record.folds], rule)[0]
-    pairs = [(best, _on_first_fold(best, rule)), *((own, _at_last_epoch(own, rule)) for own in held_out)]
-    judged = _ranked([seen for _, seen in pairs], rule)
-    return [next(own for own, seen in pairs if seen is place) for place in judged], judged
+        ranked = _ranked(winners, rule)
+        return ranked, ranked
+    best = _ranked([winner for winner in winners if winner.best.record.folds], rule)[0]
+    pairs = [(best, _on_first_fold(best, rule)), *((winner, _at_last_epoch(winner, rule)) for winner in held_out)]
+    judged = _ranked([as_judged for _, as_judged in pairs], rule)
+    return [next(winner for winner, as_judged in pairs if as_judged is place) for place in judged], judged
 
 
-def _on_first_fold(standing: Standing, rule: Rule) -> Standing:
-    record, tuning = standing.best.record, standing.best.record.tuning
-    assert tuning is not None
-    recipe = record.recipe.model_copy(update={"values": record.recipe.values | {"validation": tuning.validation_share}})
-    held_out = record.model_copy(update={"recipe": recipe, "tuning": None})
-    merit = standing.by_fold(rule)[0]
-    return Standing({record.seed: dataclasses.replace(standing.best, record=held_out, merit=merit)})
+def _on_first_fold(candidate: Candidate, rule: Rule) -> Candidate:
+    choice = dataclasses.replace(candidate.best, merit=candidate.by_fold(rule)[0])
+    return Candidate({choice.record.seed: choice}, tuning=None)
 
 
-def _at_last_epoch(standing: Standing, rule: Rule) -> Standing:
+def _at_last_epoch(candidate: Candidate, rule: Rule) -> Candidate:
     def last(choice: Choice) -> Choice:
         evaluation = RULES["last"].epoch(choice.record.evaluations, choice.evaluation.weights) or choice.evaluation
         return Choice(choice.record, evaluation, rule.merit(evaluation))
 
-    return Standing({seed: last(choice) for seed, choice in standing.by_seed.items()})
+    return Candidate({seed: last(choice) for seed, choice in candidate.by_seed.items()}, candidate.tuning)
 
 
-def _verdict(field: Sequence[Standing]) -> str:
+def _verdict(field: Sequence[Candidate]) -> str:
     seeds, record = shared_seeds(field), field[0].best.record
-    scores = [f"{_title(standing.best.record, tuned=False)} {standing.mean(seeds):.1f}" for standing in field[:3]]
+    scores = [f"{_title(candidate.best.record, tuned=False)} {candidate.mean(seeds):.1f}" for candidate in field[:3]]
     others = f"; {len(field) - 3} more" if len(field) > 3 else ""
-    if record.tuning:
+    if field[0].tuning:
         over = f"mean of {len(record.folds)} folds" if record.folds else "the last trial of tuning"
+        over += f", mean of {len(seeds)} searches" if len(seeds) > 1 else ""
     else:
         over = f"mean of {len(seeds)} seeds" if len(seeds) > 1 else f"seed {seeds[0]}"
     luck = " A baseline stands unless it is clearly beaten." if field[1].mean(seeds) > field[0].mean(seeds) else ""
@@ -199,12 +226,13 @@ def _verdict(field: Sequence[Standing]) -> str:
 
 
 def _narrowed(
-    records: Sequence[Record], method: str | None, recipe: str | None, cell: str | None
-) -> tuple[list[Record], list[str]]:
+    records: Sequence[Result], method: str | None, recipe: str | None, cell: str | None
+) -> tuple[list[Result], list[str]]:
     """The finished records that the user's names leave, of the newest version of each method and dataset."""
     if cell is not None:
         name = Path(cell).name.lower().rpartition("-")[2]
-        named = [record for record in records if name and record.id.startswith(name)]
+        by_date = sorted(records, key=lambda record: record.written)  # of a cell's roles, the latest counts
+        named = list({record.id: record for record in by_date if name and record.id.startswith(name)}.values())
         if len(named) != 1:
             found = count(len(named), "cell") if named else "no cell"
             raise InputError(
@@ -229,17 +257,18 @@ def _narrowed(
     return newest_versions(current), notes
 
 
-def _options(records: Sequence[Record], rule: Rule, weights: Sequence[str]) -> list[Choice]:
+def _options(records: Sequence[Result], rule: Rule, weights: Sequence[str]) -> list[Choice]:
     """What a user can pick from on one dataset and setting: each recipe's winner, or else every method."""
     options = []
     for members in grouped(records, training_key):
-        judged = [found[0].best for own in grouped(members, method_key) if (found := standings(own, rule, weights))]
+        by_method = grouped(members, method_key)
+        judged = [found[0].best for cells in by_method if (found := ranked_candidates(cells, rule, weights))]
         try:
-            options += [standings(members, rule, weights)[0].best] if judged else []
+            options += [ranked_candidates(members, rule, weights)[0].best] if judged else []
         except InputError:
             options += judged
-        for own in () if judged else grouped(members, method_key):
-            record = min(own, key=lambda record: (record.seed, repr(record.tuned_values)))
+        for cells in () if judged else by_method:
+            record = min(cells, key=lambda record: (record.seed, repr(record.tuned_values)))
             last = [evaluation for kind in weights if (evaluation := RULES["last"].epoch(record.evaluations, kind))]
             options += [Choice(record, last[0], math.nan)] if last else []
     return options
@@ -256,7 +285,7 @@ def _refusal(cause: str, options: Sequence[Choice]) -> InputError:
     return InputError("\n".join([f"{cause}. Name one with --cell, or narrow them with --method or --recipe:", *lines]))
 
 
-def _title(record: Record, tuned: bool = True) -> str:
+def _title(record: Result, tuned: bool = True) -> str:
     values = {**record.fixed_options, **(record.tuned_values if tuned else {})}
     if record.is_solved:
         values.pop("lr", None)

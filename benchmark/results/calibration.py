@@ -63,10 +63,13 @@ def calibrate(logits: np.ndarray, labels: np.ndarray) -> Calibration:
         by_present = expected * expit(if_present) - positives
         by_absent = (len(labels) - expected) * expit(if_absent) - negatives
         gradient = np.stack([slopes * (errors * scores).sum(axis=0), errors.sum(axis=0), by_present, by_absent])
-        shared, own = values[:4] - _PRIOR_MEAN, values[4:].reshape(4, -1)
-        prior = (_PRIOR_PRECISION @ shared**2 + (_CLASS_PRECISION * own**2).sum()) / 2
-        by_shared, by_own = gradient.sum(axis=1) + _PRIOR_PRECISION * shared, gradient + _CLASS_PRECISION * own
-        return prior - likelihood, np.concatenate([by_shared, by_own.ravel()])
+        shared, per_class = values[:4] - _PRIOR_MEAN, values[4:].reshape(4, -1)
+        prior = (_PRIOR_PRECISION @ shared**2 + (_CLASS_PRECISION * per_class**2).sum()) / 2
+        by_shared, by_per_class = (
+            gradient.sum(axis=1) + _PRIOR_PRECISION * shared,
+            gradient + _CLASS_PRECISION * per_class,
+        )
+        return prior - likelihood, np.concatenate([by_shared, by_per_class.ravel()])
 
     start = np.concatenate([_PRIOR_MEAN, np.zeros(4 * labels.shape[1])])
     fitted = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-20, 20)] * len(start))

@@ -7,34 +7,34 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..base.console import count
-from .schema import Record
+from .schema import Result
 
 
-def grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> list[list[Record]]:
+def grouped(records: Iterable[Result], key: Callable[[Result], Any]) -> list[list[Result]]:
     """In the order of their first members."""
-    groups: dict[str, list[Record]] = {}
+    groups: dict[str, list[Result]] = {}
     for record in records:
         groups.setdefault(repr(key(record)), []).append(record)
     return list(groups.values())
 
 
-def dataset_key(record: Record) -> Any:
+def dataset_key(record: Result) -> Any:
     """The same dataset as the user names it, whichever version of its files."""
     return record.dataset.name, sorted(item for item in record.dataset.options.items() if item[1] is not None)
 
 
-def setting_key(record: Record) -> str:
+def setting_key(record: Result) -> str:
     """The same way of hiding labels, at any proportion."""
     return repr((record.setting.name, sorted(record.setting.options.items()), record.setting.source))
 
 
-def problem_key(record: Record) -> Any:
+def problem_key(record: Result) -> Any:
     """The same dataset, setting and proportion as the user names them, under any recipe."""
     setting = record.setting
     return dataset_key(record), setting.name, setting.proportion, sorted(setting.options.items())
 
 
-def protocol_key(record: Record) -> str:
+def protocol_key(record: Result) -> str:
     """Trained alike, on any dataset. A recipe's own values may differ by dataset, so only the changes count."""
     tuned = sorted(name for name in record.tuned if "." not in name), record.tuning is not None
     changes, backbone = sorted(record.fixed_recipe_changes.items()), record.backbone
@@ -42,54 +42,59 @@ def protocol_key(record: Record) -> str:
     return repr((recipe, changes, tuned, backbone.name, backbone.weights_hash, record.training_revision))
 
 
-def training_key(record: Record) -> str:
+def training_key(record: Result) -> str:
     """The same data, backbone weights and recipe, with the same recipe values tuned in the same way."""
     values = record.recipe.shared_values | {name: "tuned" for name in record.tuned if "." not in name}
     recipe = record.recipe.name, record.recipe.source, sorted(values.items()), record.tuning is not None
     return repr((record.dataset.name, record.dataset.hash, recipe, record.backbone.name, record.backbone.weights_hash))
 
 
-def method_key(record: Record) -> Any:
-    """The same method: one name, with the same values fixed and the same names tuned."""
+def method_key(record: Result) -> Any:
+    """The same row: one method, with the same values fixed, and the same names tuned on the same budget."""
     return record.method.name, record.fixed_options, sorted(record.tuned), record.tuning and record.tuning.trials
 
 
-def trials_key(record: Record) -> Any:
+def copy_key(record: Result) -> str:
+    """The same training in the same role. Its id cannot tell that: roles share one, and releases differ in it."""
+    method = record.method
+    version = version_of(record), sorted(method.options.items()), method.prepared
+    return repr((trials_key(record), version, sorted(record.recipe.values.items())))
+
+
+def trials_key(record: Result) -> Any:
     """The same search: the trials that a selection rule chooses among."""
     return method_key(record), record.setting, record.seed, record.mask.hash, training_key(record)
 
 
-def contents(record: Record) -> dict[Any, str]:
+def contents(record: Result) -> dict[Any, str]:
     """Hashes of what its setting and dataset were made from. A record of version 1 knows only its mask."""
     # An imported mask is the same for every seed.
     draw = record.setting.proportion, None if record.setting.name == "imported" else record.seed
-    found = {draw: record.mask.hash, "blocks": record.mask.blocks, "class groups": record.dataset.groups}
-    return {name: value for name, value in found.items() if value}
+    hashes = {draw: record.mask.hash, "blocks": record.mask.blocks, "class groups": record.dataset.groups}
+    return {name: value for name, value in hashes.items() if value}
 
 
-def comparable_groups(records: Iterable[Record]) -> list[list[Record]]:
+def comparable_groups(records: Iterable[Result]) -> list[list[Result]]:
     """The records that may be ranked together: one dataset, setting and recipe, whose `contents` agree."""
-    found = []
-    for members in grouped(records, lambda own: (setting_key(own), training_key(own), own.training_revision)):
-        found += _agreeing(members)
-    return found
+    alike = grouped(records, lambda record: (setting_key(record), training_key(record), record.training_revision))
+    return [group for members in alike for group in _agreeing(members)]
 
 
-def _agreeing(records: Iterable[Record]) -> list[list[Record]]:
+def _agreeing(records: Iterable[Result]) -> list[list[Result]]:
     """In the order that they ran, each record joins the latest group that it does not contradict."""
-    groups: list[tuple[dict[Any, str], list[Record]]] = []
-    for record in sorted(records, key=lambda own: own.written):
-        own = contents(record)
-        fitting = [group for group in groups if all(group[0].get(name, own[name]) == own[name] for name in own)]
+    groups: list[tuple[dict[Any, str], list[Result]]] = []
+    for record in sorted(records, key=lambda record: record.written):
+        hashes = contents(record)
+        fitting = [group for group in groups if all(group[0].get(name, item) == item for name, item in hashes.items())]
         if not fitting:
             groups.append(({}, []))
         known, members = (fitting or groups)[-1]
-        known |= own
+        known |= hashes
         members.append(record)
-    return [sorted(members, key=lambda own: own.id) for _, members in groups]
+    return [sorted(members, key=lambda record: record.id) for _, members in groups]
 
 
-def on_current_data(records: Iterable[Record]) -> list[Record]:
+def on_current_data(records: Iterable[Result]) -> list[Result]:
     """Those on the version of each dataset, and of its blocks or imported mask, that ran last."""
     kept = []
     for versions in grouped(records, dataset_key):
@@ -99,27 +104,23 @@ def on_current_data(records: Iterable[Record]) -> list[Record]:
     return kept
 
 
-def version_of(record: Record) -> tuple[int, int, str | None, Any]:
+def version_of(record: Result) -> tuple[int, int, str | None, Any]:
     """Of the code that trained it."""
     method = record.method
     return record.training_revision, method.revision, method.source, method.first_stage_version
 
 
-def newest_version(records: Iterable[Record]) -> tuple[Any, ...]:
+def newest_version(records: Iterable[Result]) -> tuple[Any, ...]:
     """Of one method: the highest revision, and then the source that ran last."""
     return version_of(max(records, key=lambda record: (version_of(record)[:2], record.written)))
 
 
-def newest_versions(records: Iterable[Record]) -> list[Record]:
+def newest_versions(records: Iterable[Result]) -> list[Result]:
     """Within one dataset, setting and recipe, keep the version of each method that ran last. It notes the others."""
     kept = []
-    for members in grouped(records, lambda own: (own.method.name, own.setting.name, training_key(own))):
+    for members in grouped(records, lambda record: (record.method.name, record.setting.name, training_key(record))):
         newest = newest_version(members)
-        current = [record for record in members if version_of(record) == newest]
-        # An edit of a file that a method reads, such as its word vectors, makes a new version under the same options.
-        current = _latest(current, lambda own: sorted(own.method.options.items()), lambda own: own.method.prepared)
-        # So does another search, or an edit of its winners.
-        current = _latest(current, _search_key, lambda own: own.tuning and own.tuned_values)
+        current = _latest_searches(_latest_preparations([item for item in members if version_of(item) == newest]))
         if older := len(members) - len(current):
             caution = f"Left out: {count(older, 'cell')} of an older version or search of {current[0].method.name}."
             for record in current:
@@ -128,13 +129,25 @@ def newest_versions(records: Iterable[Record]) -> list[Record]:
     return kept
 
 
-def _search_key(record: Record) -> Any:
-    return record.fixed_options, record.setting, record.mask.blocks, record.tuning and record.tuning.trials
+def _latest_preparations(records: Sequence[Result]) -> list[Result]:
+    """An edit of a file that a method reads, such as its word vectors, makes a new version under the same options."""
+
+    def options(record: Result) -> str:
+        return repr(sorted(record.method.options.items()))
+
+    latest = {options(record): record.method.prepared for record in sorted(records, key=lambda record: record.written)}
+    return [record for record in records if record.method.prepared == latest[options(record)]]
 
 
-def _latest(records: Sequence[Record], key: Callable[[Record], Any], variant: Callable[[Record], Any]) -> list[Record]:
-    """Among the records of each key, those of the variant that ran last."""
-    if not any(map(variant, records)):
-        return list(records)
-    latest = {repr(key(record)): variant(record) for record in sorted(records, key=lambda record: record.written)}
-    return [record for record in records if variant(record) == latest[repr(key(record))]]
+def _latest_searches(records: Sequence[Result]) -> list[Result]:
+    """Once another search, or an edited winner, has taken over one seed of a search, that search is left out."""
+
+    def row(record: Result) -> str:
+        return repr((method_key(record), record.setting, record.mask.blocks))
+
+    def search(record: Result) -> str:
+        return repr((row(record), record.tuning and (record.tuning.search, record.tuned_values)))
+
+    latest = {(row(item), item.seed): search(item) for item in sorted(records, key=lambda record: record.written)}
+    replaced = {search(record) for record in records if latest[row(record), record.seed] != search(record)}
+    return [record for record in records if search(record) not in replaced]

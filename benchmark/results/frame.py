@@ -8,12 +8,12 @@ from ..base.errors import InputError, unknown_name
 from ..base.files import PathName
 from .comparability import grouped, newest_versions, trials_key
 from .metrics import DEFAULT_THRESHOLD, METRICS
-from .own_metrics import OWN_METRICS, compute, find_metric
 from .reading import read_results
 from .rescoring import Threshold, metrics_at, read_threshold
-from .schema import Evaluation, Record
+from .schema import Evaluation, Result
 from .score_files import SCORES
 from .selection import WEIGHTS, Rule, find_rule
+from .user_metrics import USER_METRICS, compute, find_metric
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,13 +66,13 @@ def load_results(
     records = newest_versions(read_results([folder]))
     if metrics is None:
         has_scores = all((record.folder / SCORES).exists() for record in records if record.status == "done")
-        metrics = list(OWN_METRICS.all()) if has_scores else []
+        metrics = list(USER_METRICS.all()) if has_scores else []
     names = [find_metric(name, records) for name in (metrics.split(",") if isinstance(metrics, str) else metrics)]
     return results_frame(records, select, weights, threshold, names)
 
 
 def results_frame(
-    records: Sequence[Record],
+    records: Sequence[Result],
     select: str = "last",
     weights: str = "raw",
     threshold: Threshold = DEFAULT_THRESHOLD,
@@ -98,7 +98,7 @@ def results_frame(
     return frame.sort_values(["dataset", "setting", "proportion", "method", "seed"], ignore_index=True)
 
 
-def require_validation(records: Sequence[Record], rule: Rule, threshold: Threshold) -> None:
+def require_validation(records: Sequence[Result], rule: Rule, threshold: Threshold) -> None:
     needs = f"The rule {rule.name}" if rule.chooses_epoch and rule.split == "validation" else None
     needs = needs or ("A fitted threshold" if isinstance(threshold, str) else None)
     if needs and records and not any(record.has_validation for record in records):
@@ -108,7 +108,7 @@ def require_validation(records: Sequence[Record], rule: Rule, threshold: Thresho
         )
 
 
-def choose_trial(trials: Sequence[Record], rule: Rule, weights: str) -> tuple[Record, Evaluation] | None:
+def choose_trial(trials: Sequence[Result], rule: Rule, weights: str) -> tuple[Result, Evaluation] | None:
     """The trial of one method and seed that the rule picks, and its evaluation. None if it has nothing to judge by."""
     candidates = [
         (record, evaluation)
@@ -121,7 +121,7 @@ def choose_trial(trials: Sequence[Record], rule: Rule, weights: str) -> tuple[Re
     return next((candidate for candidate in candidates if candidate[1] is best), None)
 
 
-def _row(record: Record) -> dict[str, Any]:
+def _row(record: Result) -> dict[str, Any]:
     return {
         "dataset": record.dataset.name,
         "setting": record.setting.name,
@@ -144,6 +144,6 @@ def _row(record: Record) -> dict[str, Any]:
         "weights_hash": record.backbone.weights_hash,
         "id": record.id,
         "reason": record.reason,
-        "seconds": record.cost.seconds if record.cost else math.nan,
+        "seconds": record.cost.seconds if record.cost and not record.pack else math.nan,
         "folder": str(record.folder),
     }

@@ -11,8 +11,8 @@ from ..base.arguments import read_seeds
 from ..base.errors import InputError, unknown_name
 from ..base.names import normalise
 from .metrics import METRICS
-from .own_metrics import TOP_3
 from .schema import Weights
+from .user_metrics import TOP_3
 
 VERSION = 2
 LABEL_COUNTS = ("positives", "annotated", "known %", "positive %")
@@ -112,7 +112,7 @@ class SuiteRow(_Strict):
 
 
 class Suite(_Strict):
-    version: Literal[1, 2]
+    version: Literal[2]
     title: str = ""
     datasets: Annotated[Names, Field(min_length=1)]
     settings: Annotated[Names, Field(min_length=1)]

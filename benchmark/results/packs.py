@@ -9,8 +9,10 @@ from typing import Any
 from ..base.console import format_bytes
 from ..base.errors import InputError, describe
 from ..base.files import output_file
+from .schema import Origin
 
 SUFFIX = ".records.xz"
+_XZ_START = b"\xfd7zXZ"
 _DECIMALS = 4
 _MOST_RECORD_BYTES = 10_000_000
 _MOST_GROWTH = 1000
@@ -31,17 +33,21 @@ def write_pack(path: Path, records: Iterable[dict[str, Any]]) -> None:
 
 def _compact(record: dict[str, Any]) -> dict[str, Any]:
     """Without its curves, its timing and the paths of the machine that it ran on."""
-    origin = record.get("origin", {})
-    places = {name: placeholder for name, placeholder in _PLACEHOLDERS.items() if origin.get(name)}
-    plugins = [Path(plugin).name for plugin in origin.get("plugins", ())]
     return {
-        **{name: value for name, value in record.items() if name not in ("cost", "scores_bytes", "label_files")},
+        **{name: value for name, value in record.items() if name not in ("scores_bytes", "label_files")},
         "epochs": [],
         "prior": None,
+        "cost": record["cost"] and {"steps": record["cost"]["steps"]},
         "evaluations": _rounded(record["evaluations"]),
         "backbone": {**record["backbone"], "weights_file": None},
-        "origin": {**origin, **places, "plugins": plugins, "out": None},
+        "origin": without_paths(Origin(**record["origin"])).model_dump(),
     }
+
+
+def without_paths(origin: Origin) -> Origin:
+    places = {name: placeholder for name, placeholder in _PLACEHOLDERS.items() if getattr(origin, name)}
+    plugins = [Path(plugin).name for plugin in origin.plugins]
+    return origin.model_copy(update={**places, "plugins": plugins, "out": None})
 
 
 def _rounded(value: Any) -> Any:
@@ -55,6 +61,13 @@ def _rounded(value: Any) -> Any:
 def read_pack(path: Path) -> Iterator[Any]:
     """The JSON of each record, one at a time, so that a file of something else is refused at its first line."""
     try:
+        with path.open("rb") as file:
+            is_pack = path.name.endswith(SUFFIX) or file.read(len(_XZ_START)) == _XZ_START
+        if not is_pack:
+            raise InputError(
+                f"{path} is neither a results folder nor a pack, which ends in {SUFFIX}. To write a table into it, "
+                "put --out before it. To score another program's predictions, use `plbench score`."
+            )
         limit = min(_MOST_BYTES, _MOST_RECORD_BYTES + _MOST_GROWTH * path.stat().st_size)
         with lzma.open(path) as lines:
             while line := lines.readline(_MOST_RECORD_BYTES):
@@ -62,5 +75,7 @@ def read_pack(path: Path) -> Iterator[Any]:
                     most = f"{format_bytes(_MOST_RECORD_BYTES)} a record and {format_bytes(limit)} in all"
                     raise ValueError(f"it unpacks to more than the limit of {most}")
                 yield json.loads(line)
+    except InputError:
+        raise
     except (OSError, EOFError, ValueError, RecursionError, lzma.LZMAError) as error:
         raise InputError(f"{path} is damaged ({describe(error)[:120]}). Fetch it again, or remove it.") from error

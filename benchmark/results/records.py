@@ -7,16 +7,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import ValidationError
 
 from ..base.console import warn
-from ..base.errors import InputError, describe
-from ..base.files import atomic_write, write_json
-from .schema import Record
-from .score_files import SCORES
+from ..base.errors import NewerFormat, check_version, describe
+from ..base.files import write_json
+from .migrations import upgrade_record
+from .schema import VERSION, Record, Result
+from .score_files import SCORES, write_arrays
 
-FORMAT, VERSION = "plbench-record", 2
+FORMAT = "plbench-record"
 RECORD, CHECKPOINT, LOG = "record.json", "checkpoint.pt", "log.txt"
 
 
@@ -27,14 +27,15 @@ def now() -> str:
 def write_record(folder: Path, record: Record, scores: Mapping[str, Any] | None = None) -> None:
     """The scores go first, so that a record never stands for a result that is not all there."""
     if scores is not None:
-        with atomic_write(folder / SCORES) as file:
-            np.savez(file, **scores)
+        write_arrays(folder / SCORES, scores)
         record = record.model_copy(update={"scores_bytes": (folder / SCORES).stat().st_size})
     write_json(folder / RECORD, stored_form(record))
 
 
 def stored_form(record: Record) -> dict[str, Any]:
-    return _without_nan({"format": FORMAT, "version": record.version, **record.model_dump(exclude_unset=True)})
+    """JSON values, with null for a number that is not finite. That of a result also holds its role, as packs do."""
+    version = record.version if isinstance(record, Result) else VERSION
+    return _without_nan({"format": FORMAT, "version": version, **record.model_dump()})
 
 
 def _without_nan(value: Any) -> Any:
@@ -45,25 +46,22 @@ def _without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-class _NewerFormat(InputError):
-    pass
-
-
-def parse_record(content: Any, path: Path) -> Record:
+def parse_record(content: Any, path: Path) -> Result:
     """Raises ValueError, with the first thing that is wrong, for anything but a record."""
     if not isinstance(content, dict) or content.get("format") != FORMAT or type(content.get("version")) is not int:
         raise ValueError("it is not a record")
-    if content["version"] > VERSION:
-        raise _NewerFormat(f"{path} was written by a newer plbench (format {content['version']}). Upgrade to read it.")
+    check_version(path, content["version"], VERSION)
     try:
-        return Record.model_validate(content)
+        return Result.model_validate(upgrade_record(content))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"a field is missing or of the wrong type: {error}") from None
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
-def read_record(folder: Path, quiet: bool = False) -> Record | None:
-    """The cell's record as it is stored. None if it has none, or a damaged one, which is named unless `quiet`."""
+def read_record(folder: Path, quiet: bool = False) -> Result | None:
+    """The cell's record, with no run's say. None if it has none, or a damaged one, which is named unless `quiet`."""
     path = folder / RECORD
     try:
         record = parse_record(json.loads(path.read_bytes()), path)
@@ -73,7 +71,7 @@ def read_record(folder: Path, quiet: bool = False) -> Record | None:
             raise ValueError("its size has changed")
     except FileNotFoundError:
         return None
-    except _NewerFormat:
+    except NewerFormat:
         raise
     except (OSError, ValueError, RecursionError) as error:
         if not quiet:

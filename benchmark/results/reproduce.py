@@ -48,15 +48,12 @@ def commands_for(records: Iterable[Description]) -> list[str]:
 
 def _value_flags(record: Description) -> Flags:
     if record.tuning and record.tuning.trials and not record.folds:
-        search = [("tune", record.tuning.trials), ("tune-seed", record.tuning.seed or None)]
+        tuning = record.tuning
+        search = [("tune", tuning.trials), ("searches", tuning.searches), ("tune-seed", tuning.tune_seed or None)]
         lists = [("sweep", f"{name}={json.dumps(choices)}") for name, choices in record.tuning.sweep.items()]
         held_out = {"validation": record.tuning.validation_share}
         return [*assignments(fixed_values(record) | held_out), *lists, *search]
-    if record.tuning:
-        return assignments(fixed_values(record) | record.tuned_values)
-    # That a value was tuned is part of a cell's identity, so each is a sweep of one.
-    sweeps = [("sweep", f"{name}={_choice(value)}") for name, value in record.tuned_values.items()]
-    return [*assignments(fixed_values(record)), *sweeps]
+    return assignments(fixed_values(record) | record.tuned_values)
 
 
 def finetune_command(record: Description, out: Path, devices: str | None) -> str:
@@ -118,8 +115,3 @@ def fixed_values(record: Description) -> dict[str, Any]:
 
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else "none" if value is None else json.dumps(value)
-
-
-def _choice(value: Any) -> str:
-    text = _text(value)
-    return json.dumps([value]) if "," in text or text.startswith("[") else text

@@ -10,7 +10,7 @@ from ..base.labels import Labels
 from ..base.names import normalise
 from .metrics import DEFAULT_THRESHOLD, best_f1_cut, by_class, can_fit_alone, defined, evaluate, label_values, logit
 from .records import read_record
-from .schema import Evaluation, Record
+from .schema import Evaluation, Result
 from .score_files import TUNING, stored_split
 from .selection import Rule
 
@@ -34,7 +34,7 @@ def fitting_labels(rule: Rule) -> str:
     return "clean_labels" if rule.name in ("clean-validation", "oracle") else "labels"
 
 
-def validation_split(record: Record, evaluation: Evaluation, rule: Rule) -> tuple[np.ndarray, Labels]:
+def validation_split(record: Result, evaluation: Evaluation, rule: Rule) -> tuple[np.ndarray, Labels]:
     """The logits and labels that thresholds are fitted on. A cell that was tuned once has its winning trials'."""
     if not (record.tuning and record.tuning.trial) or record.pack:
         return stored_split(record, evaluation, "validation", fitting_labels(rule))
@@ -48,7 +48,7 @@ def validation_split(record: Record, evaluation: Evaluation, rule: Rule) -> tupl
     return (np.concatenate(scores), np.concatenate(labels)) if record.folds else found[0]
 
 
-def fitted_cut(record: Record, evaluation: Evaluation, rule: Rule, per_class: bool) -> float | np.ndarray | None:
+def fitted_cut(record: Result, evaluation: Evaluation, rule: Rule, per_class: bool) -> float | np.ndarray | None:
     """The logit with the best F1 on the validation images. None if they lack known positives or negatives."""
     if not evaluation.validation:
         return None
@@ -57,16 +57,16 @@ def fitted_cut(record: Record, evaluation: Evaluation, rule: Rule, per_class: bo
     if overall is None or not per_class:
         return overall
     classes = by_class(labels, scores)
-    return np.array([best_f1_cut(own_scores, own) if can_fit_alone(own) else overall for own, own_scores in classes])
+    return np.array([best_f1_cut(logits, column) if can_fit_alone(column) else overall for column, logits in classes])
 
 
-def cut_at(record: Record, evaluation: Evaluation, rule: Rule, threshold: Threshold) -> float | np.ndarray | None:
+def cut_at(record: Result, evaluation: Evaluation, rule: Rule, threshold: Threshold) -> float | np.ndarray | None:
     if isinstance(threshold, str):
         return fitted_cut(record, evaluation, rule, per_class=threshold == "fitted-per-class")
     return logit(threshold)
 
 
-def metrics_at(record: Record, evaluation: Evaluation, rule: Rule, threshold: Threshold) -> dict[str, float | None]:
+def metrics_at(record: Result, evaluation: Evaluation, rule: Rule, threshold: Threshold) -> dict[str, float | None]:
     """The test metrics at a threshold. Those that need one are None where it cannot be fitted."""
     if threshold == DEFAULT_THRESHOLD:
         return dict(evaluation.test)

@@ -1,11 +1,15 @@
-"""What a record holds. These classes are its JSON, field for field, and check it when it is read."""
+"""What a record holds, field for field, and what a run adds to it."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from ..base.console import format_setting
+from .spec import BackboneSpec, CellSpec, DatasetSpec, MaskSpec, MethodSpec, RecipeSpec
+
+VERSION = 3
+SEARCHES_APART = 10**6 + 1
+"""The seeds of one command's searches lie this far apart, which is past the largest `--tune-seed`."""
 
 Status = Literal["done", "failed", "declined", "pruned"]
 """Only a trial of `--tune` is pruned: it was stopped as hopeless."""
@@ -45,13 +49,9 @@ class Shown(BaseModel):
     """What the method does, in a sentence."""
 
 
-class DatasetInfo(BaseModel):
-    name: str
-    """The registered name, or the name that was made from a table's file name."""
+class DatasetInfo(DatasetSpec):
     title: str | None = None
     """The dataset's name in tables, if it has another."""
-    hash: str
-    """A hash of the class names, the images' content, the labels and any groups of images."""
     options: dict[str, Any]
     """The value of each of the dataset's options."""
     classes: int
@@ -72,24 +72,7 @@ class DatasetInfo(BaseModel):
     """The test mAP of a model that knows only how frequent each class is."""
 
 
-class SettingInfo(BaseModel):
-    name: str
-    """The setting's name, such as `bdl`."""
-    proportion: float | None
-    """The share of labels kept. Null for a setting that takes no proportion."""
-    options: dict[str, Any]
-    """The value of each of the setting's options."""
-    source: str | None
-    """The fingerprint of the setting's code. Null for a built-in setting."""
-
-    @property
-    def title(self) -> str:
-        return format_setting(self.name, self.proportion)
-
-
-class MaskInfo(LabelCounts):
-    hash: str
-    """A hash of the training labels that stay known."""
+class MaskInfo(LabelCounts, MaskSpec):
     validation_images: int
     """The number of training images that are held out for validation."""
     notes: list[str]
@@ -100,32 +83,20 @@ class MaskInfo(LabelCounts):
     """A sentence that names the classes that the validation labels cannot score, if there are any."""
 
 
-class MethodInfo(BaseModel):
-    name: str
-    """The method's name, such as `apl` or `sr+apl`."""
-    shown: Shown | None = None
+class MethodInfo(MethodSpec):
+    shown: Shown
     """How tables present the method."""
-    revision: int
-    """The method's revision. Raising it makes its cells train again."""
-    source: str | None
-    """The fingerprint of the method's code. Null for a built-in method, whose revision stands for its code."""
-    options: dict[str, Any]
-    """The value of each hyperparameter."""
     changed: dict[str, Any]
-    """The hyperparameters that differ from their defaults, and the recipe values set for this method alone.
+    """The hyperparameters that differ from their defaults. Those of a first stage are named `STAGE.OPTION`.
 
-    Those of a first stage are named `STAGE.OPTION`.
+    A run adds the recipe values that it set for this method alone.
     """
-    first_stage: str | None
-    """The id of the cell that was trained as its first stage, if it has one."""
     first_stage_version: list[list[Any]]
     """The revision and the fingerprint of each earlier stage."""
     declares_search: bool
     """Whether the method declares hyperparameters to tune."""
     cached_strong_views: bool
     """Whether it trained on a few cached strong views of each image, instead of new ones in each epoch."""
-    prepared: str | None
-    """A hash of what the method read when the grid was planned, such as word vectors."""
     notes: list[str]
     """What a reader of its scores must be told, such as an approximation."""
     verified: str | None
@@ -134,34 +105,26 @@ class MethodInfo(BaseModel):
     """Whether the method uses a model that was trained on more than ImageNet, such as CLIP."""
 
 
-class RecipeInfo(BaseModel):
-    name: str
-    """The recipe's name, such as `probe`."""
-    values: dict[str, Any]
-    """The recipe values that the cell trained with. A few are left out while they have their defaults."""
+class RecipeInfo(RecipeSpec):
     changed: dict[str, Any]
-    """The values in which the grid differs from the recipe of this name."""
+    """The values that differ from the recipe of this name. A run leaves out those that it set for one method alone."""
     shared: dict[str, Any] = {}
-    """For each value set for this method alone, as by `--set apl.lr=1e-3`, the value that the other methods have."""
-    source: str | None = None
-    """A hash of the user's own recipe and augmentation, if there is one."""
+    """Added by a run: for each value set for this method alone, as by `--set apl.lr=1e-3`, that of the others."""
 
     @property
     def shared_values(self) -> dict[str, Any]:
         return self.values | self.shared
 
 
-class BackboneInfo(BaseModel):
+class BackboneInfo(BackboneSpec):
     name: str
     """The backbone's name, or `features` for a dataset of feature vectors."""
     weights_file: str | None
     """The file that its weights were loaded from, if any."""
-    weights_hash: str
-    """A hash of its initial weights, or a fixed word if none were loaded."""
 
 
 class Origin(BaseModel):
-    """The paths and flags that a cell was planned with, for planning it again. No part of its identity."""
+    """Where a cell's inputs were, so that they can be read again. No part of its identity."""
 
     out: str | None = None
     """The results folder. It lets a copy of the project find its own files."""
@@ -190,11 +153,18 @@ class Fold(BaseModel):
     """The validation scores on that fold, for the raw and the EMA weights."""
 
 
+def search_name(seed: int | None, winner: int = 0) -> str:
+    """From the search's seed, or else from its place among a method's winners in a file."""
+    return f"winner {winner}" if seed is None else f"seed {seed}"
+
+
 class Tuning(BaseModel):
-    """Where the values of a cell that was tuned once came from."""
+    """The search that chose a cell's hyperparameters, under `--tune` or cross-validation."""
 
     search: str | None = None
-    """The id of the search."""
+    """Its name, which tells it from the method's other searches. The seeds that share it have the same values."""
+    searches: int = 1
+    """The value of `--searches`: seed `s` trains with the winner of search `s % searches`."""
     trials: int | None = None
     """The budget, in full-length trials. Null if the values were read from a file of winners."""
     seed: int | None = None
@@ -218,43 +188,50 @@ class Tuning(BaseModel):
 
     The first fold is the images that a run with the same seed holds out.
     """
-    is_floor: bool = False
+    is_baseline: bool = False
     """Whether this is a shortlist's baseline, which is recommended unless another method leads it by enough."""
 
+    @property
+    def tune_seed(self) -> int | None:
+        """The value of `--tune-seed`, which the searches of one command share."""
+        return None if self.seed is None else self.seed % SEARCHES_APART
 
-class Description(BaseModel):
-    """The part of a record that is known before training."""
+
+class CellInfo(CellSpec):
+    """A cell's spec, with what a reader wants to know about each part of it."""
 
     id: str
-    """A hash of everything that defines the result. It ends the name of the cell's folder."""
-    requested: bool
-    """False for a cell that ran only as another cell's first stage. Tables leave those out."""
+    """The hash of its spec, which ends the name of its folder."""
     dataset: DatasetInfo
     """The dataset."""
-    setting: SettingInfo
-    """The setting that hid the training labels."""
     mask: MaskInfo
     """The training labels that the setting left known, including those of validation images."""
-    seed: int
-    """The seed of the mask, the validation split, the initial weights and the batches."""
-    tuned: dict[str, Any]
-    """The hyperparameters that are chosen on validation, each with its range if it was drawn from one."""
     method: MethodInfo
     """The method and its hyperparameters."""
     recipe: RecipeInfo
     """The training configuration."""
     backbone: BackboneInfo
     """The backbone and its initial weights."""
-    training_revision: int
-    """The revision of plbench's training code. Raising it makes every cell train again."""
     origin: Origin = Origin()
-    """The paths and flags that the cell was planned with, so that it can be trained again. They are not in its id."""
-    tuning: Tuning | None = None
-    """The search that chose the hyperparameters, under `--tune` or cross-validation. Otherwise null."""
+    """Where its inputs were."""
 
     @property
     def title(self) -> str:
         return f"{self.method.name} on {self.dataset.name}, {self.setting.title}, seed {self.seed}"
+
+    def given_options(self, kind: Literal["dataset", "setting"]) -> dict[str, Any]:
+        """The options of the dataset or the setting that the user gave."""
+        options = self.dataset.options if kind == "dataset" else self.setting.options
+        return {name: options[name] for name in options if name in self.origin.given.get(kind, options)}
+
+
+class Description(CellInfo):
+    """A cell as one run asks for it."""
+
+    tuned: dict[str, Any] = {}
+    """The hyperparameters that are chosen on validation, each with its range if it was drawn from one."""
+    tuning: Tuning | None = None
+    """The search that chose them before the cell ran, if one did."""
 
     @property
     def has_validation(self) -> bool:
@@ -282,11 +259,6 @@ class Description(BaseModel):
     def fixed_recipe_changes(self) -> dict[str, Any]:
         return {name: value for name, value in self.recipe.changed.items() if name not in self.tuned}
 
-    def given_options(self, kind: Literal["dataset", "setting"]) -> dict[str, Any]:
-        """The options of the dataset or the setting that the user gave."""
-        options = self.dataset.options if kind == "dataset" else self.setting.options
-        return {name: options[name] for name in options if name in self.origin.given.get(kind, options)}
-
 
 class Evaluation(BaseModel):
     """The scores of one kind of weights after one epoch."""
@@ -302,13 +274,15 @@ class Evaluation(BaseModel):
 
 
 class Cost(BaseModel):
-    seconds: float
-    """The time that the cell took. Cells that trained together split their time equally."""
+    seconds: float | None = None
+    """The time that the cell took. Cells that trained together split their time equally. Null in a pack."""
     steps: int
     """The number of training steps. It is 0 for a method that takes no gradient step."""
 
 
-class Record(Description):
+class Record(CellInfo):
+    """A cell's spec and its outcome. Once the cell is done, its record is never written again."""
+
     status: Status
     """How the cell ended. "declined" means that the method does not apply, and "pruned" that a trial was stopped."""
     reason: str | None
@@ -336,30 +310,38 @@ class Record(Description):
     scores_bytes: int | None = None
     """The size of `scores.npz`, which shows whether that file was cut short."""
     label_files: list[str] = []
-    """The files in `OUT/labels/` that hold the labels for its scores. Version 1 kept those in `scores.npz`."""
-
-    # These say where it was read from, and are not stored.
-    folder: Path = Field(default=Path(), exclude=True)
-    pack: Path | None = Field(default=None, exclude=True)
-    conflict: str | None = Field(default=None, exclude=True)
-    """How a copy in another folder disagrees with it."""
-    cautions: list[str] = Field(default=[], exclude=True)
-    """Sentences for a caption, on what reading it corrected or left out."""
-    version: int = Field(default=2, exclude=True)
-    """Of the format, and so of the rules that it was scored by."""
+    """The files in `OUT/labels/` that hold the labels for its scores."""
 
     @property
     def is_solved(self) -> bool:
         """Whether it finished without a gradient step."""
         return self.cost is not None and not self.cost.steps
 
-    def take_tuning(self, tuning: Tuning) -> None:
-        """It trained on every image, so the winning trial's validation scores stand for its last epoch."""
-        self.tuning = tuning
-        for evaluation in self.evaluations:
-            if tuning.validation and evaluation.epoch == self.recipe.values["epochs"] - 1:
-                evaluation.validation = tuning.validation.get(evaluation.weights, {})
 
+class Result(Record, Description):
+    """A record as one run shows it. A cell that runs asked for in several roles gives a result for each."""
 
-Result = Record
-"""A record as a run shows it."""
+    # These are found as it is read, and are not stored.
+    folder: Path = Field(default=Path(), exclude=True)
+    pack: Path | None = Field(default=None, exclude=True)
+    runs: frozenset[str] = Field(default=frozenset(), exclude=True)
+    """The ids of the runs that ask for it in this role."""
+    was_first_stage: bool = Field(default=False, exclude=True)
+    """Whether it ran only as another cell's first stage. Tables leave those out."""
+    conflict: str | None = Field(default=None, exclude=True)
+    """How a copy in another folder disagrees with it."""
+    cautions: list[str] = Field(default=[], exclude=True)
+    """Sentences for a caption, on what reading it corrected, left out or found unfinished."""
+    version: int = Field(default=VERSION, exclude=True)
+    """Of the format, and so of the rules that it was scored by."""
+
+    def with_tuning(self, tuning: Tuning | None) -> Self:
+        """A tuned cell trains on every image, so its winning trial's validation scores stand for its last epoch."""
+        scores, last = tuning.validation if tuning else {}, self.recipe.values["epochs"] - 1
+        evaluations = [
+            item.model_copy(update={"validation": scores[item.weights]})
+            if item.epoch == last and item.weights in scores
+            else item
+            for item in self.evaluations
+        ]
+        return self.model_copy(update={"tuning": tuning, "evaluations": evaluations})

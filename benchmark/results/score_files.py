@@ -12,9 +12,9 @@ from ..base.errors import InputError, describe
 from ..base.files import atomic_write
 from ..base.hashing import digest
 from ..base.labels import Labels
-from .schema import Evaluation, Record
+from .schema import Evaluation, Result
 
-SCORES, LABELS, TUNING = "scores.npz", "labels", "tuning"
+SCORES, HEADS, LABELS, TUNING = "scores.npz", "heads.npz", "labels", "tuning"
 
 
 def scores_name(split: str, evaluation: Evaluation) -> str:
@@ -29,6 +29,11 @@ def pack_labels(name: str, labels: Labels) -> dict[str, np.ndarray]:
 
 def pack_classes(classes: Sequence[str], groups: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
     return {"classes": np.frombuffer(json.dumps({"names": classes, "groups": groups}).encode(), np.uint8)}
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    with atomic_write(path) as file:
+        np.savez(file, **arrays)
 
 
 def write_labels(out: Path, arrays: Mapping[str, Any]) -> str:
@@ -46,11 +51,11 @@ def write_labels(out: Path, arrays: Mapping[str, Any]) -> str:
     return path.name
 
 
-def label_paths(record: Record) -> list[Path]:
+def label_paths(record: Result) -> list[Path]:
     return [record.folder.parents[1] / LABELS / Path(name).name for name in record.label_files]
 
 
-def read_scores(record: Record, *names: str) -> list[np.ndarray]:
+def read_scores(record: Result, *names: str) -> list[np.ndarray]:
     if record.pack:
         raise InputError(f"This needs scores, and {record.pack} holds only metrics. Run its grid to get them.")
     found: dict[str, np.ndarray] = {}
@@ -64,12 +69,12 @@ def read_scores(record: Record, *names: str) -> list[np.ndarray]:
         if len(found) == len(names):
             return [found[name] for name in names]
     raise InputError(
-        f"{record.folder / SCORES} holds no {min(set(names) - set(found))}. A tuned cell keeps the scores of its last "
-        "epoch alone: use --select last, or the threshold 0.5."
+        f"{record.folder / SCORES} holds no {min(set(names) - set(found))}. Use --select last or the threshold "
+        "0.5, or delete the cell's folder and run the grid again."
     )
 
 
-def stored_names(record: Record) -> set[str]:
+def stored_names(record: Result) -> set[str]:
     """Empty if the scores have been deleted, or are damaged."""
     try:
         with np.load(record.folder / SCORES, allow_pickle=False) as arrays:
@@ -78,13 +83,23 @@ def stored_names(record: Record) -> set[str]:
         return set()
 
 
-def stored_classes(record: Record) -> tuple[list[str], dict[str, list[int]]]:
+def stored_head(record: Result, evaluation: Evaluation) -> dict[str, np.ndarray]:
+    """The weights of a linear head at this evaluation. Empty if they were not kept, or are damaged."""
+    ending = scores_name("", evaluation)
+    try:
+        with np.load(record.folder / HEADS, allow_pickle=False) as arrays:
+            return {name.removesuffix(ending): arrays[name] for name in arrays if name.endswith(ending)}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        return {}
+
+
+def stored_classes(record: Result) -> tuple[list[str], dict[str, list[int]]]:
     """The class names, and the columns of each group of classes."""
     content = json.loads(read_scores(record, "classes")[0].tobytes())
     return content["names"], content["groups"]
 
 
-def stored_labels(record: Record, name: str) -> Labels:
+def stored_labels(record: Result, name: str) -> Labels:
     (values,) = read_scores(record, name)
     if values.ndim == 2:
         return values
@@ -95,7 +110,7 @@ def stored_labels(record: Record, name: str) -> Labels:
 
 
 def stored_split(
-    record: Record, evaluation: Evaluation, split: str, labels: str = "labels"
+    record: Result, evaluation: Evaluation, split: str, labels: str = "labels"
 ) -> tuple[np.ndarray, Labels]:
     """The logits of one evaluation, and their labels. Sparse validation logits are cut down to those labels."""
     (scores,), known = read_scores(record, scores_name(split, evaluation)), stored_labels(record, f"{split}/{labels}")
@@ -104,7 +119,7 @@ def stored_split(
     return scores, known
 
 
-def stored_groups(record: Record) -> np.ndarray | None:
+def stored_groups(record: Result) -> np.ndarray | None:
     """The group of each test image. None if each image stands alone."""
     for path in label_paths(record):
         with np.load(path, allow_pickle=False) as arrays:

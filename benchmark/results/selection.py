@@ -26,8 +26,8 @@ def partial_criteria(scores: np.ndarray, visible: Labels) -> dict[str, float]:
     found = scores[rows, columns]
     ordered, images_below = np.sort(scores.T), np.empty(len(found))
     for column in np.unique(columns):
-        own = columns == column
-        images_below[own] = ordered[column].searchsorted(found[own])
+        in_class = columns == column
+        images_below[in_class] = ordered[column].searchsorted(found[in_class])
     counts = np.bincount(columns, minlength=visible.shape[1])
     with np.errstate(invalid="ignore"):
         percentiles = np.bincount(columns, images_below, minlength=len(counts)) / (counts * len(scores))
@@ -65,8 +65,8 @@ class Rule:
 
     def epoch(self, evaluations: Sequence[Evaluation], weights: str) -> Evaluation | None:
         """The evaluation that stands for one cell."""
-        own = [evaluation for evaluation in evaluations if evaluation.weights == weights]
-        return self.best(own) if self.chooses_epoch else next(reversed(own), None)
+        by_epoch = [evaluation for evaluation in evaluations if evaluation.weights == weights]
+        return self.best(by_epoch) if self.chooses_epoch else next(reversed(by_epoch), None)
 
 
 RULES = {
@@ -79,7 +79,16 @@ RULES = {
         Rule("oracle", "ORACLE: epoch chosen on the test split, so these scores are optimistic", "test", "mAP"),
     )
 }
+DEFAULT_RULE = "partial-validation"
+"""By which a model is chosen for use."""
 WEIGHTS: tuple[Weights, ...] = ("raw", "ema")
+
+
+def tuning_merit(evaluation: Evaluation) -> float:
+    """What `--tune` maximises. It sees only the validation labels that the setting left."""
+    scores = evaluation.validation
+    value = scores.get("soft_recall", scores.get("known_mAP"))  # sparse labels have only the second
+    return math.nan if value is None else value
 
 
 def best_challenger(merits: Sequence[Sequence[float]], incumbent: int) -> int:

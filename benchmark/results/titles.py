@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .schema import DatasetInfo, MethodInfo, Record, Shown
+from .schema import DatasetInfo, MethodInfo, Result
 
 BUILT_IN = Path(__file__).with_name("titles.json")
-"""For records that hold no title. It is generated from the plugins, since reading those would import torch."""
+"""For old records, and datasets that a suite only names. Generated from the plugins, which would import torch."""
 _BACKBONES = {
     r"resnet(\d+)": r"ResNet-\1",
     r"tresnet_l": "TResNet-L",
@@ -28,39 +28,27 @@ def built_in_titles() -> dict[str, Any]:
     return json.loads(BUILT_IN.read_bytes())
 
 
-def shown_as(method: MethodInfo) -> Shown:
-    if method.shown and (method.shown.summary or method.source):
-        return method.shown
-    parts = [built_in_titles()["methods"].get(name, {"title": name}) for name in method.name.split("+")]
-    return Shown(
-        title=" + ".join(part["title"] for part in parts),
-        url=parts[0].get("url", ""),
-        cite=",".join(dict.fromkeys(part["cite"] for part in parts if part.get("cite"))),
-        summary=" ".join(part.get("summary", "") for part in parts).strip(),
-    )
-
-
 def retitled(label: str, method: MethodInfo) -> str:
     """`apl (tau_top=0.8)` becomes `APL (tau_top=0.8)`. A label that a suite gave stays."""
     if f"{label} ".startswith(f"{method.name} "):
-        return shown_as(method).title + label.removeprefix(method.name)
+        return method.shown.title + label.removeprefix(method.name)
     return label
 
 
 def dataset_title(dataset: DatasetInfo | str) -> str:
     if isinstance(dataset, str):
         return built_in_titles()["datasets"].get(dataset, dataset)
-    return dataset.title or dataset_title(dataset.name)
+    return dataset.title or dataset.name
 
 
-def tell_titles_apart(records: Sequence[Record]) -> None:
+def tell_titles_apart(records: Sequence[Result]) -> None:
     """Where two methods or two datasets have one title, as a copied plugin may, their names are added."""
     methods, datasets = (dict[str, set[str]](), dict[str, set[str]]())
     for record in records:
-        methods.setdefault(shown_as(record.method).title, set()).add(record.method.name)
+        methods.setdefault(record.method.shown.title, set()).add(record.method.name)
         datasets.setdefault(dataset_title(record.dataset), set()).add(record.dataset.name)
     for record in records:
-        shown, title = shown_as(record.method), dataset_title(record.dataset)
+        shown, title = record.method.shown, dataset_title(record.dataset)
         if len(methods.get(shown.title, ())) > 1:
             record.method.shown = shown.model_copy(update={"title": f"{shown.title} [{record.method.name}]"})
         if len(datasets.get(title, ())) > 1:

@@ -13,7 +13,6 @@ from ..data.dataset import Dataset
 from ..launch.launcher import Launch
 from ..planning.cells import Cell
 from ..planning.folds import FOLDS, assign_folds, fold_masks, on_masks
-from ..planning.plan import distinct_cells
 from ..results.schema import Evaluation, Weights
 from ..results.score_files import read_scores, scores_name
 
@@ -59,7 +58,7 @@ def refuse_sparse(dataset: Dataset) -> None:
 
 def final_scores(cells: Sequence[Cell], weights: Sequence[Weights], launch: Launch) -> list[Scores]:
     """Run cells from `on_masks`, unless they have run. Each gives the last logits of its fold and the test images."""
-    records = {record.id: record for record in launch.run(distinct_cells(cells))}
+    records = launch.train(cells)
     found = []
     for cell, kind in zip(cells, weights, strict=True):
         record = records[cell.id]

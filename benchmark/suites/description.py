@@ -3,18 +3,21 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 
 from ..base.arguments import as_list, read_choices, read_names, read_number, read_proportions, read_seeds
-from ..base.errors import InputError
+from ..base.errors import InputError, unknown_name
 from ..base.files import user_path
 from ..base.names import normalise
 from ..base.options import PositiveCount
+from ..results.schema import SEARCHES_APART
 from ..tracking.cells import Project, read_project
 
 MOST_TRIALS = 1000
+DEFAULT_SEARCHES = 10
+"""docs/comparisons.md has the measurement behind it."""
 
 
 def canonical(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,11 +87,24 @@ class Winner(BaseModel):
     proportion: float | None = None
     values: dict[str, Any]
     """By the name of a hyperparameter of the method, or else of a recipe value."""
-    # Among the winners of one method and condition, a cell takes the one that was tuned most like it.
+    seeds: list[int] = []
+    """Those that train with it, if the method has winners from several searches."""
+    # Among the winners of one method and condition, a cell takes those that were tuned most like it.
     dataset: str | None = None
     recipe: str | None = None
     backbone: str | None = None
     fixed: dict[str, Any] = {}
+
+
+class Flag(NamedTuple):
+    """How `plbench run` shows a field of `Grid`."""
+
+    help: str
+    metavar: str | None = None
+    name: str | None = None
+    """If it is not the field's."""
+    heading: str | None = None
+    """Of the group of flags that starts here."""
 
 
 class Grid(BaseModel):
@@ -96,46 +112,158 @@ class Grid(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    methods: Names = []
-    settings: Names = []
-    datasets: Names = []
-    data_root: Text = None
-    label_values: Annotated[str | None, _by(_read_label_values)] = None
-    skip_bad_images: bool = False
-    proportions: Annotated[list[float], _by(read_proportions)] = []
-    seeds: Seeds = []
-    plugins: Annotated[list[str], _by(_read_plugins)] = []
-    suite: Text = None
-    add_methods: Names = []
+    methods: Annotated[
+        Names,
+        Flag(
+            "the methods to train, such as apl,splc (default, with --datasets: a shortlist that suits the labels)",
+            heading="the grid (lists are separated by commas; `plbench list` shows the names)",
+        ),
+    ] = []
+    settings: Annotated[
+        Names,
+        Flag("how training labels are hidden (default: bdl,partial; for your own table, given, which hides none)"),
+    ] = []
+    datasets: Annotated[
+        Names, Flag("dataset names, or paths of your own tables or feature files (default: shapes, which is built in)")
+    ] = []
+    data_root: Annotated[
+        Text, Flag("the folder that holds the datasets: coco2014/, VOCdevkit/ and the like", "DIR")
+    ] = None
+    label_values: Annotated[
+        str | None,
+        _by(_read_label_values),
+        Flag(
+            "the values that mean present, absent and unknown in your table, such as 1,0,-1",
+            "POSITIVE,NEGATIVE,UNKNOWN",
+        ),
+    ] = None
+    skip_bad_images: Annotated[bool, Flag("leave out missing and unreadable images instead of stopping")] = False
+    proportions: Annotated[
+        list[float],
+        _by(read_proportions),
+        Flag("the shares of labels kept, in settings that take one (default: 0.1,0.5,0.9)"),
+    ] = []
+    seeds: Annotated[
+        Seeds,
+        Flag("numbers and ranges, such as 0-9 (default: 0, or several for a shortlist that is not cross-validated)"),
+    ] = []
+    plugins: Annotated[
+        list[str],
+        _by(_read_plugins),
+        Flag("a Python file or module that registers your own plugins; may be repeated", "FILE_OR_MODULE", "plugin"),
+    ] = []
+    suite: Annotated[
+        Text,
+        Flag("run a paper's table, or the grid in your own TOML file; other flags override its values", "NAME|FILE"),
+    ] = None
+    save: Annotated[Text, Flag("also write this command as a suite file", "FILE.toml")] = None
+    add_methods: Annotated[
+        Names, Flag("methods to run in addition to those of a suite or the shortlist", "METHODS")
+    ] = []
 
-    recipe: Text = None
-    backbone: Text = None
-    weights: Text = None
-    overrides: Values = {}
-    sweep: Annotated[dict[str, list[Any]], _by(_read_sweep)] = {}
-    trials: Trials = None
-    tune: Trials = None
-    tune_seed: Annotated[int | None, _by(_numbers(Annotated[int, Field(ge=0, le=10**6)]))] = None
+    recipe: Annotated[
+        Text,
+        Flag(
+            "the training configuration that all methods share (default: demo on shapes, probe on other datasets)",
+            heading="training",
+        ),
+    ] = None
+    backbone: Annotated[
+        Text, Flag("replace the recipe's backbone with a timm model such as resnet18.a1_in1k, or dinov2-small")
+    ] = None
+    weights: Annotated[
+        Text, Flag("a local file of backbone weights, or none for an untrained backbone", "FILE|none")
+    ] = None
+    overrides: Annotated[
+        Values,
+        Flag(
+            "change a recipe value (epochs=30), a plugin's option (apl.tau_top=0.8) or a recipe value for one method "
+            "(apl.lr=1e-3); may be repeated",
+            "NAME=VALUE",
+            "set",
+        ),
+    ] = {}
+    sweep: Annotated[
+        dict[str, list[Any]],
+        _by(_read_sweep),
+        Flag(
+            "train with each of these values, and choose among them on validation images; may be repeated",
+            "NAME=A,B,...",
+        ),
+    ] = {}
+    tune: Annotated[
+        Trials,
+        Flag("search each method's hyperparameters with N trials, such as 16, and then train with the best", "N"),
+    ] = None
+    searches: Annotated[
+        int | None,
+        _by(_numbers(Annotated[int, Field(ge=1, le=MOST_TRIALS)])),
+        Flag(
+            "deal the seeds among N independent searches, so that intervals cover the luck of tuning (default: "
+            f"{DEFAULT_SEARCHES}, or one for each seed if there are fewer)",
+            "N",
+        ),
+    ] = None
+    tune_seed: Annotated[
+        int | None,
+        _by(_numbers(Annotated[int, Field(ge=0, lt=SEARCHES_APART)])),
+        Flag("repeat the searches of --tune with other random draws and other validation images", "N"),
+    ] = None
+    trials: Annotated[
+        Trials,
+        Flag("train N sets of hyperparameters for each seed, and choose among them on its validation images", "N"),
+    ] = None
     winners: list[Winner] = []
     """Only a file can hold these."""
 
-    devices: Annotated[list[str], _by(lambda values, flag: list(map(str, as_list(values, flag))))] = []
-    devices_per_cell: Annotated[int, _by(_numbers(PositiveCount))] = 1
-    workers: Annotated[int | None, _by(_numbers(Annotated[int, Field(ge=0, le=256)]))] = None
-    launcher: Annotated[str, _by(_read_text)] = "local"
-    slurm: Values = {}
-    out: Annotated[str, _by(_read_text)] = "runs"
-    keep_checkpoints: bool = False
-    dry_run: bool = False
-    save: Text = None
-    wandb: Text = None
+    devices: Annotated[
+        list[str],
+        _by(lambda values, flag: list(map(str, as_list(values, flag)))),
+        Flag(
+            "the devices to train on, such as 0,1,2,3 or cpu,cpu (default: every visible GPU, or else the CPU)",
+            heading="running",
+        ),
+    ] = []
+    devices_per_cell: Annotated[
+        int, _by(_numbers(PositiveCount)), Flag("train each cell on N devices, with DDP (default: 1)", "N")
+    ] = 1
+    workers: Annotated[
+        int | None,
+        _by(_numbers(Annotated[int, Field(ge=0, le=256)])),
+        Flag(
+            "image loader processes for each device (default: a GPU's share of the cores; 0 when training on CPUs)", "N"
+        ),
+    ] = None
+    launcher: Annotated[
+        str, _by(_read_text), Flag("train on this machine (default), or submit Slurm jobs", "local|slurm")
+    ] = "local"
+    slurm: Annotated[
+        Values, Flag("a Slurm option such as partition, time, mem, gpus or cpus; may be repeated", "NAME=VALUE")
+    ] = {}
+    out: Annotated[
+        str, _by(_read_text), Flag("the results folder; cells that it already holds are skipped (default: runs)", "DIR")
+    ] = "runs"
+    keep_checkpoints: Annotated[bool, Flag("keep the checkpoints of finished cells, which are otherwise deleted")] = (
+        False
+    )
+    dry_run: Annotated[bool, Flag("list the cells and estimate time, memory and disk, without running them")] = False
+    wandb: Annotated[Text, Flag("log each cell as a W&B run, with live curves", "[ENTITY/]PROJECT")] = None
 
-    select: Text = None
-    baseline: Text = None
+    select: Annotated[
+        Text,
+        Flag(
+            "the rule that picks each cell's reported epoch (default: last)",
+            "RULE",
+            heading="the table, as in `plbench leaderboard`",
+        ),
+    ] = None
+    baseline: Annotated[Text, Flag("add each method's difference from this method", "METHOD")] = None
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:
         """From the values that were given. None is no value, except where a grid cannot do without one."""
+        if unknown := given.keys() - cls.model_fields.keys():
+            raise unknown_name("argument", min(unknown), cls.model_fields)
         values = {name: value for name, value in given.items() if value is not None or name == "out"}
         try:
             return cls.model_validate(values)
@@ -174,8 +302,9 @@ class Grid(BaseModel):
         }
         if self.tune or self.trials:  # a new search replaces the file's, and its winners
             combined |= {"tune": self.tune, "trials": self.trials, "winners": []}
+            combined |= {} if self.tune else {"tune_seed": self.tune_seed, "searches": self.searches}
         elif self.winners:
-            combined |= {"tune": None, "trials": None, "tune_seed": None, "sweep": self.sweep}
+            combined |= {"tune": None, "trials": None, "tune_seed": None, "searches": None, "sweep": self.sweep}
         return self.replace(**{name: getattr(file, name) for name in file.model_fields_set} | given | combined)
 
     @property

@@ -11,11 +11,12 @@ import numpy as np
 import tomli_w
 
 from ..base.console import format_bytes, say
-from ..base.errors import InputError, describe, unknown_name
-from ..base.files import PathName, atomic_write, user_path, writable_folder
+from ..base.errors import InputError, check_version, describe, unknown_name
+from ..base.files import PathName, check_replaceable, output_file, user_path, writable_folder
 from ..base.names import normalise
 from ..base.text import decode
 from ..results.layout import VERSION, Suite, declared_suite, flattened
+from ..results.migrations import upgrade_suite
 from .description import Grid
 
 _MOST_BYTES = 2_000_000
@@ -81,8 +82,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"The suite {path} cannot be read ({describe(error)}). Save it as TOML, in UTF-8.") from error
     if "version" not in values:
         raise InputError(f"The suite {path} does not say its format. Put `version = {VERSION}` on its first line.")
-    if isinstance(values["version"], int) and values["version"] > VERSION:
-        raise InputError(f"The suite {path} is for a newer plbench (version {values['version']}). Upgrade to run it.")
+    if isinstance(values["version"], int):
+        check_version(path, values["version"], VERSION)
     return values
 
 
@@ -94,15 +95,19 @@ def _parse(values: dict[str, Any], folder: Path) -> tuple[Suite | None, Grid]:
             raise unknown_name("key", key, (*_GRID_KEYS, *_TABLE_KEYS))
     table = None
     if values["version"] != VERSION or values.keys() & _TABLE_KEYS:  # version 1 holds only tables
-        table = declared_suite({key: value for key, value in values.items() if key in Suite.model_fields})
+        table = declared_suite(
+            upgrade_suite({key: value for key, value in values.items() if key in Suite.model_fields})
+        )
         if "suite" in values:
             raise InputError("it declares a table, and names another under `suite`. Keep one.")
-    own = {
+    of_grid = {
         _FIELDS.get(key, key): flattened(value)
         for key, value in values.items()
         if key in _GRID_KEYS and not (table and key in Suite.model_fields)
     }
-    return table, _with_paths(Grid.read(own), lambda name: folder / user_path(name), lambda name: str(folder / name))
+    return table, _with_paths(
+        Grid.read(of_grid), lambda name: folder / user_path(name), lambda name: str(folder / name)
+    )
 
 
 def _with_paths(grid: Grid, locate: Callable[[str], Path], rewrite: Callable[[Path], str]) -> Grid:
@@ -130,7 +135,10 @@ def grid_as_toml(grid: Grid, path: Path, heading: str = _SAVED) -> bytes:
         return str(place) if place.is_absolute() else os.path.relpath(place.resolve(), path.resolve().parent)
 
     grid, keys = _with_paths(grid, user_path, from_file), {field: key for key, field in _FIELDS.items()}
-    content = grid.model_dump(exclude=set(_ONLY_FLAGS), exclude_defaults=True)
+    # A value that was given is saved even if it is the default, since it may override a suite's.
+    given = {name: getattr(grid, name) for name in Grid.model_fields if name in grid.model_fields_set}
+    content = {name: value for name, value in given.items() if name not in _ONLY_FLAGS and value not in (None, [], {})}
+    content |= grid.model_dump(include={"winners"}, exclude_defaults=True)
     values = {"version": VERSION, **{keys.get(name, name): _storable(value) for name, value in content.items()}}
     try:
         return (heading + tomli_w.dumps(values)).encode()
@@ -152,18 +160,16 @@ def _storable(value: Any) -> Any:
 
 
 def check_saving(grid: Grid, path: Path) -> None:
-    """Only a file that `--save` wrote may be replaced, and not by one that would merely name it."""
+    """Only a file as `--save` wrote it may be replaced, and not by one that would merely name it."""
     if path.suffix.lower() != ".toml":
         raise InputError(f"--save {path} does not name a suite file. End it in .toml.")
-    if os.path.lexists(path):
-        if not (path.is_file() and path.read_bytes().startswith(_SAVED.encode())):
-            raise InputError(f"{path} was not written by --save, and is kept. Name another file.")
-        if grid.suite and user_path(grid.suite).resolve() == path.resolve():
-            raise InputError(f"--save would replace the suite {path} that this grid reads. Name another file.")
+    check_replaceable(path, "a saved grid", lambda content: content.startswith(_SAVED.encode()), "--save")
+    if grid.suite and user_path(grid.suite).resolve() == path.resolve():
+        raise InputError(f"--save would replace the suite {path} that this grid reads. Name another file.")
 
 
 def save_grid(grid: Grid, path: Path) -> None:
     writable_folder(path.parent, "Name another place in --save.")
-    with atomic_write(path) as file:
+    with output_file(path) as file:
         file.write(grid_as_toml(grid, path))
     say(f"Saved this grid as {path}.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..base.errors import InputError
 from ..results.reproduce import command_for
-from ..results.schema import Description, Evaluation, Record
+from ..results.schema import Description, Evaluation, Result
 from ..results.selection import RULES, WEIGHTS
 from .sending import Upload, send
 
@@ -23,7 +23,7 @@ def read_project(text: str) -> Project:
     return entity or None, project
 
 
-def log_cells(records: Sequence[Record], entity: str | None, project: str) -> bool:
+def log_cells(records: Sequence[Result], entity: str | None, project: str) -> bool:
     """A run for each cell, grouped by dataset, setting and proportion."""
     uploads = [
         Upload(record.id, run_options(record), partial(_fill, record), record.status == "failed") for record in records
@@ -55,7 +55,7 @@ def curve_points(epochs: Sequence[Mapping[str, Any]], evaluations: Sequence[Eval
     return {epoch: {"epoch": epoch, **values} for epoch, values in sorted(points.items())}
 
 
-def _fill(record: Record, run: Any) -> None:
+def _fill(record: Result, run: Any) -> None:
     # A resumed run drops the steps that it holds already. So a failed cell adds none, and its next attempt can.
     for epoch, values in curve_points(record.epochs, record.evaluations).items() if record.status == "done" else ():
         run.log(values, step=epoch, commit=True)

@@ -8,7 +8,6 @@ from plbench.base.console import count
 from plbench.results.comparability import grouped
 from plbench.results.reproduce import commands_for
 from plbench.results.schema import Result
-from plbench.results.titles import shown_as
 
 from ..conditions import listed
 
@@ -26,7 +25,7 @@ def description(records: Sequence[Result]) -> Iterator[str]:
         training = "It takes no gradient step."
     elif first.cost and len(epochs) == 1:  # only its cost says that it was trained, and older packs lack that
         training = f"Trained for {count(min(epochs), 'epoch')}."
-    yield f"{shown_as(first.method).summary} {training}"
+    yield f"{first.method.shown.summary} {training}"
     has_proportions = len({record.setting.proportion for record in records}) > 1
     for group in grouped(records, lambda record: (record.setting.proportion, record.tuned_values)):
         chosen = group[0].tuned_values

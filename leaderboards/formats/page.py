@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from plbench.results.schema import Result
-from plbench.results.titles import backbone_title, dataset_title, setting_title, shown_as
+from plbench.results.titles import backbone_title, dataset_title, setting_title
 
 from ..tables.model import ReportOptions, Table, header_rows
 from . import entry_details
@@ -51,7 +51,6 @@ def render_html(tables: Sequence[Table], records: Sequence[Result], view: Report
         column_parts=_column_parts,
         keywords=_keywords,
         header_rows=header_rows,
-        shown_as=shown_as,
     )
 
 

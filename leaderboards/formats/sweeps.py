@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 
 from plbench.results.comparability import grouped
 from plbench.results.schema import Result
-from plbench.results.titles import shown_as
 
 from ..conditions import Condition
 from ..tables.model import Entry, ReportOptions
@@ -33,7 +32,7 @@ def swept_points(condition: Condition, view: ReportOptions) -> dict[str, list[Po
         tried = list(map(dict, scores))
         names = dict.fromkeys(name for values in tried for name in values)
         if varied := [name for name in names if len({values.get(name, "default") for values in tried}) > 1]:
-            by_method[shown_as(records[0].method).title] = [
+            by_method[records[0].method.shown.title] = [
                 ({name: values.get(name, "default") for name in varied}, Entry(by_seed))
                 for values, by_seed in zip(tried, scores.values(), strict=True)
             ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from plbench.base.hashing import digest
 from plbench.results.records import write_record
-from plbench.results.runs import Run, write_run
+from plbench.results.runs import SuiteRun, write_run
 from plbench.results.schema import Result
 from plbench.tracking.sending import Upload, send
 
@@ -22,7 +22,7 @@ ARTIFACT = "plbench-records"
 def publish(
     tables: Sequence[Table],
     records: Sequence[Result],
-    manifests: Sequence[Run],
+    manifests: Sequence[SuiteRun],
     view: ReportOptions,
     entity: str | None,
     project: str,
@@ -42,7 +42,7 @@ def publish(
 
 
 def _fill(
-    tables: Sequence[Table], records: Sequence[Result], manifests: Sequence[Run], view: ReportOptions, run: Any
+    tables: Sequence[Table], records: Sequence[Result], manifests: Sequence[SuiteRun], view: ReportOptions, run: Any
 ) -> None:
     import wandb
 

@@ -9,7 +9,7 @@ from plbench.results.layout import LABEL_COUNTS
 from plbench.results.rescoring import fitting_labels
 from plbench.results.schema import Result
 from plbench.results.selection import PARTIAL_CRITERION
-from plbench.results.titles import backbone_title, dataset_title, shown_as
+from plbench.results.titles import backbone_title, dataset_title
 
 from ..comparison import NO_INTERVAL, Coverage
 from ..conditions import Board, Condition, conditions_of, in_words, listed
@@ -136,7 +136,7 @@ def _about_methods(records: Sequence[Result]) -> Iterator[str]:
     noted: dict[str, set[str]] = {}
     for method in methods:
         for note in method.notes:
-            noted.setdefault(note.rstrip("."), set()).add(shown_as(method).title)
+            noted.setdefault(note.rstrip("."), set()).add(method.shown.title)
     yield from (f"Note on {', '.join(sorted(names))}: {note}." for note, names in sorted(noted.items()))
 
 

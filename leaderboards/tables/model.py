@@ -12,7 +12,7 @@ from plbench.results.metrics import DEFAULT_THRESHOLD
 from plbench.results.rescoring import Threshold
 from plbench.results.schema import MethodInfo, Result, Shown
 from plbench.results.selection import RULES, WEIGHTS, Rule
-from plbench.results.titles import retitled, shown_as
+from plbench.results.titles import retitled
 
 from ..statistics.bootstrap import Resampled
 from ..statistics.intervals import Difference, Verdict
@@ -199,7 +199,7 @@ class Row:
     def shown(self) -> Shown:
         if not self.methods:
             return Shown(title=self.label, cite=self.cite)
-        shown = shown_as(self.methods[0])
+        shown = self.methods[0].shown
         return Shown(title=retitled(self.label, self.methods[0]), url=shown.url, cite=self.cite or shown.cite)
 
     @property

@@ -10,10 +10,10 @@ import numpy as np
 
 from plbench.base.errors import InputError
 from plbench.results.metrics import METRICS
-from plbench.results.own_metrics import compute
 from plbench.results.rescoring import cut_at, metrics_at
 from plbench.results.schema import Result
 from plbench.results.score_files import stored_classes, stored_groups, stored_split
+from plbench.results.user_metrics import compute
 
 from ..comparison import mark_columns
 from ..conditions import Board, Condition, Pick

@@ -8,7 +8,7 @@ from statistics import fmean
 from plbench.base.console import count
 from plbench.base.errors import InputError
 from plbench.base.markup import escape
-from plbench.results.best_model import DEFAULT_RULE, Standing, choose, shared_seeds, standings
+from plbench.results.best_model import DEFAULT_RULE, Candidate, choose, ranked_candidates, shared_seeds
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_line, finetune_command
 from plbench.results.schema import Result
@@ -27,7 +27,7 @@ _TUNED_ONCE = "How sure: unknown, since tuning judged the methods on one set of 
 def recommend(records: Sequence[Result], out: Path, devices: str | None = None) -> str:
     """Markdown, for the finished cells of one comparison in the folder `out`."""
     done = [record for record in records if record.status == "done"]
-    if not (field := standings(done)):
+    if not (field := ranked_candidates(done)):
         cause = "the validation images hold no known positive. Label more images" if done else "no cell has finished"
         return f"No recommendation: {cause}."
     winner = field[0].best.record
@@ -38,7 +38,7 @@ def recommend(records: Sequence[Result], out: Path, devices: str | None = None) 
     }
     differences = Comparison(entries).against("0", math.comb(len(field), 2))
     gaps = [differences.get(place) for place in list(entries)[1:]]
-    names = [standing.best.record.method.name for standing in field]
+    names = [candidate.best.record.method.name for candidate in field]
     is_tuned_once = winner.tuning and not winner.folds and len(merits[0]) == 1
     sentences = [
         f"**Recommendation: {escape(names[0])}.**",
@@ -49,13 +49,13 @@ def recommend(records: Sequence[Result], out: Path, devices: str | None = None) 
     return "\n\n".join([*parts, *_next_steps(field, out, devices)])
 
 
-def _merits(field: Sequence[Standing]) -> list[dict[int, float]]:
+def _merits(field: Sequence[Candidate]) -> list[dict[int, float]]:
     """By seed, or else by each fold that holds a known positive."""
     if field[0].best.record.folds:
-        by_fold = (enumerate(standing.by_fold(RULES[DEFAULT_RULE])) for standing in field)
+        by_fold = (enumerate(candidate.by_fold(RULES[DEFAULT_RULE])) for candidate in field)
         return [{fold: merit for fold, merit in own if not math.isnan(merit)} for own in by_fold]
     seeds = shared_seeds(field)
-    return [{seed: standing.by_seed[seed].merit for seed in seeds} for standing in field]
+    return [{seed: candidate.by_seed[seed].merit for seed in seeds} for candidate in field]
 
 
 def _widened(own: dict[int, float], winner: dict[int, float]) -> dict[int, float]:
@@ -69,15 +69,15 @@ def _wins(merits: Sequence[dict[int, float]], place: int) -> int:
 
 
 def _table(
-    field: Sequence[Standing], merits: Sequence[dict[int, float]], gaps: Sequence[Difference | None], unit: str
+    field: Sequence[Candidate], merits: Sequence[dict[int, float]], gaps: Sequence[Difference | None], unit: str
 ) -> Table:
     rows = []
-    for place, (standing, own, gap) in enumerate(zip(field, merits, [None, *gaps], strict=True)):
+    for place, (candidate, own, gap) in enumerate(zip(field, merits, [None, *gaps], strict=True)):
         entries = [Entry(own), Entry(difference=gap), Entry(text=f"{_wins(merits, place)} of {len(own)}")]
         if unit == "fold":
-            tested = standing.best.evaluation.test["mAP"]
-            entries.append(Entry({} if tested is None else {standing.best.record.seed: tested}))
-        rows.append(Row(standing.best.record.method.name, "raw", entries))
+            tested = candidate.best.evaluation.test["mAP"]
+            entries.append(Entry({} if tested is None else {candidate.best.record.seed: tested}))
+        rows.append(Row(candidate.best.record.method.name, "raw", entries))
     columns = ["validation score", f"minus {field[0].best.record.method.name}", f"{unit}s won"]
     if unit == "fold":
         caption = [
@@ -123,7 +123,7 @@ def _certainty(
     )
 
 
-def _cautions(records: Sequence[Result], winner: Standing) -> list[str]:
+def _cautions(records: Sequence[Result], winner: Candidate) -> list[str]:
     record, cautions = winner.best.record, []
     if unfinished := [other for other in records if other.status != "done"]:
         methods = ", ".join(sorted({other.method.name for other in unfinished}))
@@ -138,7 +138,7 @@ def _cautions(records: Sequence[Result], winner: Standing) -> list[str]:
     return cautions
 
 
-def _next_steps(field: Sequence[Standing], out: Path, devices: str | None) -> list[str]:
+def _next_steps(field: Sequence[Candidate], out: Path, devices: str | None) -> list[str]:
     record = field[0].best.record
     export: list[tuple[str, object]] = [("out", "model")]
     if not _is_chosen(record, out):

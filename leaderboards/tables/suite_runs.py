@@ -7,7 +7,7 @@ from plbench.base.console import count
 from plbench.base.errors import some
 from plbench.base.hashing import digest
 from plbench.results.metrics import DEFAULT_THRESHOLD
-from plbench.results.runs import Placement, Run
+from plbench.results.runs import Placement, SuiteRun
 from plbench.results.schema import Result
 from plbench.suites.suite_files import built_in_suites, open_suite
 
@@ -21,9 +21,9 @@ def records_of(slots: Iterable[Placement], records: Mapping[str, Result]) -> lis
     return [records[cell] for slot in slots for cell in slot.cells if cell in records]
 
 
-def merge_runs(parts: Iterable[Run], records: Mapping[str, Result]) -> list[Run]:
+def merge_runs(parts: Iterable[SuiteRun], records: Mapping[str, Result]) -> list[SuiteRun]:
     """Narrowed runs of a suite fill one table, if they changed it alike and agree on data, weights and code."""
-    runs: list[Run] = []
+    runs: list[SuiteRun] = []
     for part in sorted(parts, key=lambda part: (part.name, part.written)):
         place = next((place for place, run in enumerate(runs) if _fit(run, part)), None)
         if place is None:
@@ -36,17 +36,17 @@ def merge_runs(parts: Iterable[Run], records: Mapping[str, Result]) -> list[Run]
             if not earlier or records_of([slot], records) or not records_of([earlier], records):
                 slots[slot.key] = slot
         both = {"datasets": run.datasets | part.datasets, "versions": run.versions | part.versions}
-        runs[place] = run.model_copy(update={"slots": list(slots.values()), **both})
+        runs[place] = run.model_copy(update={"slots": list(slots.values()), "merged": run.merged | {part.id}, **both})
     return runs
 
 
-def _hashes(run: Run) -> dict[str, str]:
+def _hashes(run: SuiteRun) -> dict[str, str]:
     """Of the data, weights and code that it ran on, and of its declaration."""
     data = {f"{name} data": dataset.hash for name, dataset in run.datasets.items()}
     return data | run.versions | {"declaration": digest(run.suite.model_dump_json())}
 
 
-def _differing(run: Run, others: Iterable[Run]) -> list[str]:
+def _differing(run: SuiteRun, others: Iterable[SuiteRun]) -> list[str]:
     """Its hashes that any of the others contradicts."""
     of_others = list(map(_hashes, others))
     return [
@@ -56,19 +56,21 @@ def _differing(run: Run, others: Iterable[Run]) -> list[str]:
     ]
 
 
-def _fit(run: Run, part: Run) -> bool:
+def _fit(run: SuiteRun, part: SuiteRun) -> bool:
     is_alike = (run.name, run.built_in, run.changes) == (part.name, part.built_in, part.changes)
     return is_alike and not _differing(run, [part])
 
 
-def title_suffix(run: Run, runs: Sequence[Run]) -> str:
+def title_suffix(run: SuiteRun, runs: Sequence[SuiteRun]) -> str:
     """What tells this run from the others of its suite."""
     others = [other for other in runs if other.name == run.name and other is not run]
     differing = _differing(run, (other for other in others if other.changes == run.changes))
     return f" [{'; '.join([*run.changes, *differing]) or 'as declared'}]" if others else ""
 
 
-def opening(run: Run, records: Mapping[str, Result], view: ReportOptions, table: Table, paper: Published | None) -> str:
+def opening(
+    run: SuiteRun, records: Mapping[str, Result], view: ReportOptions, table: Table, paper: Published | None
+) -> str:
     """The first sentence of its caption: whether the run was the paper's experiment."""
     if run.suite.rows and not any(entry.values for row in table.rows for entry in row.entries):
         return Caution(f"Shaped like {paper.source}, with no result yet." if paper else "Planned, with no result yet.")
@@ -82,7 +84,7 @@ def opening(run: Run, records: Mapping[str, Result], view: ReportOptions, table:
     return Caution(f"Follows the protocol of {paper.source}, as far as the paper states it.")
 
 
-def _departures(run: Run, records: Sequence[Result], view: ReportOptions) -> Iterator[str]:
+def _departures(run: SuiteRun, records: Sequence[Result], view: ReportOptions) -> Iterator[str]:
     """All that this run did otherwise than its suite declares. More seeds and more rows change nothing."""
     suite, slots = run.suite, run.slots
     yield from run.changes
@@ -126,7 +128,7 @@ def _against(kind: str, declared: Sequence[Any], ran: Sequence[Any]) -> Iterator
         yield f"{kind} {', '.join(map(heading, dict.fromkeys(ran)))}, not {', '.join(map(heading, declared))}"
 
 
-def describe_entries(run: Run, table: Table) -> Iterator[str]:
+def describe_entries(run: SuiteRun, table: Table) -> Iterator[str]:
     """Its gaps and its quoted figures."""
     if gaps := sum(bool(entry.text) for row in table.rows for entry in row.entries):
         yield f"No full result in {count(gaps, 'place')}."
@@ -144,11 +146,11 @@ def describe_entries(run: Run, table: Table) -> Iterator[str]:
 
 
 def describe_rows(
-    run: Run, records: Mapping[str, Result], view: ReportOptions, metrics: Sequence[str], oracles: Collection[str]
+    run: SuiteRun, records: Mapping[str, Result], view: ReportOptions, metrics: Sequence[str], oracles: Collection[str]
 ) -> Iterator[str]:
     """`oracles` are the rows that were chosen among several methods on the test split."""
     name_setting = len({slot.setting for slot in run.slots}) > 1
-    apart = dict.fromkeys(slot.row for slot in run.slots if slot.own_recipe)
+    apart = dict.fromkeys(slot.row for slot in run.slots if slot.has_other_recipe)
     for label in apart:
         for board in arrange(records_of((slot for slot in run.slots if slot.row == label), records), view.rule):
             for sentence in describe_board(board, view, metrics, name_setting):
@@ -170,7 +172,7 @@ def describe_rows(
         yield f"Averages are over {', '.join(map(heading, shares))}."
 
 
-def _describe_plan(run: Run) -> Iterator[str]:
+def _describe_plan(run: SuiteRun) -> Iterator[str]:
     """For a run with no record to describe it by."""
     for name, data in run.datasets.items():
         parts = [f"{data.train_images:,} training images", f"{data.classes:,} classes", *data.notes]

@@ -9,7 +9,7 @@ from typing import Any
 from plbench.base.errors import InputError
 from plbench.base.names import normalise
 from plbench.results.layout import AVERAGE, LABEL_COUNTS
-from plbench.results.runs import Placement, Run
+from plbench.results.runs import Placement, SuiteRun
 from plbench.results.schema import Result
 from plbench.results.titles import dataset_title
 
@@ -27,7 +27,7 @@ Place = Mapping[str, Any]
 """A value on some of the axes, and perhaps a row."""
 
 
-def suite_tables(run: Run, records: Mapping[str, Result], view: ReportOptions, suffix: str) -> list[Table]:
+def suite_tables(run: SuiteRun, records: Mapping[str, Result], view: ReportOptions, suffix: str) -> list[Table]:
     """Its table, the differences if a row is the baseline, and the paper's table if that has no place in ours."""
     layout = _Layout(_as_chosen(run, view), records, view)
     table, paper, metrics = layout.table(), layout.paper, layout.values["metric"]
@@ -50,9 +50,9 @@ def suite_tables(run: Run, records: Mapping[str, Result], view: ReportOptions, s
     return [*tables, paper.table()] if paper and is_quoted_apart else tables
 
 
-def baseline_label(run: Run, baseline: str | None) -> str | None:
+def baseline_label(run: SuiteRun, baseline: str | None) -> str | None:
     """The row with this label, or else the one row of this method with the suite's own weights."""
-    name, slots = normalise(baseline or ""), [slot for slot in run.slots if slot.methods and not slot.own_recipe]
+    name, slots = normalise(baseline or ""), [slot for slot in run.slots if slot.methods and not slot.has_other_recipe]
     labelled = {slot.row for slot in slots if normalise(slot.row) == name}
     rows = labelled or {slot.row for slot in slots if slot.methods == [name] and slot.weights == run.suite.weights}
     if len(rows) > 1:
@@ -60,7 +60,7 @@ def baseline_label(run: Run, baseline: str | None) -> str | None:
     return min(rows, default=None)
 
 
-def _as_chosen(run: Run, view: ReportOptions) -> Run:
+def _as_chosen(run: SuiteRun, view: ReportOptions) -> SuiteRun:
     """On the seeds that its rows share, and with the reader's weights in each row that names none of its own."""
     seeds: dict[tuple[Any, ...], set[int]] = {}
     for slot in run.slots:
@@ -76,12 +76,12 @@ def _as_chosen(run: Run, view: ReportOptions) -> Run:
 class _Layout:
     """Lays a run's conditions out on its suite's axes: some go across, and the others divide the rows into sections."""
 
-    def __init__(self, run: Run, records: Mapping[str, Result], view: ReportOptions) -> None:
+    def __init__(self, run: SuiteRun, records: Mapping[str, Result], view: ReportOptions) -> None:
         self.run, self.suite, self.view = run, run.suite, view
         self.paper = published_tables().get(run.name) if run.built_in else None
         self.declared = {row.label: row for row in self.suite.all_rows}
         self.seeds = sorted({slot.seed for slot in run.slots})
-        self.boards = arrange(records_of((slot for slot in run.slots if not slot.own_recipe), records), view.rule)
+        self.boards = arrange(records_of((slot for slot in run.slots if not slot.has_other_recipe), records), view.rule)
         self.ranked_under = {
             id(record): condition for condition in conditions_of(self.boards) for record in condition.records
         }
@@ -186,7 +186,7 @@ class _Layout:
             places = [{**section, **column, "row": label} for column in columns]
             if slots := [slot for place in places for slot in self._slots_at(place)]:
                 entries = list(map(self._entry, places))
-                marks = (" (oracle)" if label in self.oracles else "") + (" ‡" if slots[0].own_recipe else "")
+                marks = (" (oracle)" if label in self.oracles else "") + (" ‡" if slots[0].has_other_recipe else "")
                 if not slots[0].methods:
                     entries, marks = [Entry(published=entry.published) for entry in entries], " †"
                 cite = self.declared[label].cite if label in self.declared else ""
@@ -211,7 +211,7 @@ class _Layout:
             entry = score(conditions, place["row"], self.view, metric, slots[0].weights)
             # A row with values of its own may have trained unlike the others.
             alike = frozenset(self.ranked_under.get(id(record)) for record in entry.records)
-            entry.peers = None if slots[0].own_recipe else (slots[0].weights, metric, alike)
+            entry.peers = None if slots[0].has_other_recipe else (slots[0].weights, metric, alike)
         declared = set(self.suite.proportions_on(place["dataset"]))
         if shares == declared if place["proportion"] == AVERAGE else shares - {None} <= declared:
             entry.published = self._quoted(place)

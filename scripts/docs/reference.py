@@ -24,7 +24,7 @@ from typing import NamedTuple
 import plbench
 from plbench import toolkit
 from plbench.leaderboards import verdicts
-from plbench.results import frame, records, schema
+from plbench.results import frame, records, schema, spec
 from plbench.tools.cli import COMMANDS
 
 _WIDTH = 120
@@ -60,6 +60,11 @@ _RECORD_FILE = f"""## `record.json`
 Each cell's record is `OUT/cells/NAME-ID/record.json`. It starts with `"format": "{records.FORMAT}"` and
 `"version": {records.VERSION}`. A field with a default may be absent. [Architecture](architecture.md#stored-formats)
 describes the files beside it."""
+
+_TUNING = """## `tuning`
+
+A record does not say why its cell ran. The run's file in `OUT/runs/` does, and so does a pack. For a tuned cell they
+hold `tuned`, the names that were searched with their ranges, and `tuning`, which has these fields."""
 
 
 def pages() -> dict[str, str]:
@@ -170,8 +175,9 @@ def _defined_in(module: ModuleType) -> dict[str, Definition]:
 
 
 def _public(package: ModuleType) -> Iterator[Definition]:
-    """A package's names are loaded lazily, but its imports for type checkers say where each is defined."""
-    imports = [node for node in ast.walk(ast.parse(_source(package))) if isinstance(node, ast.ImportFrom)]
+    """A package's names are loaded lazily, and its stub says where each is defined."""
+    stub = Path(inspect.getfile(package)).with_suffix(".pyi").read_text(encoding="utf-8")
+    imports = [node for node in ast.parse(stub).body if isinstance(node, ast.ImportFrom)]
     homes = {alias.name: f"plbench.{node.module}" for node in imports for alias in node.names}
     for name in sorted(package.__all__, key=str.lower):
         if inspect.ismodule(value := getattr(package, name)):
@@ -268,6 +274,8 @@ def _records() -> Iterator[str]:
     yield _columns(verdicts.COLUMNS)
     yield _RECORD_FILE
     yield from _record_part("Record", "")
+    yield _TUNING
+    yield from _record_part("Tuning", "tuning.")
 
 
 def _columns(meanings: Mapping[str, str]) -> str:
@@ -277,13 +285,12 @@ def _columns(meanings: Mapping[str, str]) -> str:
 
 def _record_part(model: str, path: str) -> Iterator[str]:
     """A table of the stored fields of one class of the schema, and then of each class within it."""
-    defined, stored = _defined_in(schema), getattr(schema, model).model_fields
-    classes = [defined[base.__name__] for base in getattr(schema, model).__mro__ if base.__name__ in defined]
-    fields = [field for parent in reversed(classes) for field in parent.members if field.name in stored]
+    defined = _defined_in(spec) | _defined_in(schema)
+    stored = getattr(defined[model].module, model)
+    classes = [defined[base.__name__] for base in reversed(stored.__mro__) if base.__name__ in defined]
+    fields = {field.name: field for parent in classes for field in parent.members if field.name in stored.model_fields}
     rows, nested = [], {}
-    for field in fields:
-        if stored[field.name].exclude:
-            continue
+    for field in fields.values():
         name, kind, default, meaning = _field(field)
         for word in re.findall(r"\w+", kind):
             match defined[word].node if word in defined else None:

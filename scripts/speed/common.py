@@ -16,10 +16,17 @@ import torch
 from plbench.launch.devices import read_devices
 from plbench.launch.execution import build_learner_spec, build_stream
 from plbench.launch.scorekeeper import Scorekeeper
+from plbench.planning.building import CellBuilder
 from plbench.planning.cells import Cell
+from plbench.planning.plan import plan_grid
+from plbench.suites.description import Grid
 from plbench.training.cohort import Cohort
 from plbench.training.hardware import borrowed
 from plbench.training.ranks import Ranks
+
+
+def plan_cells(grid: Grid) -> list[Cell]:
+    return [request.cell for request in plan_grid(grid, CellBuilder(grid.out))]
 
 
 def data_parser(description: str | None) -> argparse.ArgumentParser:

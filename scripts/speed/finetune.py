@@ -15,11 +15,10 @@ from plbench.launch.devices import read_devices
 from plbench.launch.jobs import make_jobs
 from plbench.launch.local import run_locally
 from plbench.planning.cells import Cell
-from plbench.planning.plan import plan_cells
 from plbench.suites.description import Grid
 from plbench.training.hardware import autocast, usable_cores, using_threads
 
-from .common import cohort_of, data_parser, in_turns, report, seconds
+from .common import cohort_of, data_parser, in_turns, plan_cells, report, seconds
 from .plain_loop import Items, photo_loader, train_cell
 
 _METHODS = ["ai", "an", "asl", "splc", "ll-ct", "pasl", "hpl", "apl"]

@@ -15,14 +15,13 @@ from torch import nn
 
 from plbench.method.registry import METHODS
 from plbench.planning.cells import Cell
-from plbench.planning.plan import plan_cells
 from plbench.plugins.registry import load_plugins
 from plbench.suites.description import Grid
 from plbench.training.cohort import Cohort
 from plbench.training.hardware import usable_cores, using_threads
 from plbench.training.streams import Batch
 
-from .common import cohort_of, data_parser, in_turns, report, run_plbench, seconds
+from .common import cohort_of, data_parser, in_turns, plan_cells, report, run_plbench, seconds
 from .plain_loop import Items, train_cell
 
 _METHODS = ["ai", "an", "asl", "splc", "ll-ct", "selective", "hpl", "apl"]

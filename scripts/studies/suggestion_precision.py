@@ -13,7 +13,7 @@ from plbench.data.dataset import Dataset
 from plbench.data.loading import find_readers
 from plbench.grid import run_grid
 from plbench.launch.launcher import Launch
-from plbench.planning.replan import cell_of
+from plbench.planning.rebuilding import cell_of
 from plbench.results.best_model import choose
 from plbench.results.metrics import mean_average_precision
 from plbench.results.reading import read_results

@@ -15,7 +15,7 @@ from plbench.data.features import COLE_FEATURES, COLE_LABELS
 from plbench.data.loading import find_readers
 from plbench.data.mask_files import read_mask
 from plbench.planning.inputs import hold_out
-from plbench.planning.replan import cell_of
+from plbench.planning.rebuilding import cell_of
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
 from tests.boards import cells_of

@@ -16,7 +16,7 @@ from plbench.deploy import trained
 from plbench.deploy.heatmaps import heat_of
 from plbench.launch.scorekeeper import Scorekeeper
 from plbench.method.registry import METHODS
-from plbench.planning.replan import cell_of
+from plbench.planning.rebuilding import cell_of
 from plbench.results.best_model import choose
 from plbench.results.metrics import evaluate
 from plbench.results.reading import read_results
@@ -83,24 +83,36 @@ def prefer(folder, weights, epoch):
 
 
 @pytest.mark.parametrize(
-    ("method", "recipe", "values"),
+    ("method", "recipe", "values", "is_linear"),
     [
-        ("apl", {}, {}),
-        ("an", {}, {"freeze": "stage1", "dropout": 0.3}),
-        ("apl", PROBE, {}),
-        ("sr-st", PROBE, {}),
-        ("sr-st", {}, {"freeze": "all"}),
+        ("apl", {}, {}, False),
+        ("an", {}, {"freeze": "stage1", "dropout": 0.3}, False),
+        ("headed", PROBE, {}, False),
+        ("apl", PROBE, {}, True),
+        ("sr-st", PROBE, {}, True),
+        ("sr-st", {}, {"freeze": "all"}, True),
     ],
 )
-def test_a_retrained_model_gives_the_stored_scores_and_leaves_the_records_alone(
-    tmp_path, export, method, recipe, values
+def test_a_model_gives_the_stored_scores_and_only_a_linear_head_is_not_retrained(
+    tmp_path, export, empty_cache, monkeypatch, method, recipe, values, is_linear
 ):
-    tiny_grid(tmp_path / "runs", method, overrides={**EXACT, **values}, seeds=[2], **recipe)
+    plugins = write_plugin(tmp_path, HEAD) if method == "headed" else None
+    tiny_grid(tmp_path / "runs", method, overrides={**EXACT, **values}, seeds=[2], plugins=plugins, **recipe)
     before = files_of(tmp_path / "runs")
+    if is_linear:
+        monkeypatch.setattr(trained, "_train", None)
     export()
     assert_scores_as_recorded(tmp_path)
     assert files_of(tmp_path / "runs") == before
-    assert "The weights were retrained" in (tmp_path / "model/README.md").read_text()
+    assert ("The weights were retrained" in (tmp_path / "model/README.md").read_text()) != is_linear
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:99])])
+def test_a_linear_head_whose_weights_are_lost_is_retrained(tmp_path, export, empty_cache, damage):
+    tiny_grid(tmp_path / "runs", "apl", overrides=EXACT, **PROBE)
+    damage(next(tmp_path.glob("runs/cells/*/heads.npz")))
+    assert "Its weights were not kept" in export()
+    assert_scores_as_recorded(tmp_path)
 
 
 def test_in_bfloat16_the_model_scores_as_it_was_evaluated(tmp_path, export):
@@ -155,11 +167,12 @@ def test_an_interrupted_export_goes_on_from_its_checkpoint(tmp_path, export, emp
 
 
 def test_retraining_that_strays_from_the_record_is_reported(tmp_path, export):
-    plugin = write_plugin(tmp_path, LOSS.replace("labels == 1", "labels == int(os.environ['WANTED'])"))
+    """Its loss reads something that no fingerprint follows."""
+    plugin = write_plugin(tmp_path, LOSS.replace("labels == 1", "labels == os.getppid()"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("WANTED", "1")
+        patch.setattr("os.getppid", lambda: 1)
         tiny_grid(tmp_path / "runs", "mine", overrides=EXACT, plugins=plugin)
-        patch.setenv("WANTED", "0")
+        patch.setattr("os.getppid", lambda: 0)
         assert "Warning: The weights were retrained" in export()
     model, about = plbench.load_model(tmp_path / "model"), provenance(tmp_path)
     labels = shapes(train_images=43, test_images=21).test.labels

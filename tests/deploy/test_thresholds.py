@@ -8,7 +8,7 @@ from sklearn.metrics import f1_score, precision_recall_curve, precision_score, r
 from plbench.base.errors import InputError
 from plbench.deploy.thresholds import Goal, fit_thresholds, precision_cut, read_goal
 from plbench.results.rescoring import fitted_cut
-from plbench.results.schema import Evaluation, Record
+from plbench.results.schema import Evaluation, Result
 from plbench.results.score_files import SCORES
 from plbench.results.selection import RULES
 
@@ -63,7 +63,7 @@ def test_a_comparison_shows_f1_at_the_thresholds_that_export_fits(tmp_path):
     labels[np.flatnonzero(labels[:, 2] == 1)[2:], 2] = 0
     np.savez(tmp_path / SCORES, **{"validation/raw/0": scores, "validation/labels": labels})
     evaluation = Evaluation(weights="raw", epoch=0, test={}, validation={"known_mAP": 50})
-    shown = fitted_cut(Record.model_construct(folder=tmp_path), evaluation, RULES["partial-validation"], per_class=True)
+    shown = fitted_cut(Result.model_construct(folder=tmp_path), evaluation, RULES["partial-validation"], per_class=True)
     assert shown.tolist() == fit_thresholds(Goal(), 3, scores, labels).cuts.tolist()
 
 

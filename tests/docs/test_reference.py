@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from typing import get_args
 
 import pytest
 from pydantic import BaseModel
@@ -51,9 +52,14 @@ def test_the_signatures_have_the_functions_arguments():
 
 def test_every_stored_field_is_described():
     tables = [set(re.findall(r"^\| \[?`(\w+)`", table, re.M)) for table in committed("records.md").split("\n\n")]
-    for model in vars(schema).values():
-        if inspect.isclass(model) and issubclass(model, BaseModel) and model not in (BaseModel, schema.Description):
-            assert {name for name, field in model.model_fields.items() if not field.exclude} in tables, model
+    pending = [schema.Record, schema.Tuning]
+    while pending:
+        model = pending.pop()
+        assert set(model.model_fields) in tables, model
+        kinds = [
+            kind for field in model.model_fields.values() for kind in (field.annotation, *get_args(field.annotation))
+        ]
+        pending += [kind for kind in kinds if inspect.isclass(kind) and issubclass(kind, BaseModel)]
 
 
 def test_a_flag_or_a_field_with_no_description_is_refused(monkeypatch):

@@ -19,6 +19,7 @@ import plbench
 from plbench.data.images import CheckedImages
 from plbench.launch import costs, cuda, devices, node, torchrun
 from plbench.launch.jobs import Job, within_memory
+from plbench.planning.search import Request
 from plbench.suites.description import Grid
 from plbench.training import hardware, pixels, policies, streams
 from plbench.training.cohort import Cohort
@@ -66,7 +67,8 @@ def old_driver(monkeypatch):
 def test_a_gpu_that_was_asked_for_and_does_not_start_stops_the_run_with_the_cause(old_driver, monkeypatch, tmp_path):
     with pytest.raises(plbench.InputError, match=r"driver is too old .* CUDA 13.0. Update it"):
         tiny_grid(tmp_path, "an", devices="0")
-    task = node.ArrayTask(cloudpickle.dumps(Job(plan(["an"], TINY), tmp_path)), 1, needs_gpus=True, loaders=None)
+    work = Grid.read({"out": tmp_path}), list(map(Request, plan(["an"], TINY)))
+    task = node.ArrayTask(cloudpickle.dumps(work), tmp_path / "run.json", needs_gpus=True)
     with pytest.raises(plbench.InputError, match="driver is too old"):
         task()
     assert "driver is too old" in plbench.load_results(tmp_path)["reason"][0]
@@ -233,9 +235,8 @@ def test_a_gpu_speeds_up_neither_python_nor_decoding(monkeypatch):
 def test_labels_are_stored_once_and_come_back_if_they_are_deleted(tmp_path):
     tiny_grid(tmp_path, "an,apl", seeds=[0, 1], overrides={"epochs": 1}, **PROBE)
     assert len(list(tmp_path.glob("labels/*"))) == 2  # the test labels, and the class names
-    assert all(
-        re.fullmatch(r"test/(raw|ema)/0", name) for path in tmp_path.glob("cells/*/*.npz") for name in np.load(path)
-    )
+    stored = {name for path in tmp_path.glob("cells/*/scores.npz") for name in np.load(path)}
+    assert stored == {"test/raw/0", "test/ema/0"}
     before = plbench.load_results(tmp_path, threshold=0.1)
     shutil.rmtree(tmp_path / "labels")
     with pytest.raises(plbench.InputError, match="run the grid again"):

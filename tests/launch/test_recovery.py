@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import plbench
+from plbench.launch.launcher import Launch
 from plbench.results.reading import read_results
 from plbench.training import cohort as cohort_module
 from plbench.training.cohort import Cohort
@@ -103,11 +104,15 @@ def test_a_full_disk_is_named_and_leaves_no_half_result(tmp_path, command, monke
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
+    def train_on_a_full_disk(launch, cells, train=Launch.train):
+        patch.setattr(os, "fsync", full)
+        return train(launch, cells)
+
     arguments = ["run", "--methods", "an", "--settings", "bdl", *flags(TINY), "--out", tmp_path]
     command(*arguments, "--dry-run")
     with monkeypatch.context() as patch:
         patch.setattr(cohort_module, "_CHECKPOINT_SHARE", 1e9)
-        patch.setattr(os, "fsync", full)
+        patch.setattr(Launch, "train", train_on_a_full_disk)
         status, output, message = command(*arguments)
     assert status == 1 and "failed" in output
     assert re.search("checkpoint.pt could not be written.*No space left.*[.]npz", message, re.S)
@@ -120,15 +125,15 @@ def test_a_failed_cell_has_a_reason_and_a_log_and_the_next_run_retries_it(tmp_pa
         @plbench.register_method("fragile")
         def fragile(logits, labels):
             print("chatter")
-            return logits.sum() * float(os.environ["FACTOR"])
+            return logits.sum() * {0: 1.0}[os.getppid()]
     """
     arguments = ["run", "--methods", "fragile,an", "--settings", "bdl", "--plugin", write_plugin(tmp_path, body)]
     arguments += [*flags(TINY), "--out", tmp_path]
     status, output, message = command(*arguments)
     log = next(tmp_path.glob("cells/fragile-*/log.txt"))
-    assert status == 1 and "KeyError: 'FACTOR'" in message and str(log) in message and "chatter" not in output
+    assert status == 1 and "KeyError" in message and str(log) in message and "chatter" not in output
     assert "plugin.py" in log.read_text() and list(plbench.load_results(tmp_path)["status"]) == ["done", "failed"]
-    monkeypatch.setenv("FACTOR", "1")
+    monkeypatch.setattr(os, "getppid", lambda: 0)  # the fault passes, and the code is the same
     status, _, message = command(*arguments)
     assert status == 0 and "1 to run" in message and not log.exists()
 

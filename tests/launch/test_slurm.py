@@ -6,7 +6,7 @@ import tempfile
 import pytest
 
 import plbench
-from plbench.launch.slurm import _minutes
+from plbench.launch.slurm_options import minutes_of
 from tests.helpers import (
     PLBENCH,
     PROJECT,
@@ -101,7 +101,7 @@ def test_a_tuned_grid_ends_on_a_cluster_as_it_does_here(tmp_path, cluster):
     ("limit", "minutes"), [("90", 90), ("1:30", 2), ("2:00:00", 120), ("1-2", 1560), ("1-0:30:00", 1470)]
 )
 def test_time_limits_are_read_as_slurm_reads_them(limit, minutes):
-    assert _minutes(limit) == minutes
+    assert minutes_of(limit) == minutes
 
 
 def test_without_slurm_the_launcher_says_so_and_a_dry_run_still_works(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 from plbench.leaderboards.formats.markdown import render_markdown
 from plbench.leaderboards.report import build_report, read_report_options
 from plbench.results.reading import read_results
-from plbench.results.schema import Evaluation
+from plbench.results.schema import Evaluation, Shown
 from tests.helpers import tiny_grid
 
 
@@ -21,7 +21,7 @@ def made_up(tmp_path_factory):
         record = copy.deepcopy(template)
         record.id, record.seed, record.status = repr((method, seed, proportion, dataset, mask)), seed, status
         record.method.name, record.dataset.name, record.mask.hash = method, dataset, mask
-        record.method.shown = record.dataset.title = None
+        record.method.shown, record.dataset.title = Shown(title=method), None
         record.setting.name, record.setting.proportion = "partial" if proportion else "bdl", proportion
         metrics = {"mAP": score, "CF1": score and score - 1, "OF1": score and 100 - score}
         record.evaluations = [Evaluation(epoch=2, weights="raw", test=metrics)] if status == "done" else []

@@ -4,6 +4,7 @@ import copy
 import json
 import shlex
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,11 +15,12 @@ from sklearn.metrics import f1_score
 
 import plbench
 from plbench.deploy.thresholds import Thresholds, seldom_tagged
+from plbench.launch.searches import with_winners
 from plbench.leaderboards.tables.recommendation import recommend
+from plbench.planning.building import CellBuilder
 from plbench.planning.folds import validation_folds
 from plbench.planning.inputs import hold_out
-from plbench.planning.plan import Shared
-from plbench.planning.shortlist import plan_comparison
+from plbench.planning.shortlist import plan_shortlist
 from plbench.results.best_model import choose
 from plbench.results.calibration import best_expected_f1_cut, calibrate
 from plbench.results.reading import read_results
@@ -66,20 +68,21 @@ def test_the_incumbent_stands_unless_it_is_beaten_by_a_standard_error():
 @pytest.mark.parametrize(("best", "rounds"), [(3e-4, 1), (1.0, 3), (1e-9, 3)])
 def test_the_search_goes_on_past_the_edge_where_its_best_lies(compared, tmp_path, best, rounds):
     grid = Grid.read({"datasets": [compared[0]], "overrides": {"backbone": "small-cnn", "image_size": 32}})
-    search = next(cell.search for cell in plan_comparison(grid, Shared.of(tmp_path)) if cell.method.name == "an").run()
+    request = next(item for item in plan_shortlist(grid, CellBuilder(tmp_path)) if item.cell.method.name == "an")
+    asked = []
 
     def record(trial):
         validation = {"known_mAP": 90 - abs(np.log(trial.recipe.lr / best))}
         evaluations = [Evaluation(epoch=0, weights="raw", test={}, validation=validation)]
-        return SimpleNamespace(status="done", evaluations=evaluations, folder=trial.id, cost=None)
+        return SimpleNamespace(status="done", evaluations=evaluations, folder=Path(trial.id), cost=None, epochs=[])
 
-    trials = next(search)
-    assert not any("test" in trial.stream_spec().parts for trial in trials)
-    for _ in range(rounds - 1):
-        trials = search.send(list(map(record, trials)))
-    with pytest.raises(StopIteration) as end:
-        search.send(list(map(record, trials)))
-    assert (3e-5 <= end.value.value.values["lr"] <= 3e-3) == (rounds == 1)
+    def run(trials):
+        asked.append(trials)
+        return {trial.id: record(trial) for trial in trials}
+
+    (chosen,) = with_winners([request], run)
+    assert len(asked) == rounds and not any("test" in trial.stream_spec().parts for trial in asked[0])
+    assert (3e-5 <= chosen.cell.recipe.lr <= 3e-3) == (rounds == 1)
 
 
 def test_every_row_is_scored_once_and_the_winner_trains_on_all(compared, command):
@@ -97,15 +100,14 @@ def test_every_row_is_scored_once_and_the_winner_trains_on_all(compared, command
 def with_merits(runs, merits):
     records = [copy.deepcopy(record) for record in read_results([runs]) if record.method.name in merits]
     for record in records:
-        own = merits[record.method.name]
-        for fold, merit in zip(record.folds, own, strict=True):
+        by_fold = merits[record.method.name]
+        for fold, merit in zip(record.folds, by_fold, strict=True):
             fold.validation = {kind: {"known_mAP": merit} for kind in fold.validation}
-        record.tuning.validation = {kind: {"known_mAP": np.mean(own)} for kind in record.tuning.validation}
-        record.take_tuning(record.tuning)
-    return records
+        record.tuning.validation = {kind: {"known_mAP": np.mean(by_fold)} for kind in record.tuning.validation}
+    return [record.with_tuning(record.tuning) for record in records]
 
 
-def test_a_method_must_beat_the_floor_and_intervals_allow_for_shared_training_images(compared):
+def test_a_method_must_beat_the_baseline_and_intervals_allow_for_shared_training_images(compared):
     merits = {"ridge": [50, 60, 70, 55, 65], "an": [62, 55, 68, 53, 66]}
     text = recommend(with_merits(compared[1], merits), compared[1])
     gaps = np.subtract(merits["an"], merits["ridge"])
@@ -135,7 +137,7 @@ def test_the_export_is_calibrated_and_says_what_it_cannot_do(compared, command, 
     assert status == 0 and "hardly ever be tagged: rare (" in message
     card = (tmp_path / "model" / "README.md").read_text()
     assert next(line for line in card.splitlines() if line.startswith("| rare")).count("–") == 3
-    assert json.loads((tmp_path / "model" / "model.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "model" / "model.json").read_text())["architecture"]["calibrated"]
     assert command("predict", tmp_path / "model", table.parent / "photos", "--out", tmp_path / "tags.csv")[0] == 0
     rows = rows_in(tmp_path / "tags.csv")
     for name in ("red", "stripes"):

@@ -13,7 +13,7 @@ from plbench.leaderboards.tables.recommendation import recommend
 from plbench.method.registry import METHODS
 from plbench.planning.shortlist import CANDIDATES, shortlist
 from plbench.recipes import RECIPES, fitted_to
-from plbench.results.best_model import choose, standings
+from plbench.results.best_model import choose, ranked_candidates
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
 from tests.helpers import plan
@@ -136,7 +136,7 @@ def test_the_printed_command_fine_tunes_what_export_would_take(compared, command
     flags = ["--set", "epochs=3", "--set", "my-labels.test_share=0.3", "--seeds", "0,1,2", "--trials", "2"]
     flags += ["--set", "validation=0.2"]
     status, report, message = command("run", "--datasets", table, *QUICK, *flags, "--out", runs)
-    winner, field = choose(read_results([runs])).record, standings(read_results([runs]))
+    winner, field = choose(read_results([runs])).record, ranked_candidates(read_results([runs]))
     assert status == 0 and "0 to run" in message and f"Recommendation: {winner.method.name}." in report
     finetune, export = map(shlex.split, printed_commands(report))
     assert export == ["plbench", "export", str(runs), "--out", "model"] and report.rstrip().endswith("```")

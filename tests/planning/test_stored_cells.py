@@ -9,8 +9,8 @@ import plbench
 from plbench.base.errors import InputError
 from plbench.datasets.shapes import shapes
 from plbench.method.registry import METHODS
-from plbench.planning.plan import Shared
-from plbench.planning.replan import cell_of
+from plbench.planning.building import CellBuilder
+from plbench.planning.rebuilding import cell_of
 from plbench.plugins.registry import _loaded_files
 from plbench.results.reading import read_results
 from tests.helpers import tiny_grid, write_plugin
@@ -44,12 +44,12 @@ def forget(method):
 def test_tuned_and_staged_cells_are_rebuilt(tmp_path):
     overrides = {"epochs": 1, "apl.tau_top": 0.75, "lr_drop_epochs": [1, 2]}
     tiny_grid(tmp_path, "apl,selective", "partial", overrides, proportions=[0.5], trials=2, seeds=[3])
-    shared, records = Shared.of(tmp_path, quiet=True), read_results([tmp_path])
+    builder, records = CellBuilder(tmp_path, quiet=True), read_results([tmp_path])
     assert len(records) == 4
     for record in records:
-        cell = cell_of(record, shared=shared)
+        cell = cell_of(record, builder=builder)
         assert cell.folder(tmp_path) == record.folder and cell.tuned == record.tuned
-    assert len(shared.data) == 1
+    assert len({id(cell_of(record, builder=builder).data) for record in records}) == 1
 
 
 def test_a_table_that_moved_or_changed_is_named(tmp_path):

@@ -1,4 +1,4 @@
-"""`--tune`: one search for each method and condition, whose winner every seed then trains with."""
+"""`--tune`: searches for each method and condition, whose winners the seeds then train with."""
 
 import json
 import math
@@ -13,7 +13,7 @@ import torch.nn.functional as F
 
 import plbench
 from plbench.datasets.shapes import shapes
-from plbench.method.proposals import Proposer
+from plbench.planning.proposals import Optimiser
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
 from plbench.results.selection import partial_criteria
@@ -22,7 +22,7 @@ from tests.boards import without_details
 from tests.helpers import PROBE, TINY, assert_same_scores, flags, tiny_grid
 
 SIZES = {"shapes.train_images": 120, "shapes.test_images": 21, "batch_size": 48, "epochs": 3}
-TUNED = {"tune": 8, "seeds": "0-1", "overrides": SIZES, **PROBE}
+TUNED = {"tune": 8, "searches": 1, "seeds": "0-1", "overrides": SIZES, **PROBE}
 FLAGS = ["--recipe", "probe", "--backbone", "small-cnn", "--devices", "cpu", *flags({**SIZES, "image_size": 32})]
 
 
@@ -33,10 +33,10 @@ def tuned(tmp_path_factory):
 
 
 def search(score, space, defaults, seed, rounds=(5, 3, 3, 2)):
-    proposer = Proposer(space, defaults, seed, lambda point: True)
-    tried = proposer.first(rounds[0])
+    optimiser = Optimiser(space, defaults, seed, lambda point: True)
+    tried = optimiser.first(rounds[0])
     for count in rounds[1:]:
-        tried += proposer.further(tried, list(map(score, tried)), count)
+        tried += optimiser.further(tried, list(map(score, tried)), count)
     assert len({repr(point) for point in tried}) == len(tried) and tried[0] == defaults
     return max(tried, key=score)
 
@@ -64,7 +64,7 @@ def test_soft_recall_is_its_definition():
     )
     ranks = (scores[None] >= scores[:, None]).sum(axis=1)
     by_class = [ranks[visible[:, at] == 1, at] for at in range(3)]
-    expected = 100 * np.mean([np.mean(1 / (1 + own / max(4, len(own)))) for own in by_class if len(own)])
+    expected = 100 * np.mean([np.mean(1 / (1 + found / max(4, len(found)))) for found in by_class if len(found)])
     assert partial_criteria(scores, visible)["soft_recall"] == pytest.approx(expected)
 
 
@@ -84,7 +84,7 @@ def test_trials_have_equal_budgets_other_seeds_and_no_sight_of_test_or_hidden_la
         epochs = sum(len(record.epochs) for record in trials if record.method.name == method)
         assert 7 * 3 < epochs <= 8 * 3
     assert len({record.seed for record in trials}) == 2 and min(record.seed for record in trials) > 1
-    assert not any(own.test or "clean_mAP" in own.validation for record in trials for own in record.evaluations)
+    assert not any(item.test or "clean_mAP" in item.validation for record in trials for item in record.evaluations)
     kept = [name for path in tuned[0].glob("tuning/cells/*/scores.npz") for name in np.load(path)]
     assert sorted(set(kept)) == ["validation/ema/2", "validation/raw/2"] and len(kept) == 3 * 2 * 2
 
@@ -230,3 +230,50 @@ def test_a_methods_own_option_wins_over_the_recipe_value_of_its_name(tmp_path):
 def test_bad_tuning_is_refused(tmp_path, command, arguments, message):
     status, _, errors = command("run", "--methods", "an", *flags(TINY), *arguments, "--out", Path(tmp_path))
     assert status == 2 and message in errors
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    out = tmp_path_factory.mktemp("searched")
+    return out, tiny_grid(out, "an,apl", tune=4, seeds="0-2", overrides=SIZES, **PROBE)
+
+
+def test_by_default_each_seed_has_a_search_with_its_own_masks_and_draws(searched):
+    results, trials = read_results([searched[0]]), read_results([searched[0] / "tuning"])
+    by_method = {name: [item for item in results if item.method.name == name] for name in ("an", "apl")}
+    assert [len({item.tuning.search for item in rows}) for rows in by_method.values()] == [3, 3]
+    assert len({trial.seed for trial in trials}) == 3 * 2 == len({trial.mask.hash for trial in trials})
+    # Both methods search on the same splits, so that their differences stay paired.
+    splits = [{item.seed: item.tuning.split for item in rows} for rows in by_method.values()]
+    assert splits[0] == splits[1] and len(set(splits[0].values())) == 3
+    assert len({trial.recipe.values["lr"] for trial in trials if trial.method.name == "an"}) > 3
+
+
+def test_seeds_are_dealt_among_the_searches_and_more_seeds_repeat_no_search(tmp_path):
+    tiny_grid(tmp_path, "an", tune=2, searches=2, seeds="0-1", overrides=SIZES, **PROBE)
+    trials = set(tmp_path.glob("tuning/cells/*"))
+    tiny_grid(tmp_path, "an", tune=2, searches=2, seeds="0-4", overrides=SIZES, **PROBE)
+    search_of = {item.seed: item.tuning.search for item in read_results([tmp_path])}
+    assert search_of[0] == search_of[2] == search_of[4] != search_of[1] == search_of[3]
+    assert set(tmp_path.glob("tuning/cells/*")) == trials
+
+
+def test_two_tune_seeds_share_no_search(searched, tmp_path):
+    tiny_grid(tmp_path, "an", tune=4, seeds="0-2", tune_seed=1, overrides=SIZES, **PROBE)
+    first, second = ({trial.seed for trial in read_results([out / "tuning"])} for out in (searched[0], tmp_path))
+    assert len(second) == 6 and not first & second
+
+
+def test_the_file_of_winners_gives_each_seed_its_search_back(searched, tmp_path, command):
+    out, frame = searched
+    again = plbench.run_grid(suite=out / "winners.toml", devices="cpu", out=tmp_path)
+    assert list(again["id"]) == list(frame["id"])
+    table = command("leaderboard", out, "--baseline", "an")[1]
+    assert "6 already finished" in command("run", "--suite", out / "winners.toml", "--out", out)[2]
+    assert command("leaderboard", out, "--baseline", "an")[1] == table
+
+
+def test_the_command_of_a_later_searchs_cell_gives_that_cell(searched, command):
+    record = max(read_results([searched[0]]), key=lambda record: record.seed)
+    errors = command(*shlex.split(command_for(record))[1:], "--out", searched[0], "--devices", "cpu")[2]
+    assert "1 already finished, 0 to run" in errors

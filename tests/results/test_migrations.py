@@ -22,7 +22,10 @@ import torch
 import plbench
 from tests.helpers import PROJECT, run_process
 
-UPGRADE_FLAGS = {}
+UPGRADE_FLAGS = {
+    r"--tune |tuned-suite\.toml": "--searches 1",
+    r"--recipe probe|\.npz|winners\.toml": "--set standardise=true",
+}
 """For each pattern in an old command, the flags that CHANGELOG.md tells its user to add, to keep the old cells."""
 
 
@@ -108,6 +111,9 @@ def needs_the_releases_python(release):
 
 def assert_reads_as(expected, results):
     expected = pd.DataFrame(**expected).set_index("id").sort_index()
+    # Today's probe scales its features in another way, so the old cells name theirs.
+    for options in expected.loc[expected["recipe"] == "probe", "options"]:
+        options["standardise"] = True
     as_stored = pd.DataFrame(**json.loads(results.to_json(orient="split", index=False)))
     pd.testing.assert_frame_equal(as_stored.set_index("id").sort_index()[expected.columns], expected)
 
@@ -238,7 +244,9 @@ def test_a_stopped_search_keeps_its_trials_and_finds_the_same_winner(out, run_ag
     (winner,) = tomllib.loads(Path(out, "winners.toml").read_text())["winners"]
     assert winner["values"] == SECOND.expected["uninterrupted winners"][out][0]["values"]
     (cell,) = map(Path, plbench.load_results(out)["folder"])
-    np.testing.assert_allclose(last_logits(cell), SECOND.expected["uninterrupted"][cell.name], atol=1e-3)
+    title = cell.name.rpartition("-")[0]  # it had not begun, so it has an id of today
+    (expected,) = (logits for name, logits in SECOND.expected["uninterrupted"].items() if name.startswith(title))
+    np.testing.assert_allclose(last_logits(cell), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,9 @@ from sklearn.metrics import average_precision_score, f1_score, precision_recall_
 import plbench
 from plbench.datasets.shapes import shapes
 from plbench.leaderboards.tables.budgets import edge
-from plbench.method import search_space as search
 from plbench.planning.inputs import hold_out
+from plbench.planning.search import Search
+from plbench.planning.sweeps import even_draws
 from plbench.results.metrics import best_f1_cut
 from plbench.results.reading import read_results
 from plbench.results.rescoring import fitted_cut
@@ -196,13 +197,18 @@ def test_every_method_gets_the_same_trials_and_more_extend_fewer():
 
 def test_trials_spread_over_their_ranges():
     space = {"rate": (1e-4, 1.0, "log"), "size": (1, 9), "kind": ["a", "b"]}
-    points = search.trials(space, {"rate": 0.5, "size": 3, "kind": "c"}, 9, seed=0)
+
+    def draw(seed):
+        search = Search(space, {"rate": 0.5, "size": 3, "kind": "c"}, even_draws, budget=9, seed=seed)
+        return [trial.values for trial in search.next_trials([])]
+
+    points = draw(seed=0)
     assert points[0] == {"rate": 0.5, "size": 3, "kind": "a"}
     assert sorted(int(np.floor(np.log10(point["rate"]))) for point in points[1:]) == [-4, -4, -3, -3, -2, -2, -1, -1]
     assert (
         all(isinstance(point["size"], int) for point in points) and sum(point["kind"] == "b" for point in points) == 4
     )
-    assert points != search.trials(space, points[0], 9, seed=1)
+    assert points != draw(seed=1)
 
 
 def test_edges():

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 import plbench
-from plbench.planning.replan import cell_of
+from plbench.planning.rebuilding import cell_of
 from plbench.results.best_model import choose
 from plbench.results.reading import read_results
 from plbench.results.score_files import stored_split

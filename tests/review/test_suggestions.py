@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import plbench
 from plbench.launch.launcher import Launch
-from plbench.planning.replan import cell_of
+from plbench.planning.rebuilding import cell_of
 from plbench.results.best_model import choose
 from plbench.results.reading import read_results
 from plbench.review import folds

@@ -1,7 +1,6 @@
 """One description of a grid stands behind the command line, `run_grid` and suite files."""
 
 import argparse
-import inspect
 import shutil
 from pathlib import Path
 
@@ -29,7 +28,8 @@ def test_the_flags_and_the_arguments_are_the_grids_fields():
     run_grid.add_arguments(parser)
     of_flags = set(vars(parser.parse_args([])))
     assert of_flags == set(Grid.model_fields) - {"winners"}
-    assert set(inspect.signature(plbench.run_grid).parameters) == of_flags - {"select", "baseline"}
+    with pytest.raises(plbench.InputError, match="data_root"):
+        plbench.run_grid("an", dataroot="data")
 
 
 def test_seeds_are_numbers_and_ranges():

@@ -11,7 +11,7 @@ from plbench.leaderboards.papers import published_tables
 from plbench.method.registry import METHODS
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
-from plbench.results.runs import read_runs
+from plbench.results.runs import read_suite_runs
 from plbench.suites.suite_files import built_in_suites, open_suite
 from tests.boards import cells_of, made_up_score, pretend
 from tests.helpers import TINY, flags, plan, tiny_grid, write_plugin
@@ -134,7 +134,7 @@ def test_narrowed_runs_in_two_folders_fill_one_table(tmp_path, command):
 
 def test_overrides_are_departures_and_keep_their_own_table(tmp_path, command):
     pretend(tmp_path, suite="bdl-table3")
-    pretend(tmp_path, suite="bdl-table3", overrides={"epochs": 2}, backbone="resnet18")
+    pretend(tmp_path, suite="bdl-table3", overrides={"epochs": 2}, backbone="resnet18", written="2025")
     tables = cells_of(command("leaderboard", tmp_path)[1])
     assert [title.partition("labels ")[2] for title in tables] == [
         r"\[as declared\]",
@@ -201,7 +201,6 @@ def test_supervised_sees_the_labelled_images_alone(tmp_path):
     overrides = {"labelled_only": True, "epochs": 1, "batch_size": 4}
     tiny_grid(tmp_path, "watcher", "semi-supervised", overrides, proportions=[0.3, 0.7])
     assert seen == {24} and [record.cost.steps for record in read_results([tmp_path])] == [3, 8]  # 13 and 30
-    assert "labelled_only" not in plan(["an"], TINY)[0].recipe.values()
 
 
 def test_a_users_row_and_a_users_suite(tmp_path, command):
@@ -268,12 +267,12 @@ def test_bad_flags_are_refused(tmp_path, command, monkeypatch, arguments, expect
     assert status == 2 and expected in message and not list(tmp_path.iterdir())
 
 
-def test_a_damaged_or_newer_manifest(tmp_path, command):
-    (path,) = (pretend(tmp_path, suite="bdl-table3") / "suites").iterdir()
+def test_a_damaged_or_newer_run(tmp_path, command):
+    (path,) = pretend(tmp_path, suite="bdl-table3").glob("runs/*.json")
     content = json.loads(path.read_text())
-    path.write_text(json.dumps({**content, "version": 2}))
+    path.write_text(json.dumps({**content, "version": content["version"] + 1}))
     with pytest.raises(plbench.InputError, match="newer plbench"):
-        read_runs([tmp_path])
+        read_suite_runs([tmp_path])
     path.write_text(json.dumps({**content, "slots": 3}))
     status, output, message = command("leaderboard", tmp_path)
     assert status == 0 and "is damaged" in message and "on Open Images V4 boxable, block-diagonal" in output
@@ -310,7 +309,7 @@ def test_the_command_plans_the_same_cell(tmp_path, command, arguments):
     for record in read_results([pretend(tmp_path, **arguments)]):
         planned = []
         with stand_ins(), pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Launch, "run", lambda _, cells, planned=planned: planned.extend(cells) or [])
+            patch.setattr(Launch, "train", lambda _, cells, planned=planned: planned.extend(cells) or {})
             assert command(*shlex.split(command_for(record))[1:], "--out", tmp_path)[0] == 0
         assert [cell.id for cell in planned] == [record.id]
 

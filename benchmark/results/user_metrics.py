@@ -13,7 +13,7 @@ from ..plugins.plugin import Plugin
 from ..plugins.registry import PluginRegistry, plugin_name
 from ..plugins.source import Source
 from .metrics import METRICS, decision_metrics
-from .schema import Evaluation, Record
+from .schema import Evaluation, Result
 from .score_files import stored_split
 
 Metric = TypeVar("Metric", bound=Callable[..., Any])
@@ -26,7 +26,7 @@ def _top_3(metric: str, scores: np.ndarray, labels: np.ndarray) -> float:
 
 
 TOP_3 = {f"{name}-top3": functools.partial(_top_3, name) for name in ("CP", "CR", "CF1", "OP", "OR", "OF1")}
-OWN_METRICS = PluginRegistry[Plugin]("metric", __name__)
+USER_METRICS = PluginRegistry[Plugin]("metric", __name__)
 
 
 def register_metric(name: str) -> Callable[[Metric], Metric]:
@@ -40,17 +40,17 @@ def register_metric(name: str) -> Callable[[Metric], Metric]:
         raise InputError(f"The metric name '{name}' is already taken by plbench. Give yours another name.")
 
     def register(function: Metric) -> Metric:
-        OWN_METRICS.add(Plugin(name=name, target=function, options={}, reserved=frozenset(), source=Source(function)))
+        USER_METRICS.add(Plugin(name=name, target=function, options={}, reserved=frozenset(), source=Source(function)))
         return function
 
     return register
 
 
 def computed_metrics() -> dict[str, Callable[..., Any]]:
-    return {**TOP_3, **{name: plugin.target for name, plugin in OWN_METRICS.all().items()}}
+    return {**TOP_3, **{name: plugin.target for name, plugin in USER_METRICS.all().items()}}
 
 
-def compute(names: Iterable[str], record: Record, evaluation: Evaluation) -> dict[str, float | None]:
+def compute(names: Iterable[str], record: Result, evaluation: Evaluation) -> dict[str, float | None]:
     """Those of `names` that are computed metrics."""
     wanted = [name for name in names if name not in METRICS and not name.startswith("mAP ")]
     known = computed_metrics() if wanted else {}
@@ -68,12 +68,12 @@ def compute(names: Iterable[str], record: Record, evaluation: Evaluation) -> dic
     return {name: value if math.isfinite(value) else None for name, value in values.items()}
 
 
-def find_metric(name: str, records: Iterable[Record]) -> str:
+def find_metric(name: str, records: Iterable[Result]) -> str:
     """As the records or the registry spell it."""
-    recorded = (own for record in records for evaluation in record.evaluations[-1:] for own in evaluation.test)
-    known = {normalise(own): own for own in (*METRICS, *recorded, *TOP_3)}
+    recorded = (key for record in records for evaluation in record.evaluations[-1:] for key in evaluation.test)
+    known = {normalise(metric): metric for metric in (*METRICS, *recorded, *TOP_3)}
     if normalise(str(name)) not in known:  # looking for plugins takes time
-        known |= {own: own for own in OWN_METRICS.all()}
+        known |= {metric: metric for metric in USER_METRICS.all()}
     if normalise(str(name)) not in known:
         raise unknown_name("metric", str(name), known.values(), "Add your own with --plugin FILE.")
     return known[normalise(str(name))]

@@ -15,13 +15,13 @@ from ..recipes import RECIPES, Recipe, build_recipe
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class OwnRecipe(Plugin):
+class UserRecipe(Plugin):
     base: str
     """A built-in recipe."""
     values: Mapping[str, Any]
 
 
-OWN_RECIPES = PluginRegistry[OwnRecipe]("recipe", __name__)
+USER_RECIPES = PluginRegistry[UserRecipe]("recipe", __name__)
 
 
 def register_recipe(name: str, *, base: str, **values: Any) -> None:
@@ -30,11 +30,11 @@ def register_recipe(name: str, *, base: str, **values: Any) -> None:
     if name in RECIPES:
         raise InputError(f"The recipe name '{name}' is already taken by plbench. Give yours another name.")
     if base not in RECIPES:
-        earlier = _own(base)
+        earlier = _registered(base)
         base, values = earlier.base, {**earlier.values, **values}
     build_recipe(base, changes=values)
-    OWN_RECIPES.add(
-        OwnRecipe(name=name, target=None, options={}, reserved=frozenset(), source=Source(), base=base, values=values)
+    USER_RECIPES.add(
+        UserRecipe(name=name, target=None, options={}, reserved=frozenset(), source=Source(), base=base, values=values)
     )
 
 
@@ -43,12 +43,13 @@ def find_recipe(name: str, family: str = "", changes: Mapping[str, Any] | None =
     if normalise(name) in RECIPES:
         recipe = build_recipe(name, family, changes)
     else:
-        own = _own(name)
-        recipe = dataclasses.replace(build_recipe(own.base, family, {**own.values, **(changes or {})}), name=own.name)
+        registered = _registered(name)
+        recipe = build_recipe(registered.base, family, {**registered.values, **(changes or {})})
+        recipe = dataclasses.replace(recipe, name=registered.name)
     return dataclasses.replace(recipe, augmentation=AUGMENTATIONS.get(recipe.augmentation).name)
 
 
-def _own(name: str) -> OwnRecipe:
-    if normalise(name) not in (known := OWN_RECIPES.all()):
+def _registered(name: str) -> UserRecipe:
+    if normalise(name) not in (known := USER_RECIPES.all()):
         raise unknown_name("recipe", name, [*RECIPES, *known], "Add your own with --plugin FILE.")
     return known[normalise(name)]

@@ -4,15 +4,13 @@ A proposal is a function of the seed and of the trials so far, so a search resum
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..base.hashing import generator_for
-from .search_space import Space
-
-Point = Mapping[str, Any]
+from ..method.search_space import Axis, Point, Space, starting_point
 
 # In units of a declared range, which runs from 0 to 1.
 _LR_LENGTH, _LENGTH = 0.28, 0.6
@@ -21,57 +19,22 @@ _NOISE = 0.02
 _CANDIDATES = 600
 
 
-class Axis(NamedTuple):
-    """One name's values, as places along a line. A range with a logarithmic scale is even in the logarithm."""
-
-    span: Any
-    default: Any
-
-    @property
-    def is_choice(self) -> bool:
-        return isinstance(self.span, list)
-
-    def place(self, value: Any) -> float:
-        if self.is_choice:
-            return self.span.index(value) if value in self.span else -1
-        low, high, *log = self.span
-        if not isinstance(value, int | float) or (log and value <= 0):  # a default such as None
-            return 0.5
-        return math.log(value / low) / math.log(high / low) if log else (value - low) / (high - low)
-
-    def value(self, place: float) -> Any:
-        if self.is_choice:
-            return self.span[int(place)]
-        low, high, *log = self.span
-        value = low * (high / low) ** place if log else low + (high - low) * place
-        # Beyond a range, a value keeps its sign, and what looks like a probability stays one.
-        value = max(value, 0) if low >= 0 else value
-        value = min(value, 1) if high <= 1 and not log else value
-        if isinstance(low, int) and isinstance(high, int):
-            return max(round(value), 1) if log else round(value)
-        return float(f"{value:.2g}" if log else f"{value:.3g}")
-
-
-class Proposer:
+class Optimiser:
     def __init__(self, space: Space, defaults: Point, seed: int, is_valid: Callable[[Point], bool]) -> None:
-        self._axes = {name: Axis(span, defaults[name]) for name, span in space.items()}
+        self._axes, self._start = {name: Axis(span) for name, span in space.items()}, starting_point(space, defaults)
         self._seed, self._is_valid = seed, is_valid
         self._is_choice = np.array([axis.is_choice for axis in self._axes.values()], bool)
         self._lengths = np.array([_LR_LENGTH if name == "lr" else _LENGTH for name in space])
 
     def first(self, count: int) -> list[Point]:
         """The defaults, and then a Latin hypercube. The draws go by name, so all methods try the same rates."""
-        defaults = {
-            name: axis.span[0] if axis.is_choice and axis.default not in axis.span else axis.default
-            for name, axis in self._axes.items()
-        }
         columns = []
         for name, axis in self._axes.items():
             rng = generator_for(self._seed, "first trials", name.rpartition(".")[2])
             shares = (rng.permutation(count - 1) + rng.uniform(0.25, 0.75, count - 1)) / max(count - 1, 1)
             columns.append(shares * len(axis.span) if axis.is_choice else shares)
         drawn = (self._point(places) for places in zip(*columns, strict=True))
-        return [defaults, *self._new(drawn, [defaults], count - 1)]
+        return [self._start, *self._new(drawn, [self._start], count - 1)]
 
     def further(self, tried: Sequence[Point], scores: Sequence[float], count: int) -> list[Point]:
         """The points of greatest expected improvement. A score is NaN for a trial that failed."""

@@ -1,4 +1,4 @@
-"""From a record back to its cell, for commands that train or score it again."""
+"""From a record's spec to its cell, for commands that train or score it again."""
 
 import dataclasses
 import os
@@ -6,7 +6,7 @@ import platform
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..base.console import warn
 from ..base.errors import InputError
@@ -18,115 +18,104 @@ from ..method.augmentation import AUGMENTATIONS
 from ..method.registry import METHODS
 from ..models.backbone import UNTRAINED
 from ..plugins.registry import load_plugins
-from ..recipes import LATER_DEFAULTS, RECIPES
-from ..results.reproduce import fixed_values
-from ..results.schema import Origin, Record
-from ..suites.description import Grid
-from ..table.columns import NO_SPLIT
+from ..recipes import RECIPES
+from ..results.migrations import dataset_options, original_paths
+from ..results.schema import Origin, Result
 from ..table.values import read_label_values
+from .building import CellBuilder, Condition, Configuration, Files
 from .cells import Cell
-from .own_recipes import OWN_RECIPES
-from .plan import Planner, Shared
+from .user_recipes import USER_RECIPES, find_recipe
 from .versions import kept_file
-from .winners import tuned_once
 
 _AGAIN = "run the grid again"
 
 
 def cell_of(
-    record: Record,
+    record: Result,
     *,
     table: PathName | None = None,
     data_root: PathName | None = None,
     plugins: Iterable[PathName] = (),
     weights: PathName | None = None,
-    shared: Shared | None = None,
+    builder: CellBuilder | None = None,
 ) -> Cell:
-    """The cell with the record's id, or an InputError that names what has moved or changed since it ran.
+    """The cell with the record's spec, or an InputError that names what has moved or changed since it ran.
 
     The keywords are `--datasets`, `--data-root`, `--plugin` and `--weights`, and replace the paths in the record.
-    Calls with one `shared` read their dataset once.
+    Calls with one `builder` read their dataset once.
     """
-    shared = shared or Shared.of(record.folder.parents[1], quiet=True)
-    moved = _Moved(table, data_root, [os.fspath(plugin) for plugin in plugins], weights)
+    builder = builder or CellBuilder(record.folder.parents[1], quiet=True)
+    builder.stored_ids |= {record.id, str(record.method.first_stage)}  # a first stage's folder may have been deleted
+
+    def built_from(origin: Origin) -> Cell:
+        moved = record.model_copy(update={"origin": origin})
+        files = Files(_data_root(moved, data_root), _weights(moved, weights), origin.skip_bad_images)
+        loaded = _load_plugins(moved, [os.fspath(plugin) for plugin in plugins])
+        reader = _reader(moved, table, files.root)
+        paths = {"table": getattr(reader, "path", None), "data_root": files.root}
+        found = {name: path and str(path.absolute()) for name, path in paths.items()}
+        return _build(record, builder, reader, files, origin.model_copy(update={**found, "plugins": loaded}))
+
     here = _in_this_project(record)
     try:
-        return _replan(record.model_copy(update={"origin": here}), moved, shared)
+        return built_from(here)
     except InputError:
         if record.origin.out or here == record.origin:
             raise
-        return _replan(record, moved, shared)  # those were other files of the same names
+        return built_from(record.origin)  # those were other files of the same names
 
 
-class _Moved(NamedTuple):
-    table: PathName | None
-    data_root: PathName | None
-    plugins: list[str]
-    weights: PathName | None
+def _build(record: Result, builder: CellBuilder, reader: DatasetReader, files: Files, origin: Origin) -> Cell:
+    data, setting = builder.data(reader, dataset_options(record), files), SETTINGS.get(record.setting.name)
+    condition = Condition(data, setting, record.given_options("setting"), record.setting.proportion, files, origin)
+    (method,), stage_options = METHODS.expand([record.method.name]), dict[str, dict[str, Any]]()
+    for name, value in record.method.changed.items():
+        stage, _, option = name.rpartition(".")
+        stage_options.setdefault(stage, {})[option] = value
+    configuration = Configuration(
+        recipe=find_recipe(record.recipe.name, data.family, record.recipe.values),
+        options=method.resolve_options(data.family, _still_declared(record, method.options)),
+        tuned=record.tuned,
+        shared_recipe=record.recipe.shared,
+        stage_options=stage_options,
+    )
+    cell = dataclasses.replace(builder.cell(condition, record.seed, method, configuration), tuning=record.tuning)
+    if cell.source_hash != record.method.source and _ran_on_another_python(record):
+        warn(f"{record.method.name} ran on another version of Python, so its code cannot be checked for edits.")
+        cell = dataclasses.replace(cell, source_hash=record.method.source)
+    if record.id not in (cell.id, cell.info().hash):
+        raise InputError(f"The cell {record.id} cannot be rebuilt: {_difference(record, cell)}")
+    return cell
 
 
-def _in_this_project(record: Record) -> Origin:
+def _still_declared(record: Result, declared: Iterable[str]) -> dict[str, Any]:
+    """An edited plugin may have lost a hyperparameter. That is reported as the edit that it is."""
+    return {name: value for name, value in record.method.options.items() if name in declared}
+
+
+def _in_this_project(record: Result) -> Origin:
     """If the results have been copied or moved, the files that came with them are used, and not the originals."""
     origin, out = record.origin, record.folder.absolute().parents[1]
 
     def nearby(text: str | None) -> str | None:
         if not (text and Path(text).is_absolute()):
             return text
+        candidates = original_paths(text, out)
         if origin.out:
             candidates = [Path(os.path.normpath(out / os.path.relpath(text, origin.out)))]
-        else:  # a record of version 1 does not say where it was
-            parts = Path(text).parts
-            candidates = [
-                base.joinpath(*parts[start:]) for base in (out, *out.parents) for start in range(1, len(parts))
-            ]
         return next((str(path) for path in candidates if path.exists()), text)
 
     paths = {name: nearby(getattr(origin, name)) for name in ("table", "data_root", "weights")}
     return origin.model_copy(update={**paths, "plugins": list(map(nearby, origin.plugins))})
 
 
-def _replan(record: Record, moved: _Moved, shared: Shared) -> Cell:
-    origin, tuned, root = record.origin, record.tuned_values, _data_root(record, moved.data_root)
-    recorded = LATER_DEFAULTS | record.recipe.shared_values
-    recipe = {name: value for name, value in recorded.items() if name not in tuned or record.tuning}
-    # A table that was read before columns were asked about is read as it was then.
-    unasked = {f"{record.dataset.name}.split": NO_SPLIT} if origin.table and _is_unasked(record) else {}
-    given = {
-        "methods": [record.method.name],
-        "settings": [record.setting.name],
-        "proportions": [record.setting.proportion or 1.0],
-        "seeds": [record.seed],
-        "recipe": record.recipe.name,
-        "weights": _weights(record, moved.weights),
-        "data_root": root,
-        "label_values": origin.label_values,
-        "skip_bad_images": origin.skip_bad_images,
-        "overrides": fixed_values(record) | recipe | unasked,
-        "sweep": {} if record.tuning else {name: [value] for name, value in tuned.items()},
-        "plugins": _load_plugins(record, moved.plugins),
-    }
-    (cell,) = Planner(Grid.read(given), shared, [_reader(record, moved.table, root, shared)]).cells()
-    if record.tuning:
-        cell = tuned_once(cell, tuned, record.tuning)
-    if cell.source_hash != record.method.source and _ran_on_another_python(record):
-        warn(f"{record.method.name} ran on another version of Python, so its code cannot be checked for edits.")
-        cell = dataclasses.replace(cell, source_hash=record.method.source)
-    if cell.id != record.id:
-        raise InputError(f"The cell {record.id} cannot be rebuilt: {_difference(record, cell)}")
-    return dataclasses.replace(cell, tuned=record.tuned)
-
-
-def _is_unasked(record: Record) -> bool:
-    return "tag_separator" in record.dataset.options and "split" not in record.dataset.options
-
-
-def _ran_on_another_python(record: Record) -> bool:
+def _ran_on_another_python(record: Result) -> bool:
     """A fingerprint is of Python's instructions, which change with its minor version."""
     version = record.environment.get("python", platform.python_version())
     return version.split(".")[:2] != list(platform.python_version_tuple()[:2])
 
 
-def _data_root(record: Record, given: PathName | None) -> Path | None:
+def _data_root(record: Result, given: PathName | None) -> Path | None:
     if given is not None:
         return user_path(given)
     recorded = record.origin.data_root
@@ -135,7 +124,7 @@ def _data_root(record: Record, given: PathName | None) -> Path | None:
     return Path(recorded) if recorded else None
 
 
-def _weights(record: Record, given: PathName | None) -> PathName | None:
+def _weights(record: Result, given: PathName | None) -> PathName | None:
     if record.backbone.weights_hash == UNTRAINED:
         return given or UNTRAINED
     recorded = record.origin.weights
@@ -144,7 +133,7 @@ def _weights(record: Record, given: PathName | None) -> PathName | None:
     return given or recorded
 
 
-def _load_plugins(record: Record, given: list[str]) -> list[str]:
+def _load_plugins(record: Result, given: list[str]) -> list[str]:
     """Those given, and the recorded ones that the cell still needs."""
     load_plugins(given)
     loaded, gone, replaced = list(given), [], {Path(plugin).name for plugin in given}
@@ -162,15 +151,15 @@ def _load_plugins(record: Record, given: list[str]) -> list[str]:
     return loaded
 
 
-def _unregistered(record: Record) -> str | None:
+def _unregistered(record: Result) -> str | None:
     needed: list[tuple[Any, str]] = [(METHODS, name) for name in record.method.name.split("+")]
     needed += [(SETTINGS, record.setting.name), (AUGMENTATIONS, record.recipe.values["augmentation"])]
-    needed += [] if record.recipe.name in RECIPES else [(OWN_RECIPES, record.recipe.name)]
+    needed += [] if record.recipe.name in RECIPES else [(USER_RECIPES, record.recipe.name)]
     needed += [] if record.origin.table else [(DATASETS, record.dataset.name)]
     return next((f"{registry.kind} {name}" for registry, name in needed if name not in registry.all()), None)
 
 
-def _reader(record: Record, given: PathName | None, root: Path | None, shared: Shared) -> DatasetReader:
+def _reader(record: Result, given: PathName | None, root: Path | None) -> DatasetReader:
     name, origin = record.dataset.name, record.origin
     if not origin.table:
         if given is not None:
@@ -181,15 +170,12 @@ def _reader(record: Record, given: PathName | None, root: Path | None, shared: S
         if not (root and (root / path.name).exists()):
             raise InputError(f"The table {path} has gone. Say where it is now with --datasets FILE.")
         path = root / path.name
-    values = read_label_values(origin.label_values)
-    for reader, _ in shared.data:
-        if (reader.name, getattr(reader, "path", None), getattr(reader, "label_values", None)) == (name, path, values):
-            return reader
-    return file_reader(path, name, values)  # under its old name, which is part of the cell's identity
+    # Under its old name, which is part of the cell's spec.
+    return file_reader(path, name, read_label_values(origin.label_values))
 
 
-def _difference(record: Record, cell: Cell) -> str:
-    now, data = cell.description(), cell.origin.table or f"the dataset {cell.data.name}"
+def _difference(record: Result, cell: Cell) -> str:
+    now, data = cell.info(), cell.origin.table or f"the dataset {cell.data.name}"
     if now.dataset.hash != record.dataset.hash:
         sizes = [
             f"{item.train_images:,} training and {item.test_images:,} test images, {item.classes:,} classes"
