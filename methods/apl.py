@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from plbench import About, Count, InputError, NonNegative, PositiveCount, Probability, Report, register_method
 from plbench.methods.asl import GAMMA_NEG, GAMMA_POS, exponents, focused_loss
-from plbench.methods.citations import BLOCK_DIAGONAL
 from plbench.methods.selective import GAMMA_UNKNOWN
 from plbench.methods.terms import positives, unknowns
 
@@ -24,9 +23,7 @@ _RANGES = {"voc": (0.65, 0.85), "coco": (0.25, 0.9), "nuswide": (TAU_BOTTOM, TAU
     dataset_defaults={family: {"tau": (bottom + top) / 2} for family, (bottom, top) in _RANGES.items()},
     search={"tau": (0.3, 0.95)},
     about=About(
-        cite="shen2024block",
         url="https://doi.org/10.1145/3664647.3680793",
-        citation=BLOCK_DIAGONAL,
         defaults="The paper's exponents. It gives no threshold, so `tau` is the middle of APL's range.",
         verified="equations",
     ),
@@ -57,9 +54,7 @@ def hard_pseudo_labels(
     dataset_defaults={family: {"tau_bottom": bottom, "tau_top": top} for family, (bottom, top) in _RANGES.items()},
     search={"tau_bottom": (0.1, 0.7), "tau_top": (0.7, 0.95)},
     about=About(
-        cite="shen2024block",
         url="https://doi.org/10.1145/3664647.3680793",
-        citation=BLOCK_DIAGONAL,
         defaults="The paper's for VOC, COCO and NUS-WIDE; other data takes NUS-WIDE's.",
         verified="equations",
         departures=(

@@ -45,9 +45,7 @@ def exponents(labels: Tensor, gamma_pos: float, gamma_neg: float, gamma_unknown:
     revision=1,
     search={"gamma_neg": (1.0, 7.0), "clip": (0.0, 0.2)},
     about=About(
-        cite="ridnik2021asymmetric",
         url="https://arxiv.org/abs/2009.14119",
-        citation='Ridnik et al., "Asymmetric Loss for Multi-Label Classification", ICCV 2021.',
         defaults="The authors' training script.",
         verified="authors' code",
         departures=("The focusing weight is detached, as in the authors' code; their formula does not show that.",),
@@ -73,9 +71,7 @@ def asymmetric(
     revision=1,
     search={"gamma": (0.5, 5.0)},
     about=About(
-        cite="lin2017focal",
         url="https://arxiv.org/abs/1708.02002",
-        citation='Lin et al., "Focal Loss for Dense Object Detection", ICCV 2017.',
         defaults="The focal setting of ASL's code, which the multi-label papers compare with.",
         verified="equations",
         departures=(

@@ -3,13 +3,10 @@
 from torch import Tensor
 
 from plbench import About, register_method
-from plbench.methods.citations import BLOCK_DIAGONAL
 from plbench.methods.terms import bce, known_bce, positives
 
 _ABOUT = About(
-    cite="shen2024block",
     url="https://doi.org/10.1145/3664647.3680793",
-    citation=BLOCK_DIAGONAL,
     verified="equations",
     departures=(
         "The paper gives one image's loss. It is summed over the batch, as in the code base that it builds on.",

@@ -25,10 +25,7 @@ def boosted_mean(maps: Tensor, *, alpha: Positive = 5.0) -> Tensor:
     dataset_defaults=PERMANENT_DELTAS,
     search={"alpha": (1.0, 10.0), **SEARCH},
     about=About(
-        cite="kim2023bridging",
         url="https://arxiv.org/abs/2304.01804",
-        citation='Kim et al., "Bridging the Gap between Model Explanations in Partially Annotated Multi-label '
-        'Classification", CVPR 2023.',
         defaults="The authors' `alpha`. Alone it takes `ll-cp` with its defaults, as in Shen et al. (2024).",
         verified="authors' code",
     ),

@@ -1,8 +1,7 @@
 """CAP gives each class as many pseudo-positives as its share of positives among the known labels implies.
 
-Before each epoch the EMA network ranks the unknown labels of each class. The paper is
-https://arxiv.org/abs/2305.02795, and this follows the authors' code (milkxie/SSMLL-CAP). Its warm-up, `train()`,
-passes both views through the network, and takes the loss of the strong one alone.
+Before each epoch the EMA network ranks the unknown labels of each class. This follows the authors' code
+(milkxie/SSMLL-CAP), whose warm-up passes both views through the network and takes the loss of the strong one alone.
 """
 
 import torch
@@ -34,10 +33,7 @@ def pseudo_labels(
     revision=1,
     search={"warmup_share": (0.1, 0.6), "positive_share": (0.5, 1.0), "negative_share": (0.8, 1.0)},
     about=About(
-        cite="xie2023cap",
         url="https://arxiv.org/abs/2305.02795",
-        citation='Xie et al., "Class-Distribution-Aware Pseudo-Labeling for Semi-Supervised Multi-Label Learning", '
-        "NeurIPS 2023.",
         defaults="The authors' code, which warms up for 12 epochs of 40.",
         verified="authors' code",
         departures=(

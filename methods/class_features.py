@@ -1,4 +1,4 @@
-"""What SST, HST, SARB and DSRB do with the class features [B, C, D] of SSGRL: contrast them, and keep prototypes."""
+"""What the graph models share: their edges, and the contrast and the prototypes of class features [B, C, D]."""
 
 import warnings
 from collections.abc import Iterator
@@ -8,11 +8,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench import Scan
+from plbench import Decline, Labels, Scan
+from plbench.toolkit import MOST_DENSE_ENTRIES, as_sparse
 
 CODE = "The authors' scripts for COCO (HCPLab-SYSU/HCP-MLR-PL)."
 PROTOTYPE_DEPARTURE = "A class with fewer positives than prototypes keeps them all, and one with none is left out."
 _MOST_CLUSTERED_VALUES = 2**30  # 13,000 positives for each of 80 classes at the authors' width
+_MOST_VALUES_AN_IMAGE = 2**28  # a gigabyte
+
+
+def conditional_frequencies(labels: Labels) -> np.ndarray:
+    """[C, C]: of the images known to show class i, the share also known to show j. Zeros if there are none."""
+    classes = labels.shape[1]
+    if classes**2 > MOST_DENSE_ENTRIES:
+        raise Decline(f"a graph over {classes:,} classes has {classes**2:,} edges, too many to keep in memory")
+    positive = as_sparse(labels == 1).astype(np.int32)
+    together = (positive.T @ positive).toarray()
+    return together / np.maximum(together.diagonal(), 1)[:, None]
+
+
+def decline_if_too_large(values_an_image: int, what: str) -> None:
+    if values_an_image > _MOST_VALUES_AN_IMAGE:
+        gigabytes = 4 * values_an_image / 1e9
+        raise Decline(f"{what} would take {gigabytes:,.1f} GB for each image; a smaller `width` takes less")
 
 
 def unit(features: Tensor) -> Tensor:
@@ -106,6 +124,5 @@ def _cluster(points: np.ndarray, count: int, rng: np.random.Generator) -> np.nda
     distinct = list({point.tobytes(): row for row, point in enumerate(points)}.values())
     if len(distinct) <= count:
         return points[distinct]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "One of the clusters is empty")  # it keeps its last centre
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # an empty cluster keeps its last centre
         return kmeans2(points, count, iter=30, minit="++", seed=rng)[0]

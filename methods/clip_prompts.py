@@ -7,24 +7,36 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench import Decline, InputError
+from plbench import About, Decline, InputError
 from plbench.methods.terms import in_float32
 from plbench.toolkit import Backbone, TextEncoder, clip, tokenise
 
 PHOTO = "a photo of a {}."
-CHECK_WITH = {"backbone": "clip-rn-tiny"}
 NO_REAL_WEIGHTS = "It has been run with untrained CLIPs only."
 
 
-def require_clip(backbone: Backbone, suggestion: str, prompts: Sequence[str]) -> None:
+def about_clip(url: str, defaults: str, departures: Sequence[str], check_with: Mapping[str, Any]) -> About:
+    """What is true of every method on a CLIP backbone."""
+    return About(
+        url=url,
+        defaults=defaults,
+        verified="authors' code",
+        departures=(*departures, NO_REAL_WEIGHTS),
+        outside_pretraining=True,
+        check_with={"backbone": "clip-rn-tiny", **check_with},
+    )
+
+
+def require_clip(backbone: Backbone, suggestion: str, template: str, class_names: Sequence[str]) -> None:
     """For a `prepare`: decline any other backbone, and refuse prompts that CLIP cannot take."""
     if not clip.is_clip(backbone.name):
         advice = "" if clip.is_installed() else f". {clip.INSTALL}"
         raise Decline(f"it needs a CLIP backbone, and {backbone.name} is none; add --backbone {suggestion}{advice}")
-    check_prompts(prompts)
+    check_prompts(template, class_names)
 
 
-def check_prompts(prompts: Sequence[str]) -> None:
+def check_prompts(template: str, names: Sequence[str]) -> None:
+    prompts = filled(template, names)
     if clip.is_installed():  # only a dry run gets this far without it
         tokenise(prompts)
 
@@ -38,11 +50,6 @@ def filled(template: str, names: Sequence[str]) -> list[str]:
 def blank_context(length: int) -> str:
     """A template that keeps `length` tokens free for learned vectors."""
     return "X " * length + "{}."
-
-
-def regions_of(maps: Tensor) -> Tensor:
-    """[B, H·W, E] from a CLIP backbone's map."""
-    return maps[:, : maps.shape[1] // 2].flatten(2).transpose(1, 2)
 
 
 def embedding_of(features: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plbench import About, Decline, register_method
-from plbench.methods.clip_prompts import CHECK_WITH, NO_REAL_WEIGHTS, PHOTO, filled, require_clip, scaled_cosines
+from plbench import Decline, register_method
+from plbench.methods.clip_prompts import PHOTO, about_clip, filled, require_clip, scaled_cosines
 from plbench.toolkit import Backbone, text_encoder
 
 
@@ -37,7 +37,7 @@ class ZeroShotHead(nn.Module):
 
 
 def prepare(*, class_names: Sequence[str], backbone: Backbone, template: str, softmax: bool) -> dict[str, Any]:
-    require_clip(backbone, "clip-vit-b-32.openai", filled(template, class_names))
+    require_clip(backbone, "clip-vit-b-32.openai", template, class_names)
     if softmax and len(class_names) < 2:
         raise Decline("a softmax over one class is always 1; add --set clip-zero-shot.softmax=false")
     return {"note": "it sees no label"}
@@ -53,19 +53,14 @@ def prepare(*, class_names: Sequence[str], backbone: Backbone, template: str, so
     raw_features=True,
     prepare=prepare,
     search={"softmax": [True, False]},
-    about=About(
-        cite="radford2021clip",
+    about=about_clip(
         url="https://arxiv.org/abs/2103.00020",
-        citation='Radford et al., "Learning Transferable Visual Models From Natural Language Supervision", ICML 2021.',
         defaults="One plain template, and CLIP's own softmax over the classes.",
-        verified="authors' code",
         departures=(
             "CLIP picks one class for an image. Here each class's probability is its score, so at most one passes 0.5.",
             "Images are squashed to a square, not cropped.",
-            NO_REAL_WEIGHTS,
         ),
-        outside_pretraining=True,
-        check_with=CHECK_WITH,
+        check_with={},
     ),
 )
 def zero_shot(logits: Tensor, labels: Tensor) -> Tensor:

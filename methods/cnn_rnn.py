@@ -13,9 +13,7 @@ from plbench.methods.terms import in_float32, positives
 from plbench.toolkit import count_by_class
 
 ABOUT = About(
-    cite="wang2016cnnrnn",
     url="https://arxiv.org/abs/1604.04573",
-    citation='Wang et al., "CNN-RNN: A Unified Framework for Multi-label Image Classification", CVPR 2016.',
     defaults="Ours. The model follows the paper's section 3; its sizes were not checked against the paper, and no code "
     "by its authors was found.",
     departures=(

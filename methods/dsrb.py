@@ -9,8 +9,8 @@ from torch import Tensor
 
 from plbench import About, Count, Outputs, PositiveCount, Scan, register_method
 from plbench.methods.class_features import CODE, Prototypes, positive_features
-from plbench.methods.sarb import BLENDING_DEPARTURES, BLENDING_SEARCH, Blending
-from plbench.methods.ssgrl import CHECKED_NETWORK, SemanticGraph, feature_width
+from plbench.methods.sarb import BLENDING_DEPARTURES, BLENDING_SEARCH, RepresentationBlending
+from plbench.methods.ssgrl import CHECKED_NETWORK, SemanticGraph
 from plbench.methods.word_vectors import class_vectors
 
 _QUADRANTS = 4
@@ -52,10 +52,7 @@ class QuadrantPrototypes(Prototypes):
     prepare=class_vectors,
     search=BLENDING_SEARCH,
     about=About(
-        cite="pu2024dual",
         url="https://arxiv.org/abs/2205.13092",
-        citation='Pu et al., "Dual-Perspective Semantic-Aware Representation Blending for Multi-Label Image '
-        'Recognition with Partial Labels", Expert Systems with Applications, 2024.',
         defaults=f"{CODE} They leave the weights of the two blends undefined, and both are 1, as in SARB.",
         departures=(
             *BLENDING_DEPARTURES,
@@ -66,7 +63,7 @@ class QuadrantPrototypes(Prototypes):
         check_with={**CHECKED_NETWORK, "start_epoch": 1, "refresh_every": 2},
     ),
 )
-class DualBlending(Blending):
+class DualBlending(RepresentationBlending):
     """SARB with prototypes by the place of the object (SARB*)."""
 
     def __init__(
@@ -78,8 +75,8 @@ class DualBlending(Blending):
         start_epoch: Count = 5,
         refresh_every: PositiveCount = 5,
     ) -> None:
-        means = QuadrantPrototypes(num_classes, _QUADRANTS, feature_width(num_features, width))
-        super().__init__(num_images, means, start_epoch, refresh_every)
+        super().__init__(num_images, num_classes, num_features, width, start_epoch, refresh_every, _QUADRANTS)
+        self.prototypes = QuadrantPrototypes(*self.prototypes.centres.shape)
 
     def draw_slots(self, outputs: Outputs) -> Tensor:
         quadrants = outputs["quadrants"].detach().long()

@@ -10,19 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plbench import About, NonNegative, Positive, PositiveCount, Probability, register_method
+from plbench import NonNegative, Positive, PositiveCount, Probability, register_method
 from plbench.methods.asl import exponents, focused_loss
-from plbench.methods.clip_prompts import (
-    CHECK_WITH,
-    NO_REAL_WEIGHTS,
-    PromptHead,
-    Prompts,
-    blank_context,
-    cosines,
-    filled,
-    regions_of,
-    require_clip,
-)
+from plbench.methods.clip_prompts import PromptHead, Prompts, about_clip, blank_context, cosines, require_clip
 from plbench.methods.terms import positives, unknowns
 from plbench.toolkit import Backbone, clip, text_encoder
 
@@ -38,8 +28,8 @@ def region_logits(
 
 
 def _match(maps: Tensor, positive: Tensor, negative: Tensor, mean_region_offset: Tensor, **scales: float) -> Tensor:
-    """The mean feature counts as one more region."""
-    regions = regions_of(maps).to(mean_region_offset.dtype)
+    """The first half of a CLIP backbone's channels embeds the regions. Their mean counts as one more."""
+    regions = maps[:, : maps.shape[1] // 2].flatten(2).transpose(1, 2).to(mean_region_offset.dtype)
     regions = torch.cat([regions.mean(dim=1, keepdim=True) + mean_region_offset, regions], dim=1)
     return region_logits(regions, positive, negative, **scales)
 
@@ -69,7 +59,7 @@ class DualPromptHead(PromptHead):
 
 
 def prepare(*, class_names: Sequence[str], backbone: Backbone, context_length: int) -> dict[str, Any]:
-    require_clip(backbone, "clip-rn101.openai", filled(blank_context(context_length), class_names))
+    require_clip(backbone, "clip-rn101.openai", blank_context(context_length), class_names)
     departures = [
         *([] if clip.is_resnet(backbone.name) else ["its regions are a ViT's patch tokens"]),
         *([] if backbone.trained_parameters == 0 else ["the image encoder trains"]),
@@ -82,27 +72,19 @@ def prepare(*, class_names: Sequence[str], backbone: Backbone, context_length: i
     title="DualCoOp",
     revision=1,
     head=DualPromptHead,
-    pooled=False,
     raw_features=True,
     composable=True,
     loss_weight=0.03,
     prepare=prepare,
     search={"loss_weight": (0.01, 0.3, "log"), "class_specific": [False, True]},
-    about=About(
-        cite="sun2022dualcoop",
+    about=about_clip(
         url="https://arxiv.org/abs/2206.09541",
-        citation='Sun, Hu and Saenko, "DualCoOp: Fast Adaptation to Multi-Label Recognition with Limited Annotations", '
-        "NeurIPS 2022.",
         defaults="The authors' example for COCO with half of the labels. With fewer they raise loss_weight.",
-        verified="authors' code",
         departures=(
             "The recipe decides what is frozen, and a ViT is accepted. The authors freeze a ResNet; a caption notes "
             "any other choice.",
-            NO_REAL_WEIGHTS,
         ),
-        outside_pretraining=True,
         check_with={
-            **CHECK_WITH,
             "context_length": 2,
             "class_specific": True,
             "region_scale": 10,

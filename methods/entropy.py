@@ -19,10 +19,7 @@ from plbench.methods.terms import negatives, positives, unknowns
     dataset_defaults={"voc": {"alpha": 0.2}},
     search={"alpha": (0.001, 0.3, "log")},
     about=About(
-        cite="zhou2022acknowledging",
         url="https://arxiv.org/abs/2203.16219",
-        citation='Zhou et al., "Acknowledging the Unknown for Multi-label Learning with Single Positive Labels", '
-        "ECCV 2022.",
         defaults="The authors' for VOC, COCO and NUS-WIDE; other data takes COCO's.",
         verified="authors' code",
         departures=(NEGATIVES_ARE_OURS, "The paper's second stage, asymmetric pseudo-labelling, is left out."),
@@ -34,6 +31,5 @@ def entropy_maximisation(
     """The entropy of the predictions for unknown labels is rewarded."""
     as_positive, as_negative = log_losses(logits, log_eps)
     entropy = torch.lerp(as_negative, as_positive, logits.sigmoid())
-    return (
-        positives(labels) * as_positive + negatives(labels) * as_negative - alpha * unknowns(labels) * entropy
-    ).mean()
+    known = positives(labels) * as_positive + negatives(labels) * as_negative
+    return (known - alpha * unknowns(labels) * entropy).mean()

@@ -11,10 +11,7 @@ from plbench import About, Positive, Probability, register_method
 from plbench.methods.terms import known_bce, unknowns
 
 ABOUT = About(
-    cite="chen2024boosting",
     url="https://arxiv.org/abs/2405.03501",
-    citation='Chen et al., "Boosting Single Positive Multi-label Classification with Generalized Robust Loss", '
-    "IJCAI 2024.",
     defaults="The authors' code (yan4xi1/GRLoss), which gives one set of values, with VOC as its default dataset. "
     "They give every unknown label a target of at least 0.12, so lower `b_end` where positives are rarer.",
     departures=(

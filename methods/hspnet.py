@@ -11,18 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plbench import About, Count, Decline, InputError, NonNegative, PositiveCount, Probability, Report, register_method
-from plbench.methods.clip_prompts import (
-    CHECK_WITH,
-    NO_REAL_WEIGHTS,
-    PHOTO,
-    PromptHead,
-    Prompts,
-    blank_context,
-    check_prompts,
-    filled,
-    require_clip,
-)
+from plbench import Count, Decline, InputError, NonNegative, PositiveCount, Probability, Report, register_method
+from plbench.methods.clip_prompts import PHOTO, PromptHead, Prompts, about_clip, blank_context, filled, require_clip
 from plbench.methods.scpnet import GRAPH_IS_COMPUTED, NEGATIVES_STAND, GraphNetwork, likeness_graph
 from plbench.methods.splc import self_paced_loss_correction
 from plbench.toolkit import Backbone, Blocks, read_blocks, some, text_encoder, user_path
@@ -79,12 +69,12 @@ class HierarchicalPromptHead(PromptHead):
 def prepare(
     *, class_names: Sequence[str], backbone: Backbone, context_length: int, groups_file: str | None = None
 ) -> dict[str, Any]:
-    require_clip(backbone, "clip-rn50.openai", filled(blank_context(context_length), class_names))
+    require_clip(backbone, "clip-rn50.openai", blank_context(context_length), class_names)
     groups = read_blocks(user_path(groups_file), class_names) if groups_file else _known_groups(class_names)
     homes = {name: [place for place, members in enumerate(groups.values()) if name in members] for name in class_names}
     if strays := [name for name, places in homes.items() if len(places) != 1]:
         raise InputError(f"HSPNet needs each class in exactly one group. In {groups_file}, see to {some(strays)}.")
-    check_prompts(filled(PHOTO, [*groups, *class_names]))
+    require_clip(backbone, "clip-rn50.openai", PHOTO, [*groups, *class_names])
     return {"groups": list(groups), "group_of_class": [homes[name][0] for name in class_names]}
 
 
@@ -110,22 +100,16 @@ def _known_groups(class_names: Sequence[str]) -> Blocks:
     prepare=prepare,
     dataset_defaults={"voc": {"graph_lr_scale": 7.0}},
     search={"tau": (0.5, 0.9), "graph_lr_scale": (1.0, 10.0, "log")},
-    about=About(
-        cite="wang2023hierarchical",
+    about=about_clip(
         url="https://doi.org/10.1145/3581783.3611988",
-        citation='Wang et al., "Hierarchical Prompt Learning Using CLIP for Multi-label Classification with Single '
-        'Positive Labels", ACM MM 2023.',
         defaults="The authors' for VOC, COCO and NUS-WIDE, with their groups; other data takes COCO's values.",
-        verified="authors' code",
         departures=(
             "The authors' settings name a later start for SPLC on VOC and NUS-WIDE, and a rate for the network that "
             "writes prompts. Their code reads neither, and this follows the code.",
             GRAPH_IS_COMPUTED,
             NEGATIVES_STAND,
-            NO_REAL_WEIGHTS,
         ),
-        outside_pretraining=True,
-        check_with={**CHECK_WITH, "graph_width": 32, "graph_lr_scale": 1, "neighbour_weight": 0.05},
+        check_with={"graph_width": 32, "graph_lr_scale": 1, "neighbour_weight": 0.05},
     ),
 )
 def hierarchical_prompts(

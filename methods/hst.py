@@ -31,10 +31,7 @@ _THRESHOLD_DECAY = 5e-4  # the L2 term of the authors' optimiser
         "prototype_weight": (0.01, 0.5, "log"),
     },
     about=About(
-        cite="chen2024heterogeneous",
         url="https://arxiv.org/abs/2205.11131",
-        citation='Chen et al., "Heterogeneous Semantic Transfer for Multi-label Recognition with Partial Labels", '
-        "IJCV 2024.",
         defaults=CODE,
         departures=(
             *NETWORK_DEPARTURES,

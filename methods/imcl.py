@@ -11,25 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench import (
-    About,
-    Count,
-    Decline,
-    Labels,
-    NonNegative,
-    Positive,
-    PositiveCount,
-    Probability,
-    Scan,
-    register_method,
-)
+import plbench
+from plbench import About, Count, Labels, NonNegative, Outputs, Positive, PositiveCount, Probability, Scan
 from plbench.methods.terms import batch_normalised_bce, in_float32
 from plbench.toolkit import as_sparse, dense_rows
 
 ABOUT = About(
-    cite="huynh2020interactive",
     url="https://openaccess.thecvf.com/content_CVPR_2020/html/Huynh_Interactive_Multi-Label_CNN_Learning_With_Partial_Labels_CVPR_2020_paper.html",
-    citation='Huynh and Elhamifar, "Interactive Multi-Label CNN Learning with Partial Labels", CVPR 2020.',
     defaults="The Open Images settings of the authors' code (hbdat/cvpr20_IMCL), and its COCO dictionary and graph "
     "sizes. `warmup_share` is ours.",
     departures=(
@@ -133,7 +121,7 @@ def _residual(images: Tensor, code: Tensor, basis: Tensor) -> Tensor:
     return images - (code[..., None] * basis).sum(1)
 
 
-@register_method(
+@plbench.register_method(
     "imcl",
     title="IMCL",
     revision=1,
@@ -164,7 +152,7 @@ class InteractiveLearning(nn.Module):
         super().__init__()
         rows = dictionary_rows(train_labels, images_per_class)
         if len(rows) * train_labels.shape[1] > _MOST_DICTIONARY_LABELS:
-            raise Decline(
+            raise plbench.Decline(
                 f"its dictionary would hold {len(rows):,} × {train_labels.shape[1]:,} labels, and its limit is "
                 f"{_MOST_DICTIONARY_LABELS:,}; lower imcl.images_per_class"
             )
@@ -187,14 +175,7 @@ class InteractiveLearning(nn.Module):
                 self.atom_features[torch.searchsorted(self.rows, indices)] = outputs["features"].to(self.atom_features)
 
     def forward(
-        self,
-        logits: Tensor,
-        labels: Tensor,
-        *,
-        outputs: dict[str, Tensor],
-        head: nn.Module,
-        indices: Tensor,
-        epoch: int,
+        self, logits: Tensor, labels: Tensor, *, outputs: Outputs, head: nn.Module, indices: Tensor, epoch: int
     ) -> Tensor:
         fit = batch_normalised_bce(logits, labels)
         if epoch < self.start_epoch:
@@ -226,9 +207,8 @@ class InteractiveLearning(nn.Module):
 
     def _completed(self, predictions: Tensor, labels: Tensor) -> Tensor:
         """Known labels take the place of their predictions."""
-        return torch.where(
-            labels == 0, predictions, torch.where(labels == 1, 1, predictions.new_full((), -1 / self.asymmetry))
-        )
+        known = torch.where(labels == 1, 1, predictions.new_full((), -1 / self.asymmetry))
+        return torch.where(labels == 0, predictions, known)
 
     def _described(self, head: nn.Module, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Both views of dictionary images. Unlike a batch's, their predictions pass through the class graph."""

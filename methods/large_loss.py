@@ -12,9 +12,7 @@ register_group("ll", ["ll-r", "ll-ct", "ll-cp"])
 
 SEARCH = {"delta_rel_percent": (0.01, 1.0, "log")}
 _ABOUT = About(
-    cite="kim2022large",
     url="https://arxiv.org/abs/2206.03740",
-    citation='Kim et al., "Large Loss Matters in Weakly Supervised Multi-Label Classification", CVPR 2022.',
     defaults="Those of Shen et al. (2024) on their datasets, and elsewhere those of the authors' later code.",
     verified="authors' code",
     departures=(

@@ -9,15 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench import About, Labels, Probability, register_method
+from plbench import About, Labels, Outputs, Probability, register_method
 from plbench.methods.terms import bce, in_float32, positives
 from plbench.toolkit import count_by_class
 
 ABOUT = About(
-    cite="misra2016seeing",
     url="https://arxiv.org/abs/1512.06974",
-    citation='Misra et al., "Seeing through the Human Reporting Bias: Visual Classifiers from Noisy Human-Centric '
-    'Labels", CVPR 2016.',
     defaults="The authors' classification model (imisra/latent-noise-icnm), which spends 2 of 4 epochs on plain "
     "cross-entropy.",
     departures=(
@@ -68,13 +65,7 @@ class VisibleAndReported(nn.Module):
     about=ABOUT,
 )
 def latent_noise(
-    logits: Tensor,
-    labels: Tensor,
-    *,
-    outputs: dict[str, Tensor],
-    epoch: int,
-    num_epochs: int,
-    warmup_share: Probability = 0.5,
+    logits: Tensor, labels: Tensor, *, outputs: Outputs, epoch: int, num_epochs: int, warmup_share: Probability = 0.5
 ) -> Tensor:
     """An unknown label is either absent, or visible and not reported; a second classifier learns which."""
     if epoch < math.floor(warmup_share * num_epochs):

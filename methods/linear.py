@@ -143,8 +143,8 @@ def _about(citation: str) -> About:
         defaults="Chosen on small tables of VOC and COCO photos, with ResNet-18 features.",
         verified="equations",
         departures=(
-            "The backbone stays as it starts under every recipe. In one that does not scale features for each image, "
-            "as `probe` does, the head centres them and scales them to length 1.",
+            "The backbone stays as it starts under every recipe. Outside `probe`, which scales each image's features "
+            "for all methods, the head centres them and scales them to length 1.",
             "A blank counts as a negative of weight blank_weight, and of at least 0.3 in a class that has under a "
             "tenth as many known negatives as positives.",
         ),

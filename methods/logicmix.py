@@ -12,10 +12,7 @@ from plbench.methods.asl import exponents, focused_loss
 from plbench.methods.terms import positives, require_table_fits, unknowns
 
 ABOUT = About(
-    cite="chong2024logicmix",
     url="https://arxiv.org/abs/2405.15860",
-    citation='Chong et al., "LogicMix: Sample mixing data augmentation for multi-label image classification with '
-    'partial labels"; first as arXiv 2405.15860.',
     defaults="The authors' code (maxium0526/logic_mix), without its pseudo labels.",
     departures=(
         "An image's partners are other images of its batch, where the authors draw them from the whole dataset.",

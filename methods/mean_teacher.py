@@ -1,6 +1,6 @@
 """Mean teacher: the EMA of the weights predicts on a weak view, and the network learns to agree on a strong one.
 
-The paper (https://arxiv.org/abs/1703.01780) is about one label an image. Here each class has a sigmoid of its own.
+The paper is about one label an image. Here each class has a sigmoid of its own.
 """
 
 import math
@@ -23,9 +23,7 @@ def ramp_up(step: int, length: float) -> float:
     reduction="mean",
     search={"weight": (0.3, 100.0, "log")},
     about=About(
-        cite="tarvainen2017mean",
         url="https://arxiv.org/abs/1703.01780",
-        citation='Tarvainen and Valpola, "Mean teachers are better role models", NeurIPS 2017.',
         defaults="Ours, and not tuned: the authors' weights of 10 and 100 are for a softmax.",
         verified="equations",
         departures=(

@@ -14,9 +14,7 @@ from plbench import About, NonNegative, Positive, PositiveCount, Probability, Re
 from plbench.methods.terms import bce, in_float32, positives, require_table_fits, unknowns
 
 ABOUT = About(
-    cite="liu2023revisiting",
     url="https://proceedings.mlr.press/v202/liu23ar.html",
-    citation='Liu et al., "Revisiting Pseudo-Label for Single-Positive Multi-Label Learning", ICML 2023.',
     defaults="The authors' code (palm-biaoliu/mime) as of September 2024.",
     departures=(
         "Pseudo labels follow that code's threshold. Its first release instead ignored each class's likeliest unknown "

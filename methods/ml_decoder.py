@@ -59,9 +59,7 @@ class Decoder(nn.Module):
     composable=True,
     search={"decoder_dropout": (0.0, 0.3), "gamma_neg": (1.0, 7.0), "clip": (0.0, 0.2)},
     about=About(
-        cite="ridnik2023mldecoder",
         url="https://arxiv.org/abs/2111.12933",
-        citation='Ridnik et al., "ML-Decoder: Scalable and Versatile Classification Head", WACV 2023.',
         defaults="The authors' code (Alibaba-MIIL/ML_Decoder).",
         departures=(
             "The biases start at the recipe's `initial_bias`, which is the authors' 0 in the papers' recipes.",

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plbench import About, Labels, NonNegative, PositiveCount, Probability, register_method
-from plbench.methods.cooccurrence import conditional_frequencies
+from plbench.methods.class_features import conditional_frequencies
 from plbench.methods.terms import batch_normalised_bce, in_float32
 from plbench.methods.word_vectors import ClassEmbeddings, class_vectors
 from plbench.toolkit import Backbone
@@ -72,9 +72,7 @@ def _layer(inputs: int, outputs: int) -> nn.Parameter:
     prepare=class_vectors,
     search={"threshold": (0.1, 0.7), "neighbour_weight": (0.05, 0.5)},
     about=About(
-        cite="chen2019mlgcn",
         url="https://arxiv.org/abs/1904.03582",
-        citation='Chen et al., "Multi-Label Image Recognition with Graph Convolutional Networks", CVPR 2019.',
         defaults="The authors' code (Megvii-Nanjing/ML-GCN).",
         departures=(
             "The graph counts known positives only, and a class with none has no edges.",

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from plbench import About, NonNegative, Probability, Report, Scan, register_method
 from plbench.methods.terms import bce, positives, require_table_fits, unknowns
 
-_CITATION = 'Durand et al., "Learning a Deep ConvNet for Multi-label Classification with Partial Labels", CVPR 2019.'
 _DEFAULTS = "The paper's, as a third party's implementation has them: the authors' code was not found."
 ALPHA, BETA, GAMMA = -4.45, 5.45, 1.0
 
@@ -20,13 +19,7 @@ ALPHA, BETA, GAMMA = -4.45, 5.45, 1.0
     revision=1,
     reduction="mean",
     search={"gamma": (0.25, 4.0, "log")},
-    about=About(
-        cite="durand2019partial",
-        url="https://arxiv.org/abs/1902.09720",
-        citation=_CITATION,
-        defaults=_DEFAULTS,
-        verified="equations",
-    ),
+    about=About(url="https://arxiv.org/abs/1902.09720", defaults=_DEFAULTS, verified="equations"),
 )
 def partial_bce(
     logits: Tensor, labels: Tensor, *, alpha: float = ALPHA, beta: float = BETA, gamma: float = GAMMA
@@ -44,9 +37,7 @@ def partial_bce(
     reduction="mean",
     search={"threshold": (1.0, 5.0), "gamma": (0.25, 4.0, "log")},
     about=About(
-        cite="durand2019partial",
         url="https://arxiv.org/abs/1902.09720",
-        citation=_CITATION,
         defaults=_DEFAULTS,
         verified="unverified",
         departures=(

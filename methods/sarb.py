@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from plbench import About, Count, NonNegative, Outputs, PositiveCount, Scan, register_method
 from plbench.methods.class_features import CODE, PROTOTYPE_DEPARTURE, Prototypes, Ramp, contrast, is_due
-from plbench.methods.ssgrl import CHECKED_NETWORK, NETWORK_DEPARTURES, SemanticGraph, feature_width
+from plbench.methods.ssgrl import CHECKED_NETWORK, NETWORK_DEPARTURES, FeatureGraph, feature_width
 from plbench.methods.terms import batch_normalised_bce, positives, unknowns
 from plbench.methods.word_vectors import class_vectors
 
@@ -21,21 +21,39 @@ BLENDING_DEPARTURES = (
 )
 
 
-class FeatureGraph(SemanticGraph):
-    """SSGRL, which also gives its class features."""
+@register_method(
+    "sarb",
+    title="SARB",
+    revision=1,
+    reduction="mean",
+    head=FeatureGraph,
+    prepare=class_vectors,
+    search=BLENDING_SEARCH,
+    about=About(
+        url="https://arxiv.org/abs/2203.02172",
+        defaults=CODE,
+        departures=(*BLENDING_DEPARTURES, PROTOTYPE_DEPARTURE),
+        verified="authors' code",
+        check_with={**CHECKED_NETWORK, "start_epoch": 1, "refresh_every": 2, "prototypes": 2},
+    ),
+)
+class RepresentationBlending(nn.Module):
+    """SSGRL trained on blends of unknown class features with positive ones and with prototypes."""
 
-    def forward(self, maps: Tensor) -> dict[str, Tensor]:
-        features, _ = self.attend(self.reduced(maps))
-        return {"logits": self.classify(features), "features": features}
-
-
-class Blending(nn.Module):
-    """The loss of SARB and DSRB, which differ in their prototypes."""
-
-    def __init__(self, num_images: int, prototypes: Prototypes, start_epoch: int, refresh_every: int) -> None:
+    def __init__(
+        self,
+        num_images: int,
+        num_classes: int,
+        num_features: int,
+        width: PositiveCount | None = None,
+        start_epoch: Count = 5,
+        refresh_every: PositiveCount = 5,
+        prototypes: PositiveCount = 10,
+    ) -> None:
         super().__init__()
         self.start_epoch, self.refresh_every = start_epoch, refresh_every
-        self.ramp, self.prototypes = Ramp(num_images), prototypes
+        self.ramp = Ramp(num_images)
+        self.prototypes = Prototypes(num_classes, prototypes, feature_width(num_features, width))
         self.own_shares = nn.Parameter(torch.full((2,), 0.5))  # the paper's alpha and beta
 
     def before_epoch(self, epoch: int, scan: Scan) -> None:
@@ -44,7 +62,8 @@ class Blending(nn.Module):
 
     def draw_slots(self, outputs: Outputs) -> Tensor:
         """Which prototype to blend in: [C], or [B, C]."""
-        raise NotImplementedError
+        counts = self.prototypes.counts
+        return (torch.rand((), device=counts.device) * counts).long()  # one draw serves the batch
 
     def forward(
         self,
@@ -53,7 +72,7 @@ class Blending(nn.Module):
         *,
         epoch: int,
         outputs: Outputs,
-        head: SemanticGraph,
+        head: FeatureGraph,
         contrast_weight: NonNegative = 0.05,
     ) -> Tensor:
         features = outputs["features"]
@@ -85,43 +104,3 @@ def _soft_bce(logits: Tensor, labels: Tensor, shares: Tensor) -> Tensor:
     known = labels.abs() + (shares > 0)
     losses = F.softplus(logits, threshold=40) - (positives(labels) + shares) * logits
     return (known * losses).sum() / known.sum().clamp(min=1)
-
-
-@register_method(
-    "sarb",
-    title="SARB",
-    revision=1,
-    reduction="mean",
-    head=FeatureGraph,
-    prepare=class_vectors,
-    search=BLENDING_SEARCH,
-    about=About(
-        cite="pu2022sarb",
-        url="https://arxiv.org/abs/2203.02172",
-        citation='Pu et al., "Semantic-Aware Representation Blending for Multi-Label Image Recognition with Partial '
-        'Labels", AAAI 2022.',
-        defaults=CODE,
-        departures=(*BLENDING_DEPARTURES, PROTOTYPE_DEPARTURE),
-        verified="authors' code",
-        check_with={**CHECKED_NETWORK, "start_epoch": 1, "refresh_every": 2, "prototypes": 2},
-    ),
-)
-class RepresentationBlending(Blending):
-    """SSGRL trained on blends of unknown class features with positive ones and with prototypes."""
-
-    def __init__(
-        self,
-        num_images: int,
-        num_classes: int,
-        num_features: int,
-        width: PositiveCount | None = None,
-        start_epoch: Count = 5,
-        refresh_every: PositiveCount = 5,
-        prototypes: PositiveCount = 10,
-    ) -> None:
-        clusters = Prototypes(num_classes, prototypes, feature_width(num_features, width))
-        super().__init__(num_images, clusters, start_epoch, refresh_every)
-
-    def draw_slots(self, outputs: Outputs) -> Tensor:
-        counts = self.prototypes.counts
-        return (torch.rand((), device=counts.device) * counts).long()  # one draw serves the batch

@@ -13,17 +13,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from plbench import About, Count, NonNegative, Positive, PositiveCount, Probability, Report, register_method
-from plbench.methods.clip_prompts import (
-    CHECK_WITH,
-    NO_REAL_WEIGHTS,
-    PHOTO,
-    PromptHead,
-    Prompts,
-    cosines,
-    filled,
-    require_clip,
-)
+from plbench import Count, NonNegative, Positive, PositiveCount, Probability, Report, register_method
+from plbench.methods.clip_prompts import PHOTO, PromptHead, Prompts, about_clip, cosines, filled, require_clip
 from plbench.methods.splc import self_paced_loss_correction
 from plbench.methods.terms import negatives, positives, require_table_fits
 from plbench.toolkit import Backbone, text_encoder
@@ -98,7 +89,7 @@ class SemanticPromptHead(PromptHead):
 
 
 def prepare(*, class_names: Sequence[str], backbone: Backbone) -> dict[str, Any]:
-    require_clip(backbone, "clip-rn50.openai", filled(PHOTO, class_names))
+    require_clip(backbone, "clip-rn50.openai", PHOTO, class_names)
     return {}
 
 
@@ -115,22 +106,16 @@ def prepare(*, class_names: Sequence[str], backbone: Backbone) -> dict[str, Any]
         "nuswide": {"top_k": 6, "neighbour_share": 50 / 81, "graph_lr_scale": 10 / 3, "scale": None},
     },
     search={"lambda_u": (0.03, 0.5, "log"), "top_k": (1, 6), "graph_lr_scale": (0.1, 10.0, "log")},
-    about=About(
-        cite="ding2023scpnet",
+    about=about_clip(
         url="https://arxiv.org/abs/2303.13223",
-        citation='Ding et al., "Exploring Structured Semantic Prior for Multi Label Recognition with Incomplete '
-        'Labels", CVPR 2023.',
         defaults="The authors' for VOC, COCO and NUS-WIDE; other data takes COCO's.",
-        verified="authors' code",
         departures=(
             "The authors draw two weak views, one for SPLC and one for the pseudo labels. Here one serves both.",
             "The strong view is SR-ST's, not RandAugment.",
             GRAPH_IS_COMPUTED,
             NEGATIVES_STAND,
-            NO_REAL_WEIGHTS,
         ),
-        outside_pretraining=True,
-        check_with={**CHECK_WITH, "graph_width": 16, "graph_lr_scale": 1, "neighbour_weight": 0.05},
+        check_with={"graph_width": 16, "graph_lr_scale": 1, "neighbour_weight": 0.05},
     ),
 )
 class SemanticCorrespondence(nn.Module):
@@ -174,9 +159,8 @@ class SemanticCorrespondence(nn.Module):
         hard, soft = torch.maximum(confident, positives(labels)), weak @ head.smoothing.T.to(weak.dtype)
         self._remember(indices, hard.bool())
         log_present, log_absent = (F.logsigmoid(sign * logits_strong).clamp(min=_LOG_FLOOR) for sign in (1, -1))
-        agreement = torch.lerp(log_absent, log_present, hard) + self.lambda_soft * torch.lerp(
-            log_absent, log_present, soft
-        )
+        with_hard, with_soft = (torch.lerp(log_absent, log_present, target) for target in (hard, soft))
+        agreement = with_hard + self.lambda_soft * with_soft
         return supervised - self.lambda_u * (confident.amax(dim=1, keepdim=True) * agreement).sum()
 
     def _thresholds(self) -> Tensor:

@@ -13,10 +13,6 @@ from plbench.methods.asl import GAMMA_NEG, GAMMA_POS, exponents, focused_loss
 from plbench.methods.terms import largest_unknowns, positives, unknowns
 
 GAMMA_UNKNOWN = 6.0
-_CITATION = (
-    'Ben-Baruch et al., "Multi-label Classification with Partial Annotations using Class-aware Selective Loss", '
-    "CVPR 2022."
-)
 
 
 @register_method(
@@ -25,11 +21,7 @@ _CITATION = (
     revision=1,
     search={"gamma_neg": (1.0, 5.0), "gamma_unknown": (2.0, 8.0)},
     about=About(
-        cite="benbaruch2022selective",
-        url="https://arxiv.org/abs/2110.10955",
-        citation=_CITATION,
-        defaults="Those of Shen et al. (2024).",
-        verified="authors' code",
+        url="https://arxiv.org/abs/2110.10955", defaults="Those of Shen et al. (2024).", verified="authors' code"
     ),
 )
 def partial_asymmetric(
@@ -59,9 +51,7 @@ def partial_asymmetric(
     },
     search={"prior_threshold": (0.3, 0.95), "top_k": (1, 12, "log")},
     about=About(
-        cite="benbaruch2022selective",
         url="https://arxiv.org/abs/2110.10955",
-        citation=_CITATION,
         defaults="Those of Shen et al. (2024) on their datasets; elsewhere the authors', scaled to the classes.",
         verified="authors' code",
         departures=(

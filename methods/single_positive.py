@@ -14,6 +14,7 @@ from plbench.methods.terms import negatives, positives, require_table_fits, unkn
 from plbench.toolkit import dense_rows
 
 LOG_EPS = 1e-5
+_KNOWN_START, _UNKNOWN_START = (math.log(p / (1 - p)) for p in (0.995, 0.6))  # of ROLE's estimates, as logits
 NEGATIVES_ARE_OURS = "The authors' code refuses known negatives; here they get the usual cross-entropy."
 EXPECTED_POSITIVES = {
     family: {"expected_positives": positives}
@@ -26,14 +27,8 @@ _NEEDS_A_COUNT = (
 
 
 def _about(defaults: str = "The authors'.", departure: str = NEGATIVES_ARE_OURS) -> About:
-    citation = 'Cole et al., "Multi-Label Learning from Single Positive Labels", CVPR 2021.'
     return About(
-        cite="cole2021single",
-        url="https://arxiv.org/abs/2106.09708",
-        citation=citation,
-        defaults=defaults,
-        verified="authors' code",
-        departures=(departure,),
+        url="https://arxiv.org/abs/2106.09708", defaults=defaults, verified="authors' code", departures=(departure,)
     )
 
 
@@ -120,8 +115,8 @@ class OnlineLabelEstimation(nn.Module):
         self.expected_positives, self.lr_scale = required(expected_positives, "role"), lr_scale
         require_table_fits(num_images, num_classes, entry_bytes=16, instead="epr")  # with its gradient and two moments
         labels = torch.tensor(dense_rows(train_labels, slice(None)), dtype=torch.float32)
-        guesses = (2 * torch.rand(labels.shape) - 1) * _logit(0.6)
-        self.estimates = nn.Parameter(labels * _logit(0.995) + unknowns(labels) * guesses)
+        guesses = (2 * torch.rand(labels.shape) - 1) * _UNKNOWN_START
+        self.estimates = nn.Parameter(labels * _KNOWN_START + unknowns(labels) * guesses)
 
     def forward(self, logits: Tensor, labels: Tensor, *, indices: Tensor, log_eps: Positive = LOG_EPS) -> Tensor:
         def taught(student: Tensor, teacher: Tensor) -> Tensor:
@@ -132,7 +127,3 @@ class OnlineLabelEstimation(nn.Module):
 
         estimates = self.estimates.index_select(0, indices)
         return (taught(logits, estimates) + taught(estimates, logits)) / 2
-
-
-def _logit(probability: float) -> float:
-    return math.log(probability / (1 - probability))

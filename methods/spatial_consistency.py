@@ -8,19 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench import (
-    About,
-    Decline,
-    Labels,
-    NonNegative,
-    Positive,
-    PositiveCount,
-    Probability,
-    Report,
-    Scan,
-    View,
-    register_method,
-)
+import plbench
+from plbench import About, Labels, NonNegative, Positive, PositiveCount, Probability, Report, Scan, View
 from plbench.methods.single_positive import EXPECTED_POSITIVES, required
 from plbench.methods.terms import bce, positives, require_table_fits, unknowns
 from plbench.toolkit import dense_rows
@@ -46,7 +35,7 @@ def _placement(view: View) -> tuple[Tensor, Tensor]:
     return (ends - starts) * signs, starts + ends - 1
 
 
-@register_method(
+@plbench.register_method(
     "en-scl",
     title="EN + SCL",
     revision=1,
@@ -54,10 +43,7 @@ def _placement(view: View) -> tuple[Tensor, Tensor]:
     dataset_defaults=EXPECTED_POSITIVES,
     search={"weight": (0.01, 3.0, "log"), "momentum": (0.5, 0.95)},
     about=About(
-        cite="verelst2023spatial",
         url="https://arxiv.org/abs/2203.06127",
-        citation='Verelst et al., "Spatial Consistency Loss for Training Multi-Label Classifiers from Single-Label '
-        'Annotations", WACV 2023.',
         defaults="Ours. Only the paper's abstract could be read, and no code by its authors was found.",
         verified="unverified",
         departures=(
@@ -117,7 +103,7 @@ class ExpectedNegativesWithSpatialConsistency(nn.Module):
     def _consistency(self, view: View, indices: Tensor) -> Tensor:
         """The distance of the view's maps from their part of the heat maps, which then move towards them."""
         if view.maps is None:
-            raise Decline("it needs class maps, which this head does not give")
+            raise plbench.Decline("it needs class maps, which this head does not give")
         predicted, (scale, shift) = view.maps.float().sigmoid(), _placement(view)
         heat_maps = self.heat_maps.index_select(0, indices) / _LEVELS
         target, _ = _resampled(heat_maps, scale, shift, predicted.shape[2:])

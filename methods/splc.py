@@ -9,23 +9,13 @@ from plbench import About, Count, NonNegative, Probability, Report, register_met
 from plbench.methods.asl import focused_loss
 from plbench.methods.terms import positives, unknowns
 
-_CITATION = (
-    'Zhang et al., "Simple and Robust Loss Design for Multi-Label Learning with Missing Labels", arXiv 2112.07368.'
-)
-
 
 @register_method(
     "hill",
     title="Hill",
     revision=1,
     search={"margin": (0.0, 2.0), "gamma": (0.5, 3.0)},
-    about=About(
-        cite="zhang2021simple",
-        url="https://arxiv.org/abs/2112.07368",
-        citation=_CITATION,
-        defaults="The authors'.",
-        verified="authors' code",
-    ),
+    about=About(url="https://arxiv.org/abs/2112.07368", defaults="The authors'.", verified="authors' code"),
 )
 def hill(logits: Tensor, labels: Tensor, *, lam: float = 1.5, margin: float = 1.0, gamma: NonNegative = 2.0) -> Tensor:
     """Focal margin loss on positives; every other label costs (lam - p)·p²."""
@@ -41,9 +31,7 @@ def hill(logits: Tensor, labels: Tensor, *, lam: float = 1.5, margin: float = 1.
     dataset_defaults={family: {"tau": 0.65} for family in ("voc", "coco", "nuswide")},  # Shen et al., 2024
     search={"tau": (0.5, 0.9), "margin": (0.0, 2.0)},
     about=About(
-        cite="zhang2021simple",
         url="https://arxiv.org/abs/2112.07368",
-        citation=_CITATION,
         defaults="The authors', with the `tau` of Shen et al. (2024) on their datasets.",
         verified="authors' code",
         departures=(

@@ -1,6 +1,7 @@
 """Saliency regularisation adds the mean of the peaks of a class's map to its logit.
 
-With self-training, confident predictions on a weak view become labels for a strong view.
+With self-training, confident predictions on a weak view become labels for a strong view. The paper's two baselines
+ignore unknown labels, and differ only in their divisor.
 """
 
 from typing import Annotated
@@ -9,8 +10,33 @@ from pydantic import Field
 from torch import Tensor
 
 from plbench import About, NonNegative, PositiveCount, Report, register_method
-from plbench.methods.citations import SR_ST
-from plbench.methods.terms import batch_normalised_bce, unknowns
+from plbench.methods.terms import batch_normalised_bce, known_bce, unknowns
+
+_URL = "https://openaccess.thecvf.com/content/ICCV2023/html/Wang_Saliency_Regularization_for_Self-Training_with_Partial_Annotations_ICCV_2023_paper.html"
+
+
+@register_method(
+    "s-bce",
+    title="S-BCE",
+    revision=1,
+    reduction="mean",
+    about=About(
+        url=_URL,
+        verified="equations",
+        departures=("The paper says only that it divides by the classes; here the images are averaged too.",),
+    ),
+)
+def standard_bce(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy of the known labels, divided by all B·C entries."""
+    return known_bce(logits, labels) / logits.numel()
+
+
+@register_method(
+    "bn-bce", title="BN-BCE", revision=1, reduction="mean", about=About(url=_URL, verified="authors' code")
+)
+def normalised_bce(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy averaged over the batch's known entries."""
+    return batch_normalised_bce(logits, labels)
 
 
 def saliency_pooling(maps: Tensor, *, alpha: NonNegative = 0.5, k: PositiveCount = 5) -> Tensor:
@@ -28,13 +54,7 @@ def saliency_pooling(maps: Tensor, *, alpha: NonNegative = 0.5, k: PositiveCount
     bias=False,
     composable=True,
     search={"alpha": (0.0, 1.0), "k": (1, 10)},
-    about=About(
-        cite="wang2023saliency",
-        url="https://openaccess.thecvf.com/content/ICCV2023/html/Wang_Saliency_Regularization_for_Self-Training_with_Partial_Annotations_ICCV_2023_paper.html",
-        citation=SR_ST,
-        defaults="The authors', chosen for maps of 14×14.",
-        verified="authors' code",
-    ),
+    about=About(url=_URL, defaults="The authors', chosen for maps of 14×14.", verified="authors' code"),
 )
 def saliency_regularisation(logits: Tensor, labels: Tensor) -> Tensor:
     """A pooling rule that adds the peaks of each class map to its mean. Alone, it trains with BN-BCE."""
@@ -51,9 +71,7 @@ def saliency_regularisation(logits: Tensor, labels: Tensor) -> Tensor:
     dataset_defaults={"openimages": {"lambda_u": 0.1}},
     search={"alpha": (0.0, 1.0), "tau": (0.55, 0.95), "lambda_u": (0.1, 2.0, "log")},
     about=About(
-        cite="wang2023saliency",
-        url="https://openaccess.thecvf.com/content/ICCV2023/html/Wang_Saliency_Regularization_for_Self-Training_with_Partial_Annotations_ICCV_2023_paper.html",
-        citation=SR_ST,
+        url=_URL,
         defaults="The authors', with the paper's `lambda_u` on Open Images.",
         verified="authors' code",
         departures=(

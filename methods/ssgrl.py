@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench import About, Decline, Labels, PositiveCount, register_method
-from plbench.methods.cooccurrence import conditional_frequencies
+from plbench import About, Labels, PositiveCount, register_method
+from plbench.methods.class_features import conditional_frequencies, decline_if_too_large
 from plbench.methods.terms import batch_normalised_bce
 from plbench.methods.word_vectors import ClassEmbeddings, class_vectors
 
@@ -24,22 +24,12 @@ NETWORK_DEPARTURES = (
 )
 # On CPUs each process normalises its own share of a batch, so two would not give the result of one.
 CHECKED_NETWORK = {"width": 32, "batch_norm": False}
-_MOST_VALUES_AN_IMAGE = 2**28  # a gigabyte
 _KEPT_BY_A_STEP = 10  # tensors [C, width] that one step of the graph network keeps for the backward pass
 
 
 def feature_width(num_features: int, width: int | None) -> int:
-    return width or halved(num_features)
-
-
-def halved(width: int) -> int:
-    return max(width // 2, 1)
-
-
-def decline_if_too_large(values_an_image: int, what: str) -> None:
-    if values_an_image > _MOST_VALUES_AN_IMAGE:
-        gigabytes = 4 * values_an_image / 1e9
-        raise Decline(f"{what} would take {gigabytes:,.1f} GB for each image; a smaller `width` takes less")
+    """Half of what comes in, unless it is given."""
+    return width or max(num_features // 2, 1)
 
 
 class ClassAttention(nn.Module):
@@ -109,7 +99,7 @@ class SemanticGraph(nn.Module):
     ) -> None:
         super().__init__()
         self.width = width = feature_width(num_features, width)
-        self.attention_width = attention_width or halved(width)
+        self.attention_width = feature_width(width, attention_width)
         decline_if_too_large(_KEPT_BY_A_STEP * graph_steps * num_classes * width, f"{num_classes:,} class features")
         graph = torch.from_numpy(conditional_frequencies(train_labels)).float().contiguous()
         self.reduce = nn.Linear(num_features, width, bias=False) if width != num_features else nn.Identity()
@@ -144,6 +134,14 @@ class SemanticGraph(nn.Module):
         return self.classifiers(torch.tanh(self.output(torch.cat([self.interaction(features), features], dim=2))))
 
 
+class FeatureGraph(SemanticGraph):
+    """SSGRL, which also gives its class features."""
+
+    def forward(self, maps: Tensor) -> dict[str, Tensor]:
+        features, _ = self.attend(self.reduced(maps))
+        return {"logits": self.classify(features), "features": features}
+
+
 @register_method(
     "ssgrl",
     title="SSGRL",
@@ -154,10 +152,7 @@ class SemanticGraph(nn.Module):
     prepare=class_vectors,
     search={"graph_steps": (1, 4)},
     about=About(
-        cite="chen2019ssgrl",
         url="https://arxiv.org/abs/1908.07325",
-        citation='Chen et al., "Learning Semantic-Specific Graph Representation for Multi-Label Image Recognition", '
-        "ICCV 2019.",
         defaults="The authors' code for partial labels (HCPLab-SYSU/HCP-MLR-PL). Their first code has `width=2048`.",
         departures=(
             *NETWORK_DEPARTURES,

@@ -13,15 +13,8 @@ from torch import Tensor, nn
 
 from plbench import About, Count, NonNegative, Outputs, PositiveCount, Probability, Report, register_method
 from plbench.methods.asl import focused_loss
-from plbench.methods.class_features import CODE, Ramp, contrast, unit
-from plbench.methods.ssgrl import (
-    CHECKED_NETWORK,
-    NETWORK_DEPARTURES,
-    SemanticGraph,
-    SeparateClassifiers,
-    decline_if_too_large,
-    feature_width,
-)
+from plbench.methods.class_features import CODE, Ramp, contrast, decline_if_too_large, unit
+from plbench.methods.ssgrl import CHECKED_NETWORK, NETWORK_DEPARTURES, FeatureGraph, SeparateClassifiers, feature_width
 from plbench.methods.terms import batch_normalised_bce, positives, unknowns
 from plbench.methods.word_vectors import class_vectors
 
@@ -54,18 +47,17 @@ class PairNetwork(nn.Module):
         return logits.T + (weight @ self.mix.bias + bias)
 
 
-class PairedGraph(SemanticGraph):
+class PairedGraph(FeatureGraph):
     """SSGRL, which also gives its class features and, in training, the logits of the pairs."""
 
-    @functools.wraps(SemanticGraph.__init__)  # type: ignore[misc]  # whose signature declares the hyperparameters
+    @functools.wraps(FeatureGraph.__init__)  # type: ignore[misc]  # whose signature declares the hyperparameters
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.pairs = PairNetwork(arguments["num_classes"], self.width, self.attention_width)
 
     def forward(self, maps: Tensor) -> dict[str, Tensor]:
-        features, _ = self.attend(self.reduced(maps))
-        outputs = {"logits": self.classify(features), "features": features}
-        return outputs | {"pairs": self.pairs(features)} if self.training else outputs
+        outputs = super().forward(maps)
+        return outputs | {"pairs": self.pairs(outputs["features"])} if self.training else outputs
 
 
 def _pairs(by_class: Tensor) -> Tensor:
@@ -130,10 +122,7 @@ class RecentPositives(nn.Module):
     prepare=class_vectors,
     search={"threshold_floor": (0.5, 0.95), "pair_weight": (1.0, 30.0, "log"), "contrast_weight": (0.01, 0.5, "log")},
     about=About(
-        cite="chen2022structured",
         url="https://arxiv.org/abs/2112.10941",
-        citation='Chen et al., "Structured Semantic Transfer for Multi-Label Recognition with Partial Labels", '
-        "AAAI 2022.",
         defaults=CODE,
         departures=NETWORK_DEPARTURES,
         verified="authors' code",

@@ -12,7 +12,6 @@ import re
 import statistics
 import unicodedata
 import zipfile
-import zlib
 from collections.abc import Collection, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -21,12 +20,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plbench import InputError
-from plbench.toolkit import UNICODE, describe, find_encoding, some
+from plbench.toolkit import UNICODE, find_encoding, refusing, some
 
 _FIRST_FIELD = re.compile(r'[ \t"]*([^ \t\n"]*)')
 _HEADER = re.compile(r"\s*\d+[ \t]+(\d+)\s*")
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
 _SAMPLED_LINES = 100
+_CHECK = "Check it, or download it again."
 _FORMAT = "Give a text file with a word and its numbers on each line, separated by spaces, such as glove.6B.300d.txt."
 
 
@@ -34,6 +34,7 @@ class Entry(NamedTuple):
     line: int
     """Counted from 1. The published files list the commonest words first."""
     word: str
+    is_lower: bool
     vector: np.ndarray
 
 
@@ -51,7 +52,7 @@ def locate(path: Path) -> tuple[Path, str | None]:
         raise InputError(f"The word-vector file {path} {problem}. {_FORMAT}")
     if not is_archive:
         return file, None
-    with _reading(file), zipfile.ZipFile(file) as archive:
+    with refusing(f"The word-vector file {file} cannot be read", _CHECK), zipfile.ZipFile(file) as archive:
         members = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|(^|/)\.", name)]
     if file != path:
         chosen = [name for name in members if name == path.relative_to(file).as_posix()]
@@ -66,7 +67,7 @@ def read_entries(file: Path, member: str | None, wanted: Collection[str]) -> Gen
     """The entries whose folded word is wanted, in the order of the file."""
     name = f"{file}/{member}" if member else str(file)
     first_fields = {word.partition(" ")[0] for word in wanted}
-    with _reading(name), _open_text(file, member) as text:
+    with refusing(f"The word-vector file {name} cannot be read", _CHECK), _open_text(file, member) as text:
         lines = ((number, line) for number, line in enumerate(text, start=1) if not line.isspace())
         sample = list(itertools.islice(lines, _SAMPLED_LINES))
         size, has_header = _layout(name, [line for _, line in sample])
@@ -82,17 +83,7 @@ def read_entries(file: Path, member: str | None, wanted: Collection[str]) -> Gen
                         f"Line {number:,} of {name} should give '{word}' {size} finite numbers, as the other lines do. "
                         "Correct it, or download the file again."
                     )
-                yield Entry(number, word, vector)
-
-
-@contextmanager
-def _reading(name: object) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
-        raise InputError(
-            f"The word-vector file {name} cannot be read ({describe(error)}). Check it, or download it again."
-        ) from error
+                yield Entry(number, word, word == word.lower(), vector)
 
 
 @contextmanager

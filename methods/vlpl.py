@@ -28,7 +28,7 @@ def prepare(
     clip_model: str = "clip-vit-l-14-336.openai",
     clip_weights: str | None = None,
 ) -> dict[str, Any]:
-    check_prompts(filled(template, class_names))
+    check_prompts(template, class_names)
     teacher = describe_teacher(clip_model, clip_weights, download, ("vlpl.clip_model", "vlpl.clip_weights"))
     untrained = "an untrained " if teacher.weights_hash == UNTRAINED else ""
     return {"teacher": teacher, "note": f"pseudo labels from {untrained}{teacher.name}"}
@@ -43,10 +43,7 @@ def prepare(
     dataset_defaults={"voc": {"alpha": 0.2, "template": "{}"}, "coco": {"template": "{}"}},
     search={"threshold": (0.1, 0.3), "temperature": (0.01, 0.1, "log"), "alpha": (0.01, 0.5, "log")},
     about=About(
-        cite="xing2024vlpl",
         url="https://arxiv.org/abs/2310.15985",
-        citation='Xing et al., "Vision-Language Pseudo-Labels for Single-Positive Multi-Label Learning", '
-        "arXiv 2310.15985.",
         defaults="Those of the authors' code for VOC, COCO and NUS-WIDE.",
         verified="authors' code",
         departures=(

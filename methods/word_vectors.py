@@ -83,17 +83,13 @@ def _best_entries(file: Path, member: str | None, names: Sequence[str]) -> dict[
     with closing(read_entries(file, member, wanted)) as candidates:
         for entry in candidates:
             key = folded(entry.word)
-            if key not in entries or (_is_lower(entry) and not _is_lower(entries[key])):
+            if key not in entries or (entry.is_lower and not entries[key].is_lower):
                 entries[key] = entry
-            if _is_lower(entry):
+            if entry.is_lower:
                 unsettled.discard(key)
             if not unsettled:
                 break
     return entries
-
-
-def _is_lower(entry: Entry) -> bool:
-    return entry.word == entry.word.lower()
 
 
 def _read_name(name: str, entries: Mapping[str, Entry], guesses: dict[str, str]) -> list[Entry]:
@@ -111,15 +107,12 @@ def _find(text: str, entries: Mapping[str, Entry]) -> list[Entry]:
 def _find_halves(word: str, entries: Mapping[str, Entry], guesses: dict[str, str]) -> list[Entry]:
     """Of the ways to cut a word like "pottedplant" in two, the one whose rarer half is commonest."""
     cuts = [[entries[half] for half in halves] for halves in _halves(word) if all(half in entries for half in halves)]
-    best = min(cuts, key=_rarity, default=[])
-    if not best or _rarity(best) > _COMMON_WORDS:
+    by_rarity = {max(entry.line for entry in cut): cut for cut in reversed(cuts)}  # the first cut wins a tie
+    if not by_rarity or min(by_rarity) > _COMMON_WORDS:
         return []
+    best = by_rarity[min(by_rarity)]
     guesses[word] = " ".join(entry.word for entry in best)
     return best
-
-
-def _rarity(entries: list[Entry]) -> int:
-    return max(entry.line for entry in entries)
 
 
 def _spellings(text: str) -> list[str]:

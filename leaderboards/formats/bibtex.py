@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from importlib import resources
 from pathlib import Path
 
 from plbench.base.errors import InputError
@@ -11,7 +12,7 @@ from ..tables.model import Row, Table
 
 _HEADER = b"% Written by plbench: the papers of the built-in methods in a leaderboard."
 _KEY = re.compile(rb"@\w+\s*[{(]\s*([^\s,]+)\s*,")
-_PAPERS = Path(__file__).parents[1] / "published/papers.bib"
+_PAPERS = resources.files("plbench.methods") / "papers.bib"
 
 
 def keys_of(row: Row) -> list[str]:

@@ -127,7 +127,7 @@ def test_a_plugin_gives_its_title_later_without_training_again(tmp_path, command
 
 def test_every_built_in_method_has_a_title_a_link_and_an_entry():
     assert BUILT_IN.read_text(encoding="utf-8") == titles(), "run scripts.docs.method_sheets"
-    entries = (PROJECT / "leaderboards/published/papers.bib").read_text(encoding="utf-8").split("\n\n")
+    entries = (PROJECT / "methods/papers.bib").read_text(encoding="utf-8").split("\n\n")
     links = {re.split("[{,]", entry)[1]: re.search(r"url = \{(.*)\}", entry)[1] for entry in entries}
     for method in METHODS.all().values():
         assert method.title and links.get(method.about.cite, "") == method.about.url, method.name

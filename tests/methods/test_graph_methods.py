@@ -13,8 +13,7 @@ import plbench
 from plbench.base.labels import as_sparse
 from plbench.method.objective import Objective, Setup, build_head
 from plbench.method.registry import METHODS
-from plbench.methods.class_features import Prototypes, contrast
-from plbench.methods.cooccurrence import conditional_frequencies
+from plbench.methods.class_features import Prototypes, conditional_frequencies, contrast
 from plbench.methods.ml_gcn import adjacency
 from plbench.methods.sst import RecentPositives
 from tests.helpers import PROBE, TINY, plan
