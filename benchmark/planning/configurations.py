@@ -26,7 +26,7 @@ class Configurations:
     def __init__(self, grid: Grid, given: Assignments, swept: Assignments) -> None:
         self.grid, self.given, self.swept = grid, given, swept
         if grid.tune and grid.trials:
-            raise InputError("--tune searches once, and --trials for each seed. Keep one.")
+            raise InputError("--tune and --trials are two ways to search. Keep one.")
         for flag, value in (("--tune-seed", grid.tune_seed), ("--searches", grid.searches)):
             if value is not None and not grid.tune:
                 raise InputError(f"{flag} would have no effect. Add --tune 16, or drop it.")

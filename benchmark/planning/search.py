@@ -1,11 +1,5 @@
 """A search for hyperparameters: a proposer names the trials, they train on validation splits, and a criterion chooses.
 
-| flag | proposer | splits | criterion |
-|---|---|---|---|
-| `--sweep`, `--trials` | `sweeps.py` | None: each trial is a cell of the run | The selection rule of a table |
-| `--tune` | `tuning.py` | Those of a few seeds of its own | The best mean |
-| none, on a table | `cross_validation.py` | Five folds | The defaults, unless they are clearly beaten |
-
 A search holds no state. Both functions read only the rounds so far, so it resumes by replaying its trials' records.
 """
 

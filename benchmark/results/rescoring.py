@@ -35,7 +35,7 @@ def fitting_labels(rule: Rule) -> str:
 
 
 def validation_split(record: Result, evaluation: Evaluation, rule: Rule) -> tuple[np.ndarray, Labels]:
-    """The logits and labels that thresholds are fitted on. A cell that was tuned once has its winning trials'."""
+    """The logits and labels that thresholds are fitted on. A search's winner has those of its last trials."""
     if not (record.tuning and record.tuning.trial) or record.pack:
         return stored_split(record, evaluation, "validation", fitting_labels(rule))
     found = []

@@ -12,7 +12,7 @@ from plbench.base.arguments import read_seeds
 from plbench.suites.description import Grid
 from plbench.tools import run_grid
 from tests.boards import without_details
-from tests.helpers import PROJECT, flags
+from tests.helpers import PROJECT, TINY, flags
 
 
 @pytest.fixture(autouse=True)
@@ -115,3 +115,19 @@ def test_a_pack_can_be_handed_on(command):
     pd.testing.assert_series_equal(packed, original, atol=1e-4)
     status, _, errors = command("leaderboard", "for-you.xz", "runs")
     assert status == 0 and "Conflict" not in errors
+
+
+def test_a_given_value_wins_over_the_file_even_if_it_is_the_default():
+    Path("grid.toml").write_text('version = 2\nmethods = "an"\nsettings = "bdl"\nlauncher = "slurm"\nout = "far"')
+    results = plbench.run_grid(suite="grid.toml", launcher="local", out="runs", overrides=TINY, devices="cpu")
+    assert list(results["status"]) == ["done"] and Path("runs/cells").is_dir() and not Path("far").exists()
+
+
+def test_a_saved_grid_has_its_out_and_is_kept_once_edited(command):
+    arguments = ["run", "--methods", "an", "--settings", "bdl", *flags(TINY), "--save", "grid.toml", "--dry-run"]
+    assert command(*arguments, "--out", "elsewhere")[0] == 0
+    assert command("run", "--suite", "grid.toml")[0] == 0 and Path("elsewhere/cells").is_dir()
+    edited = Path("grid.toml").read_text() + "\n# Ask about the seeds.\n"
+    Path("grid.toml").write_text(edited)
+    status, _, message = command(*arguments)
+    assert status == 2 and "--save" in message and Path("grid.toml").read_text() == edited
