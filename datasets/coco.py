@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
-from plbench.datasets.blocks import with_standard_blocks
-from plbench.datasets.standard import finish, first_existing
+from plbench.datasets.standard import finish, first_existing, with_standard_blocks
 from plbench.toolkit import find_folder, refusing
 
 _USED_KEYS = {"images", "annotations", "categories", "id", "image_id", "category_id", "file_name", "name"}

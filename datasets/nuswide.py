@@ -7,8 +7,14 @@ from typing import Literal
 import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
-from plbench.datasets.blocks import standard_classes, with_standard_blocks
-from plbench.datasets.standard import finish, first_existing, read_lines, read_text
+from plbench.datasets.standard import (
+    finish,
+    first_existing,
+    read_lines,
+    read_text,
+    standard_classes,
+    with_standard_blocks,
+)
 from plbench.toolkit import find_folder, some, split_tags
 
 _CSV = "nus_wid_data.csv"

@@ -1,7 +1,10 @@
 """What the readers of the standard datasets share."""
 
+import dataclasses
+import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from plbench import Dataset
 from plbench.toolkit import compare_with_official, drop_images_without_positive, refusing
@@ -30,3 +33,21 @@ def numbered_fields(path: Path) -> Iterator[tuple[int, list[str]]]:
 def first_existing(folder: Path, *names: str) -> Path:
     """The first of `names` that exists in `folder`; failing that the very first, for an error to name."""
     return next((folder / name for name in names if (folder / name).exists()), folder / names[0])
+
+
+def standard_classes(family: str) -> list[str]:
+    """In alphabetical order."""
+    return sorted(name for block in _blocks_entry(family)["blocks"].values() for name in block)
+
+
+def with_standard_blocks(dataset: Dataset, family: str) -> Dataset:
+    """With the blocks of Shen et al. (ACM MM 2024), cut down to its classes; unchanged if they leave a class out."""
+    entry, classes = _blocks_entry(family), set(dataset.classes)
+    if not classes <= set(standard_classes(family)):
+        return dataset
+    blocks = {name: kept for name, block in entry["blocks"].items() if (kept := [x for x in block if x in classes])}
+    return dataclasses.replace(dataset, blocks=blocks, blocks_status=entry["status"])
+
+
+def _blocks_entry(family: str) -> dict[str, Any]:
+    return json.loads(Path(__file__).with_name("blocks.json").read_bytes())[family]

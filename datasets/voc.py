@@ -9,8 +9,7 @@ from typing import Literal
 import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
-from plbench.datasets.blocks import standard_classes, with_standard_blocks
-from plbench.datasets.standard import numbered_fields
+from plbench.datasets.standard import numbered_fields, standard_classes, with_standard_blocks
 from plbench.toolkit import compare_with_official, drop_images_without_positive, find_folder, some
 
 Difficult = Literal["negative", "positive", "unknown"]

@@ -11,7 +11,7 @@ from PIL import Image
 
 from plbench.base.options import resolve
 from plbench.data.loading import find_readers, load
-from plbench.datasets.blocks import standard_classes
+from plbench.datasets.standard import standard_classes
 
 
 def read(name, root=None, label_values=None, **options):

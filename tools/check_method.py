@@ -2,15 +2,13 @@
 
 import argparse
 
-from .arguments import add_plugins
+from .arguments import add_plugins, flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("method", metavar="METHOD", help="the method to check, or several separated by commas")
+    flag(parser, "method METHOD", "the method to check, or several separated by commas")
     add_plugins(parser)
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="METHOD.NAME=VALUE", help="set a hyperparameter; may be repeated"
-    )
+    flag(parser, "--set METHOD.NAME=VALUE", "set a hyperparameter; may be repeated", action="append", default=[])
 
 
 def run(options: argparse.Namespace) -> int:

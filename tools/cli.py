@@ -7,7 +7,6 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from types import ModuleType
 from typing import NoReturn
 
 from plbench import __version__
@@ -36,28 +35,26 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 a cell or a check failed, 2 bad input, 130 interrupted, 141 output closed."""
-    parser = argparse.ArgumentParser(
-        prog="plbench", description="Benchmarks for multi-label learning with missing labels."
-    )
+    arguments = sys.argv[1:] if arguments is None else arguments
+    description = "Benchmarks for multi-label learning with missing labels."
+    parser = argparse.ArgumentParser(prog="plbench", description=description)
     parser.add_argument("--version", action="version", version=f"plbench {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, file in COMMANDS.items():
-        module: ModuleType = importlib.import_module(f"{__package__}.{file}")
+        module = importlib.import_module(f"{__package__}.{file}")
         # Abbreviated flags would stop working whenever a new flag shared their start.
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        if name in (sys.argv if arguments is None else arguments):  # some flags are read from a model, which is slow
+        if name in arguments:  # some flags are read from a model, which is slow
             module.add_arguments(command)
         command.set_defaults(command=module.run)
     options = parser.parse_args(arguments)
     try:
         return options.command(options)
-    except Question as question:
-        command_line = ["plbench", *(sys.argv[1:] if arguments is None else arguments)]
-        takes_values = hasattr(options, "set") or hasattr(options, "overrides")
-        print(f"Error: {question.with_command(command_line) if takes_values else question}", file=sys.stderr)
-        return 2
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        message = str(error)
+        if isinstance(error, Question) and (hasattr(options, "set") or hasattr(options, "overrides")):
+            message = error.with_command(["plbench", *arguments])
+        print(f"Error: {message}", file=sys.stderr)
         return 2
     except BrokenPipeError:  # its reader went away in the middle of the work
         for stream in (sys.stdout, sys.stderr):
@@ -76,7 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def run_and_exit(arguments: Sequence[str] | None = None) -> NoReturn:
     # Collecting garbage among torch's objects, as they are imported and again at exit, takes over a second.
-    gc.set_threshold(50_000)
+    # A leaderboard reads millions of small objects with no cycles.
+    gc.set_threshold(500_000 if "leaderboard" in (arguments or sys.argv[1:])[:1] else 50_000)
     reuse_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII terminal has no ± or ≈

@@ -2,36 +2,24 @@
 
 import argparse
 
-from .arguments import add_folders, add_plugins
+from .arguments import Group, add_folders, add_plugins, flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folders(parser)
-    parser.add_argument("--baseline", metavar="METHOD", help="compare with this method (default: with the best)")
-    parser.add_argument(
-        "--metric", default="mAP", help="the metric to compare (default: mAP); F1 scores use the threshold 0.5"
-    )
-    parser.add_argument(
-        "--weights", default="raw", metavar="raw|ema", help="compare the raw weights (default) or their EMA"
-    )
+    flag(parser, "--baseline METHOD", "compare with this method (default: with the best)")
+    flag(parser, "--metric METRIC", "the metric to compare; F1 scores use the threshold 0.5", default="mAP")
+    flag(parser, "--weights raw|ema", "compare the raw weights or their EMA", default="raw")
     add_comparison_arguments(parser)
 
 
-def add_comparison_arguments(group: argparse._ActionsContainer) -> None:
+def add_comparison_arguments(group: Group) -> None:
     """Those that `plbench leaderboard` has too."""
-    group.add_argument("--methods", help="use only these methods, and correct the intervals for them alone")
-    group.add_argument("--seeds", help="use only these seeds, such as 0-2 (default: those that the methods share)")
-    group.add_argument(
-        "--interval",
-        metavar="seeds|images|both",
-        help="whether intervals cover other seeds (default), other test images or both",
-    )
-    group.add_argument(
-        "--select",
-        metavar="RULE",
-        help="the rule that picks each cell's reported epoch: last (default), partial-validation, clean-validation or "
-        "oracle",
-    )
+    flag(group, "--methods METHODS", "use only these methods, and correct the intervals for them alone")
+    flag(group, "--seeds SEEDS", "use only these seeds, such as 0-2 (default: those that the methods share)")
+    flag(group, "--interval seeds|images|both", "whether intervals cover other seeds (default), test images or both")
+    rules = "last (default), partial-validation, clean-validation or oracle"
+    flag(group, "--select RULE", f"the rule that picks each cell's reported epoch: {rules}")
     add_plugins(group, "a Python file or module that registers your own metrics")
 
 

@@ -1,29 +1,24 @@
 """Report on this machine, and try training on each device. Put the output in a bug report."""
 
 import argparse
+import json
 from collections.abc import Iterator
 from typing import Any
 
+from plbench.base.console import count, format_bytes, show
+from plbench.base.files import user_path
+
+from .arguments import flag
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data-root", metavar="DIR", help="where to look for datasets (default: the current folder)")
-    parser.add_argument(
-        "--out",
-        default="runs",
-        metavar="DIR",
-        help="the results folder whose free disk space is reported (default: runs)",
-    )
-    parser.add_argument(
-        "--workers", metavar="N", help="how many image loader processes to measure, as in `plbench run`"
-    )
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    flag(parser, "--data-root DIR", "where to look for datasets (default: the current folder)")
+    flag(parser, "--out DIR", "the results folder whose free disk space is reported", default="runs")
+    flag(parser, "--workers N", "how many image loader processes to measure, as in `plbench run`")
+    flag(parser, "--json", "print the report as JSON")
 
 
 def run(options: argparse.Namespace) -> int:
-    import json
-
-    from plbench.base.console import show
-    from plbench.base.files import user_path
     from plbench.doctor import examine
     from plbench.suites.description import Grid
 
@@ -34,15 +29,12 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
-    from plbench.base.console import count, format_bytes
-
     machine, disk = report["machine"], report["free_disk_bytes"]
     shared = machine["free_shared_memory_bytes"]
     yield "Versions: " + ", ".join(f"{name} {version or 'absent'}" for name, version in report["versions"].items())
     yield f"System: {machine['system']}, {machine['usable_cores']} of {machine['cores']} cores usable"
-    yield f"Memory: {format_bytes(machine['usable_memory_bytes'])} usable" + (
-        "" if shared is None else f", {format_bytes(shared)} free in /dev/shm"
-    )
+    in_shared = "" if shared is None else f", {format_bytes(shared)} free in /dev/shm"
+    yield f"Memory: {format_bytes(machine['usable_memory_bytes'])} usable{in_shared}"
     yield f"Disk: {format_bytes(disk['results'])} free for results, {format_bytes(disk['cache'])} for the cache"
     yield "Devices:"
     for device in report["devices"]:
@@ -51,9 +43,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield "Datasets:"
     yield from (f"  {name}: {state}" for name, state in report["datasets"].items())
     yield "Weights:"
-    yield from (
-        f"  {name}: {'cached' if is_cached else 'not downloaded'}" for name, is_cached in report["weights"].items()
-    )
+    for name, is_cached in report["weights"].items():
+        yield f"  {name}: {'cached' if is_cached else 'not downloaded'}"
     yield "Checks:"
     for check in report["checks"]:
         detail = check["problem"]

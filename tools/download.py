@@ -1,23 +1,19 @@
-#!/usr/bin/env python3
 """Fetch a standard dataset from its publisher, or say where to get it."""
 
 import argparse
+import shlex
 
 from plbench.base.files import user_path
 
+from .arguments import flag
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "dataset", metavar="DATASET", help="a name such as voc2007; `plbench list datasets` shows them all"
-    )
-    parser.add_argument(
-        "--data-root", default=".", metavar="DIR", help="the folder to download into (default: the current one)"
-    )
+    flag(parser, "dataset DATASET", "a name such as voc2007; `plbench list datasets` shows them all")
+    flag(parser, "--data-root DIR", "the folder to download into (default: the current one)", default=".")
 
 
 def run(options: argparse.Namespace) -> int:
-    import shlex
-
     from plbench.base.console import say, show
     from plbench.base.errors import unknown_name
     from plbench.base.names import normalise
@@ -40,7 +36,3 @@ def run(options: argparse.Namespace) -> int:
     show(publication.by_hand.format(folder=folder) or f"{name} is in {folder}.")
     show(f"To check it: plbench inspect {name} --data-root {shlex.quote(str(root))}")
     return 0
-
-
-if __name__ == "__main__":
-    __import__("as_script").run_command("download")

@@ -1,51 +1,31 @@
 """Export the model that did best on validation, as a self-contained folder."""
 
 import argparse
+import shlex
 
-from plbench.base.files import user_path
-
-from .arguments import add_folders
-from .suggest import add_moved_arguments, moved
+from .arguments import add_device, add_folders, add_moved, flag, moved
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folders(parser, packs=False)
-    parser.add_argument(
-        "--out", required=True, metavar="DIR", help="the folder to write: a new one, or an earlier export to replace"
-    )
-    parser.add_argument("--onnx", action="store_true", help="also write model.onnx, checked in onnxruntime")
-    parser.add_argument(
-        "--devices", help="the device to retrain on: a GPU's number or cpu (default: the first GPU, if any)"
-    )
-
+    flag(parser, "--out DIR", "the folder to write: a new one, or an earlier export to replace", required=True)
+    flag(parser, "--onnx", "also write model.onnx, checked in onnxruntime")
+    add_device(parser, "retrain")
     which = parser.add_argument_group("which model (default: the best on validation)")
-    which.add_argument("--method", help="choose among this method's cells")
-    which.add_argument("--recipe", help="choose among this recipe's cells")
-    which.add_argument("--cell", metavar="ID", help="export this cell, given by its id or its folder in cells/")
-    which.add_argument(
-        "--select",
-        metavar="RULE",
-        help="the rule that picks the epoch: partial-validation (default), clean-validation or last",
-    )
-    which.add_argument(
-        "--ema", action=argparse.BooleanOptionalAction, help="export the EMA of the weights, or the raw weights"
-    )
-
+    flag(which, "--method METHOD", "choose among this method's cells")
+    flag(which, "--recipe RECIPE", "choose among this recipe's cells")
+    flag(which, "--cell ID", "export this cell, given by its id or its folder in cells/")
+    flag(which, "--select RULE", "what picks the epoch: partial-validation (default), clean-validation or last")
+    flag(which, "--ema", "export the EMA of the weights, or the raw weights", action=argparse.BooleanOptionalAction)
     thresholds = parser.add_argument_group("thresholds (default: those with the best F1 on validation)")
-    thresholds.add_argument(
-        "--target-precision",
-        metavar="SHARE",
-        help="choose the thresholds with the highest recall at this precision, such as 0.9",
-    )
-    thresholds.add_argument("--threshold", metavar="SCORE", help="use one fixed probability for all classes")
-
-    add_moved_arguments(parser)
+    flag(thresholds, "--target-precision SHARE", "those with the highest recall at this precision, such as 0.9")
+    flag(thresholds, "--threshold SCORE", "use one fixed probability for all classes")
+    add_moved(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    import shlex
-
     from plbench.base.console import say
+    from plbench.base.files import user_path
     from plbench.deploy.exporting import export
     from plbench.deploy.folder import CARD, check_destination
     from plbench.deploy.model import one_device
@@ -60,17 +40,11 @@ def run(options: argparse.Namespace) -> int:
     check_destination(out)
     if options.onnx:
         require_onnx()
-    choice = choose_in(
-        options.folders,
-        method=options.method,
-        recipe=options.recipe,
-        cell=options.cell,
-        select=rule.name,
-        weights=WEIGHTS if options.ema is None else ["ema" if options.ema else "raw"],
-    )
+    narrowing = {name: getattr(options, name) for name in ("method", "recipe", "cell")}
+    weights = WEIGHTS if options.ema is None else ["ema" if options.ema else "raw"]
+    choice = choose_in(options.folders, select=rule.name, weights=weights, **narrowing)
     say("\n".join([f"Exporting {choice}.", *choice.notes]))
-    cell = cell_of(choice.record, **moved(options))
-    export(cell, choice, rule, goal, out, device, options.onnx)
+    export(cell_of(choice.record, **moved(options)), choice, rule, goal, out, device, options.onnx)
     example = shlex.join(["plbench", "predict", str(out), "IMAGES", "--out", "tags.csv"])
     say(f"Wrote {out}; {CARD} there is its model card. To use it: {example}")
     return 0

@@ -3,18 +3,14 @@
 import argparse
 from typing import Any
 
-from .arguments import add_plugins
+from .arguments import add_plugins, flag
 
 KINDS = ("methods", "datasets", "settings", "recipes", "augmentations", "metrics", "suites")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "kind", nargs="?", type=str.lower, choices=KINDS, help="what to list (default: everything, in brief)"
-    )
-    parser.add_argument(
-        "names", nargs="?", metavar="NAMES", help="after methods: describe only these, such as apl,sr+apl"
-    )
+    parser.add_argument("kind", nargs="?", type=str.lower, choices=KINDS, help="what to list (default: all, in brief)")
+    flag(parser, "names NAMES", "after methods: describe only these, such as apl,sr+apl", nargs="?")
     add_plugins(parser)
 
 
@@ -25,14 +21,13 @@ def run(options: argparse.Namespace) -> int:
     from plbench.base.console import show
     from plbench.base.errors import InputError
     from plbench.method.registry import METHODS
+    from plbench.method.sheets import as_text
     from plbench.plugins.registry import load_plugins
 
     if options.names is not None and options.kind != "methods":
         raise InputError(f"Only methods can be listed by name. Drop '{options.names}'.")
     load_plugins(options.plugins)
     if options.kind == "methods":
-        from plbench.method.sheets import as_text
-
         show(as_text(METHODS.expand(METHODS.all() if options.names is None else as_list(options.names, "NAMES"))))
         return 0
     for kind in [options.kind] if options.kind else KINDS:
@@ -55,31 +50,26 @@ def _rows(kind: str) -> list[tuple[str, str, str]]:
     from plbench.suites.suite_files import built_in_suites, open_suite
 
     if kind == "suites":
-        suites = {name: table for name in built_in_suites() if (table := open_suite(name).table)}
-        return [
-            (
-                name,
-                suite.title,
-                "; ".join(", ".join(names) for names in (suite.datasets, suite.settings, methods) if names),
-            )
-            for name, suite in suites.items()
-            for methods in [list(dict.fromkeys(method for row in suite.rows for method in row.method))]
-        ]
+        rows = []
+        for name in built_in_suites():
+            if suite := open_suite(name).table:
+                methods = list(dict.fromkeys(method for row in suite.rows for method in row.method))
+                axes = filter(None, (suite.datasets, suite.settings, methods))
+                rows.append((name, suite.title, "; ".join(map(", ".join, axes))))
+        return rows
     if kind == "recipes":
-        summaries = SUMMARIES | {
-            name: f"`{recipe.base}` with other values." for name, recipe in USER_RECIPES.all().items()
-        }
-        entries = [(name, summaries[name], find_recipe(name).values()) for name in (*RECIPES, *USER_RECIPES.all())]
+        summaries = {name: SUMMARIES[name] for name in RECIPES}
+        summaries |= {name: f"`{recipe.base}` with other values." for name, recipe in USER_RECIPES.all().items()}
+        entries = [(name, summary, find_recipe(name).values()) for name, summary in summaries.items()]
     elif kind == "metrics":
         entries = [(name, "In every record.", {}) for name in METRICS]
         entries += [(name, "Of each image's three likeliest classes, from the stored scores.", {}) for name in TOP_3]
         entries += [(name, plugin.summary, {}) for name, plugin in USER_METRICS.all().items()]
     else:
         registries: dict[str, Any] = {"methods": METHODS, "datasets": DATASETS, "settings": SETTINGS}
-        registry = registries.get(kind, AUGMENTATIONS)
         entries = [
             (name, plugin.summary, {key: option.default for key, option in plugin.options.items()})
-            for name, plugin in registry.all().items()
+            for name, plugin in registries.get(kind, AUGMENTATIONS).all().items()
         ]
     return [
         (name, summary, ", ".join(key if value is REQUIRED else f"{key}={value}" for key, value in values.items()))

@@ -1,19 +1,18 @@
 """Write the records of result folders as one small file, to hand to a colleague."""
 
 import argparse
+import os
+import shlex
 
-from .arguments import add_folders
+from .arguments import add_folders, flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folders(parser)
-    parser.add_argument("--out", required=True, metavar="FILE", help="the pack to write, such as runs.records.xz")
+    flag(parser, "--out FILE", "the pack to write, such as runs.records.xz", required=True)
 
 
 def run(options: argparse.Namespace) -> int:
-    import os
-    import shlex
-
     from plbench.base.console import count, format_bytes, say
     from plbench.base.errors import InputError
     from plbench.base.files import user_path, writable_folder

@@ -4,7 +4,7 @@ import argparse
 
 from plbench.base.files import user_path
 
-from .table_arguments import add_reading
+from .arguments import add_reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

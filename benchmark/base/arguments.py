@@ -6,9 +6,10 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from .errors import InputError
 from .options import REQUIRED, Count, Option, Probability
@@ -35,11 +36,8 @@ def read_names(values: Any, flag: str) -> list[str]:
     if isinstance(values, str) and flag == "--datasets" and os.path.isfile(values):  # noqa: PTH113 (any length)
         return [values]  # its name may hold a comma
     names = as_list(values, flag)
-    for name in names:
-        if not isinstance(name, str | os.PathLike):
-            raise InputError(
-                f"{flag} takes names, not the type {type(name).__name__}. Give the name that it is registered by."
-            )
+    if kinds := [type(name).__name__ for name in names if not isinstance(name, str | os.PathLike)]:
+        raise InputError(f"{flag} takes names, not the type {kinds[0]}. Give the name that it is registered by.")
     return [os.fspath(name) for name in names]
 
 
@@ -84,6 +82,10 @@ def read_assignments(texts: Iterable[str], flag: str) -> dict[str, str]:
         if assignments.setdefault(name, value) != value:
             raise InputError(f"{flag} gives {name} two values, {assignments[name]} and {value}. Keep one.")
     return assignments
+
+
+def read_count(value: Any, flag: str, least: int = 1, most: int | None = None) -> int:
+    return read_number(value, flag, Annotated[int, Field(ge=least, le=most)])
 
 
 def read_number(value: Any, flag: str, annotation: Any) -> Any:

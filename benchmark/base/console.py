@@ -8,7 +8,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from logging.handlers import QueueHandler
+from types import SimpleNamespace
 
 from tqdm import tqdm
 
@@ -72,25 +73,9 @@ if logger.level == logging.NOTSET:  # the program may have set it before importi
     logger.setLevel(logging.INFO)
 
 
-class Message(NamedTuple):
-    """On its way from a worker to the process that started it."""
-
-    level: int
-    text: str
-
-
-class _Relay(logging.Handler):
-    def __init__(self, send: Callable[[Message], None]) -> None:
-        super().__init__()
-        self._send = send
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._send(Message(record.levelno, record.getMessage()))
-
-
-def relay_messages(send: Callable[[Message], None], with_progress: bool) -> None:
+def relay_messages(send: Callable[[logging.LogRecord], None], with_progress: bool) -> None:
     """In a worker: hand messages to `send`, so that the calling program's levels and handlers apply to them."""
-    logger.handlers, logger.propagate = [_Relay(send)], False
+    logger.handlers, logger.propagate = [QueueHandler(SimpleNamespace(put_nowait=send))], False
     logger.setLevel(logging.INFO if with_progress else logging.WARNING)
 
 

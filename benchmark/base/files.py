@@ -91,10 +91,11 @@ def check_output(path: Path, endings: Sequence[str], flag: str = "--out") -> Non
     check_writable(path.parent, f"Name another place in {flag}.")
 
 
-def check_replaceable(path: Path, kind: str, is_kind: Callable[[bytes], bool], flag: str = "--out") -> None:
+def check_replaceable(path: Path, kind: str, is_kind: Callable[[bytes], object], flag: str = "--out") -> None:
     """Before the work: refuse to replace a file of another `kind`, which a slip may have named, or an edited one."""
     if os.path.lexists(path) and not (path.is_file() and (not (data := path.read_bytes()) or is_kind(data))):
-        raise InputError(f"{path} holds something other than {kind}, and is kept. Name another place in {flag}.")
+        problem = "is a folder" if path.is_dir() else f"holds something other than {kind}"
+        raise InputError(f"{path} {problem}, and is kept. Name another place in {flag}.")
     refuse_edited(path, f"Name another place in {flag}")
 
 

@@ -25,6 +25,10 @@ def unguarded(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], style: str = "simple") -> str:
     """Names on the left and figures on the right, all exactly as they are given."""
     return tabulate(rows, header, style, disable_numparse=True, colalign=["left", *["right"] * (len(header) - 1)])

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .console import say
 from .files import check_output, check_replaceable, output_file
 
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "pdf.fonttype": 42}
@@ -27,3 +28,4 @@ def drawing(out: Path, command: str, dpi: int) -> Iterator[Any]:
         yield figure
         with output_file(out) as file:
             figure.savefig(file, format=out.suffix.lower()[1:], dpi=dpi, metadata={"Creator": f"plbench {command}"})
+    say(f"Wrote {out}.")

@@ -1,40 +1,17 @@
-"""The class blocks of block-diagonal labels: the dataset's own, or those in a user's file."""
+"""Reading the class blocks of block-diagonal labels from a user's file."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..base.console import count
 from ..base.errors import InputError, refusing
-from ..base.files import user_path
 from ..base.text import decode
 from ..table.columns import CLASS_NAMES
-from ..table.sheet import ClassFinder, open_sheet, read_bytes, tidy, typed_name
-from .dataset import Dataset
+from ..table.locate import ClassFinder
+from ..table.sheet import open_sheet, read_bytes, tidy, typed_name
 
 Blocks = Mapping[str, Sequence[str]]
 """For each block's name, the names of its classes."""
-
-
-def blocks_of(dataset: Dataset, file: str | None) -> Blocks:
-    if file:
-        return read_blocks(user_path(file), dataset.classes)
-    if not dataset.blocks:
-        raise InputError(
-            "This setting needs class blocks, and this dataset has none. Give a table with the columns class and "
-            "block: --set bdl.blocks_file=FILE. A plugin gives its Dataset `blocks=`."
-        )
-    return dataset.blocks
-
-
-def block_notes(dataset: Dataset, file: str | None) -> list[str]:
-    blocks = blocks_of(dataset, file)
-    status = f"the user's, from {Path(file).name}" if file else dataset.blocks_status
-    outside = len(set(dataset.classes).difference(*blocks.values()))
-    return [
-        f"{count(len(blocks), 'block')} ({status})",
-        *([f"no block holds {outside:,} of the {len(dataset.classes):,} classes"] if outside else []),
-    ]
 
 
 def read_blocks(path: Path, classes: Sequence[str]) -> Blocks:
@@ -53,9 +30,7 @@ def read_blocks(path: Path, classes: Sequence[str]) -> Blocks:
 
 def _table_members(path: Path) -> Iterator[tuple[str, str, str]]:
     sheet = open_sheet(path, ("block",), "`class` and `block`")
-    named, block = sheet.find(CLASS_NAMES), sheet.find(("block",))
-    if named is None or block is None:
-        raise InputError(f"{path} needs the columns `class` and `block`. Name them so.")
+    named, block = sheet.require(*CLASS_NAMES), sheet.require("block")
     for number, cells in sheet.rows:
         if not tidy(cells[block]):
             raise sheet.error(number, block, "no block is named. Name one, or delete the row.")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -103,9 +103,8 @@ class Split:
         groups = None if self.groups is None else [self.groups[row] for row in rows]
         is_indexed = isinstance(self.images, np.ndarray | NumberedPaths)
         images = self.images[rows] if is_indexed else [self.images[row] for row in rows]  # type: ignore[call-overload]
-        return Split(
-            images, self.labels[rows], groups, listed_at=rows if self.listed_at is None else self.listed_at[rows]
-        )
+        listed_at = rows if self.listed_at is None else self.listed_at[rows]
+        return Split(images, self.labels[rows], groups, listed_at=listed_at)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,10 +137,8 @@ class Dataset:
         for name, split in (("training", self.train), ("test", self.test)):
             if not len(split):
                 raise InputError(f"The {name} split has no images.")
-            if split.labels.shape[1] != len(self.classes):
-                raise InputError(
-                    f"The {name} labels have {split.labels.shape[1]} columns for {len(self.classes)} classes."
-                )
+            if (columns := split.labels.shape[1]) != len(self.classes):
+                raise InputError(f"The {name} labels have {columns} columns for {len(self.classes)} classes.")
         if self.train.num_features != self.test.num_features:
             lengths = self.train.num_features, self.test.num_features
             kinds = [f"{length} features" if length else "images" for length in lengths]
@@ -160,12 +157,8 @@ def keep_images(dataset: Dataset, train: np.ndarray, test: np.ndarray, fate: str
     note = f"{(~train).sum():,} training and {(~test).sum():,} test images {fate}"
     if not (train.any() and test.any()):
         raise InputError(f"{note}, which leaves a split empty. Check the dataset's files and --data-root.")
-    return dataclasses.replace(
-        dataset,
-        train=dataset.train._take(np.flatnonzero(train)),
-        test=dataset.test._take(np.flatnonzero(test)),
-        notes=[*dataset.notes, note],
-    )
+    kept = dataset.train._take(np.flatnonzero(train)), dataset.test._take(np.flatnonzero(test))
+    return dataclasses.replace(dataset, train=kept[0], test=kept[1], notes=[*dataset.notes, note])
 
 
 def drop_images_without_positive(dataset: Dataset) -> Dataset:
@@ -201,38 +194,29 @@ def with_frequency_groups(dataset: Dataset) -> Dataset:
 class DatasetReader(Plugin):
     family: str
     default_settings: tuple[str, ...] = ("bdl", "partial")
+    is_table: ClassVar[bool] = False
 
     def read(self, root: Path | None, options: Mapping[str, Any]) -> Dataset:
         if root is not None and not root.is_dir():
             raise InputError(f"--data-root {root} is not a folder. Give the folder that holds your datasets.")
+        reserved = {"reader": self, "root": root if self.is_table else root or Path.cwd()}
         with refusing(f"The dataset {self.name} could not be read"):
-            dataset = self._call(root, options)
+            dataset = self.target(**self.asked_for(reserved), **options)
         if not isinstance(dataset, Dataset):
             raise InputError(f"The dataset {self.name} returned {type(dataset).__name__}, not a plbench.Dataset.")
         return dataset
 
-    def _call(self, root: Path | None, options: Mapping[str, Any]) -> Any:
-        return self.target(**self.asked_for({"root": root or Path.cwd()}), **options)
-
-    @property
-    def is_table(self) -> bool:
-        return isinstance(self, FileReader)
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FileReader(DatasetReader):
-    """Reads a user's own file or folder. Its `target` takes this reader, the root and the options."""
+    """Reads a user's own file or folder. Its `target` takes this `reader`, the `root` and the options."""
 
     path: Path
     label_values: LabelValues | None
-
-    def _call(self, root: Path | None, options: Mapping[str, Any]) -> Any:
-        return self.target(self, root, **options)
+    is_table = True
 
 
 Reader = TypeVar("Reader", bound=Callable[..., Dataset])
-
-
 DATASETS = PluginRegistry[DatasetReader]("dataset", "plbench.datasets")
 
 
@@ -258,18 +242,17 @@ def register_dataset(
     def register(function: Reader) -> Reader:
         parameters = parameters_of(function)
         reserved = frozenset(parameter.name for parameter in parameters) & {"root"}
-        DATASETS.add(
-            DatasetReader(
-                name=name,
-                title=title and str(title),
-                target=function,
-                options=options_of(parameters, reserved),
-                reserved=reserved,
-                source=Source(function),
-                family=family or name,
-                default_settings=(default_settings,) if isinstance(default_settings, str) else tuple(default_settings),
-            )
+        reader = DatasetReader(
+            name=name,
+            title=title and str(title),
+            target=function,
+            options=options_of(parameters, reserved),
+            reserved=reserved,
+            source=Source(function),
+            family=family or name,
+            default_settings=(default_settings,) if isinstance(default_settings, str) else tuple(default_settings),
         )
+        DATASETS.add(reader)
         return function
 
     return register

@@ -1,6 +1,7 @@
 """From the bytes of an image file to upright 8-bit RGB."""
 
 import io
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,13 @@ class Deep(NamedTuple):
 def open_image(data: bytes, at_least: int, whites: Whites = USUAL_WHITES) -> Image.Image:
     """Any image that Pillow reads, upright and in RGB. A JPEG may come smaller, but with sides of `at_least`."""
     return upright_rgb(opened(data, at_least), whites)
+
+
+def thumbnail(image: str | np.ndarray) -> Image.Image:
+    """Of a file or of pixels, to be shown."""
+    picture = Image.fromarray(image) if isinstance(image, np.ndarray) else open_image(Path(image).read_bytes(), 256)
+    picture.thumbnail((256, 256))
+    return picture
 
 
 def opened(data: bytes, at_least: int) -> Image.Image:

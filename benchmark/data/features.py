@@ -24,10 +24,6 @@ _ARRAYS = ("features", "labels", "classes", "split", "group", "groups")
 _SAVE = "np.savez(FILE, features=X, labels=Y)"
 
 
-def is_feature_folder(path: Path) -> bool:
-    return (path / COLE_FEATURES.format("train")).is_file()
-
-
 def read_npz(
     reader: FileReader, root: Path | None, test_share: OpenShare = TEST_SHARE, split_seed: Count = 0
 ) -> Dataset:

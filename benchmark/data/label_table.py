@@ -1,5 +1,6 @@
 """What a user's table says: its distinct images, and their labels, groups and sides."""
 
+import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,12 +14,12 @@ from ..base.hashing import digest
 from ..base.labels import MOST_DENSE_ENTRIES, Entries, Labels, from_entries
 from ..table.columns import IMAGE_NAMES, Answers, Reading
 from ..table.converting import convert, is_converted
-from ..table.layouts import Content, Parser
-from ..table.locate import locate_images, portable
-from ..table.sheet import keyword, open_sheet, quoted
+from ..table.layouts import Content
+from ..table.locate import NameFinder, locate_images, portable
+from ..table.sheet import fold, keyword, open_sheet, quoted
 from ..table.values import ABSENT, BLANK, MINUS_ONE, PRESENT, SIDES, UNKNOWN, Meanings, plain
 from .dataset import Dataset, FileReader, Split
-from .splitting import SeededSplit, marked_split
+from .splitting import SeededSplit, marked_split, read_split
 
 
 class LabelTable:
@@ -40,6 +41,12 @@ class LabelTable:
         images = {path: image for image, path in enumerate(self.paths)}
         self.image_of = {text: images[path_of[name]] for text, name in written.items()}
         self.row_images = np.array([self.image_of[text] for text in self.content.texts["image"]])
+
+    @cached_property
+    def image_finder(self) -> NameFinder:
+        """By the table's name for an image, or by its absolute path."""
+        paths = ((os.path.normpath(path), image) for image, path in enumerate(self.paths))
+        return NameFinder([*self.image_of.items(), *paths], portable, lambda name: fold(portable(name)))
 
     @cached_property
     def labels(self) -> Labels:
@@ -93,6 +100,13 @@ class LabelTable:
         whole = Split(self.paths, self.with_blanks_read(is_test), groups if any(groups) else None)
         train, test = (whole._take(np.flatnonzero(side)) for side in (~is_test, is_test))
         return Dataset(self.classes, train, test, notes=notes)
+
+    def set_aside(self) -> np.ndarray:
+        """Which images the split column, or else a saved split, keeps for testing. Nothing is drawn."""
+        if (sides := self.sides()) is not None:
+            return sides == ("test" if "test" in sides else "val")
+        stored = read_split(self.seeded_split.file)
+        return np.array([stored.get(name) == 1 for name in self.names])
 
     def with_blanks_read(self, is_test: np.ndarray) -> Labels:
         """The labels as the option `blank` has them. A cell that says unknown is no blank."""
@@ -189,8 +203,6 @@ def _read(reader: FileReader, reading: Reading, data: bytes | None) -> Content:
         (data, notes), encoding = convert(reader.path, encoding, option), "utf_8"
     names = [*IMAGE_NAMES, *(keyword(title) for title in (reading.image, reading.tags) if title)]
     sheet = open_sheet(reader.path, names, "`image`, and then a column for each class", encoding, option, data)
-    content = Parser(sheet, reader.name, Meanings(reader.label_values), reading).parse()
-    if not content.classes:
-        raise InputError(f"{reader.path} names no class. Give it a column for each class, or one called `tags`.")
+    content = Content(sheet, reader.name, Meanings(reader.label_values), reading)
     content.notes[:0] = notes
     return content

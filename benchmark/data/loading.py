@@ -18,7 +18,7 @@ from ..results.metrics import unscored_note
 from ..table.columns import Reading
 from ..table.values import LabelValues, read_label_values
 from .dataset import DATASETS, Dataset, DatasetReader, FileReader
-from .features import COLE_FAMILIES, is_feature_folder, read_cole_folder, read_npz
+from .features import COLE_FAMILIES, COLE_FEATURES, read_cole_folder, read_npz
 from .images import CheckedImages, accept_images, common_whites, survey_images
 from .label_table import LabelTable
 from .settings import SETTINGS
@@ -36,25 +36,24 @@ def find_readers(names: Iterable[PathName], label_values: str | Iterable[object]
     readers: dict[str | Path, DatasetReader] = {}
     paths = {path.resolve() for path in tables.values()}
     for name in given:
-        if name in tables:
-            path = tables[name]
-            if not path.exists():
-                raise InputError(f"The table {name} does not exist. {_FIX}")
+        if name not in tables:
+            readers |= {reader.name: reader for reader in DATASETS.expand([name])}
+        elif (path := tables[name]).exists():
             readers.setdefault(path.resolve(), file_reader(path, _table_name(path.resolve(), paths), values))
         else:
-            readers |= {reader.name: reader for reader in DATASETS.expand([name])}
+            raise InputError(f"The table {name} does not exist. {_FIX}")
     return list(readers.values())
 
 
 def file_reader(path: Path, name: str, label_values: LabelValues | None) -> FileReader:
     """For a user's own file or folder."""
-    is_cole = is_feature_folder(path)
+    is_cole = (path / COLE_FEATURES.format("train")).is_file()
     target: Any = _read_cole_folder if is_cole else read_npz if path.suffix.lower() == ".npz" else read_table
     return FileReader(
         name=name,
         target=target,
         options=options_of(parameters_of(Reading) if target is read_table else parameters_of(target)[2:]),
-        reserved=frozenset(),
+        reserved=frozenset({"reader", "root"}),
         source=Source(),
         family=COLE_FAMILIES.get(path.resolve().name, "table") if is_cole else "table",
         default_settings=("cole",) if is_cole else ("given",),
@@ -72,13 +71,14 @@ def _read_cole_folder(reader: FileReader, root: Path | None) -> Dataset:
     return read_cole_folder(reader.path, reader.label_values)
 
 
-def open_table(name: str, root: Path | None, label_values: str | None, given: Mapping[str, Any]) -> LabelTable:
+def open_table(name: str, root: str | None, label_values: str | None, given: Mapping[str, Any]) -> LabelTable:
     """For a command that trains nothing. `given` holds what `--set` gave."""
     (reader,) = find_readers([name], label_values)
     if not (isinstance(reader, FileReader) and reader.target is read_table):
         raise InputError(f"{name} is no table of labels. Give the path of a table with a row for each image.")
     values = {normalise(key).removeprefix(f"{reader.name}.").replace("-", "_"): value for key, value in given.items()}
-    return LabelTable(reader, root, Reading(**resolve(reader.name, reader.options, values)))
+    reading = Reading(**resolve(reader.name, reader.options, values))
+    return LabelTable(reader, user_path(root) if root else None, reading)
 
 
 def _is_table(name: str) -> bool:

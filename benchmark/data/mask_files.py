@@ -15,8 +15,8 @@ from ..base.errors import InputError, check_version, refusing, some
 from ..base.files import output_file
 from ..base.labels import Entries, Labels, from_entries, is_sparse, known_entries
 from ..base.text import decode
-from ..table.locate import portable
-from ..table.sheet import MOST_BYTES, ClassFinder, quoted, read_bytes, tidy
+from ..table.locate import ClassFinder, portable
+from ..table.sheet import LIMITS, check_size, quoted, read_bytes, tidy
 from .dataset import Dataset
 from .features import read_array
 from .published import cole_order
@@ -88,7 +88,7 @@ def _match(path: Path, stored: list[str], names: Sequence[str]) -> np.ndarray:
 def _read_ours(path: Path, data: bytes, dataset: Dataset) -> _Stored:
     with refusing(f"{path} is not a whole mask", "Export it again."):
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-            if sum(member.file_size for member in arrays.zip.infolist()) > 4 * MOST_BYTES:
+            if sum(member.file_size for member in arrays.zip.infolist()) > 4 * LIMITS["bytes"]:
                 raise ValueError("it unpacks to over 4 GB")
             about = json.loads(arrays["about"].tobytes())
             check_version(path, about["version"], MASK_VERSION)
@@ -123,9 +123,8 @@ def _read_matrix(path: Path, data: bytes, dataset: Dataset) -> _Stored:
 def _read_list(path: Path, data: bytes, dataset: Dataset) -> _Stored:
     if data.startswith(b"\x1f\x8b"):
         with refusing(f"{path} cannot be unpacked", "Download it again."):
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)
-            if len(data) > MOST_BYTES:
-                raise ValueError("it unpacks to over 1 GB")
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(LIMITS["bytes"] + 1)
+        check_size(path, bytes=len(data))
     images, pairs = list[str](), list[tuple[int, int]]()
     for number, line in enumerate(map(tidy, decode(path, data).splitlines()), start=1):
         if not line:

@@ -16,7 +16,7 @@ from ..base.options import Count, PositiveCount, options_of, parameters_of
 from ..plugins.plugin import Plugin
 from ..plugins.registry import PluginRegistry, plugin_name
 from ..plugins.source import Source
-from .blocks import Blocks, block_notes, blocks_of
+from .blocks import Blocks, read_blocks
 from .dataset import Dataset
 from .mask_files import read_mask
 from .published import cole_positives, hcp_draws
@@ -65,11 +65,25 @@ class Setting(Plugin):
             return [f"the mask is imported from {Path(options['file']).name}"]
         if self.target is full and (unknown := int(np.prod(truth.shape) - (truth != 0).sum())):
             return [f"the dataset itself leaves {count(unknown, 'training label')} unknown"]
-        return block_notes(dataset, options.get("blocks_file")) if "blocks" in self.reserved else []
+        if not (blocks := self.blocks(dataset, options)):
+            return []
+        file, outside = options.get("blocks_file"), len(set(dataset.classes).difference(*blocks.values()))
+        status = f"the user's, from {Path(file).name}" if file else dataset.blocks_status
+        notes = [f"{count(len(blocks), 'block')} ({status})"]
+        return [*notes, f"no block holds {outside:,} of the {len(dataset.classes):,} classes"] if outside else notes
 
     def blocks(self, dataset: Dataset, options: Mapping[str, Any]) -> Blocks | None:
         """The blocks that it uses, if it uses any."""
-        return blocks_of(dataset, options.get("blocks_file")) if "blocks" in self.reserved else None
+        if "blocks" not in self.reserved:
+            return None
+        if file := options.get("blocks_file"):
+            return read_blocks(user_path(file), dataset.classes)
+        if not dataset.blocks:
+            raise InputError(
+                "This setting needs class blocks, and this dataset has none. Give a table with the columns class and "
+                "block: --set bdl.blocks_file=FILE. A plugin gives its Dataset `blocks=`."
+            )
+        return dataset.blocks
 
     def _run_users(self, truth: Labels, arguments: Mapping[str, Any]) -> Labels:
         with refusing(f"The setting {self.name} failed"):
@@ -81,8 +95,6 @@ class Setting(Plugin):
 
 
 Hider = TypeVar("Hider", bound=Callable[..., Any])
-
-
 SETTINGS = PluginRegistry[Setting]("setting", __name__)
 
 

@@ -63,13 +63,13 @@ class SeededSplit:
         self, names: Sequence[str], paths: Sequence[str], groups: Sequence[str], labels: Labels
     ) -> np.ndarray:
         """Which images are for testing. An image whose group is empty stands alone."""
-        stored = _read(self.file)
+        stored = read_split(self.file)
         copies = _copies(paths, np.array([name in stored for name in names]))
         return self._keep(stored, names, self._place(stored, names, groups, copies, labels))
 
     def of_vectors(self, features: np.ndarray, groups: Sequence[str], labels: Labels) -> np.ndarray:
         """As `of_images`. A row is named by its content, so rows may be added anywhere, and reordered."""
-        names, stored = [digest(row + 0) for row in features], _read(self.file)  # adding 0 turns -0.0 into 0.0
+        names, stored = [digest(row + 0) for row in features], read_split(self.file)  # adding 0 turns -0.0 into 0.0
         if stored.keys().isdisjoint(names):
             # By position, so that other features of the same items get the same split.
             is_test = generator_for(self.seed, "feature split").permutation(len(names)) < round(self.share * len(names))
@@ -171,7 +171,8 @@ def _stand_in(file: Path) -> Path:
     return cache_path("splits") / f"{digest(str(file.resolve()))}.json"
 
 
-def _read(file: Path) -> dict[str, int]:
+def read_split(file: Path) -> dict[str, int]:
+    """1 for the name of each test image, and 0 for the others."""
     sides: dict[str, int] = {}
     for place in filter(os.path.exists, (_stand_in(file), file)):
         with refusing(f"The split in {place} cannot be read", "Restore it, or delete it to split anew."):

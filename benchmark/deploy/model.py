@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..base.arguments import read_number
+from ..base.arguments import read_count
 from ..base.console import count, progress_bar, say, warn
 from ..base.errors import InputError, unknown_name
 from ..base.files import PathName, user_path
-from ..base.options import PositiveCount
 from ..data.decoding import why_unreadable
 from ..launch.devices import read_devices
 from ..plugins.registry import load_plugins
@@ -133,19 +132,9 @@ class Model:
     def _predictions(
         self, sources: Mapping[Any, Source], threshold: float | None, batch_size: int, unreadable: dict[str, str]
     ) -> Iterator[Prediction]:
-        fixed, classes = read_share("--threshold", threshold), self.classes
+        fixed, classes, steps = read_share("--threshold", threshold), self.classes, self._manifest.preprocessing
         thresholds = np.array(list(self.thresholds.values())) if fixed is None else fixed
-        for names, logits in self._logits(sources, batch_size, unreadable):
-            for name, scores in zip(names, probabilities(logits), strict=True):
-                tagged = np.flatnonzero(scores >= thresholds)
-                yield Prediction(name, scores, [classes[at] for at in sorted(tagged, key=lambda at: -scores[at])])
-
-    def _logits(
-        self, sources: Mapping[Any, Source], batch_size: int, unreadable: dict[str, str]
-    ) -> Iterator[tuple[list[Any], np.ndarray]]:
-        """Each batch's readable images and their logits."""
-        size, names = read_number(batch_size, "--batch-size", PositiveCount), list(sources)
-        steps = self._manifest.preprocessing
+        size, names = read_count(batch_size, "--batch-size"), list(sources)
         read = functools.partial(read_pixels, steps=steps) if steps else torch.tensor
         with ThreadPoolExecutor(min(usable_cores(), 8)) as pool, progress_bar("Tagging", len(names)) as bar:
             for start in range(0, len(names), size):
@@ -156,23 +145,24 @@ class Model:
                         warn(f"{shown(name)} is left out: {pixels}.")
                     else:
                         good[name] = pixels
-                if good:
-                    yield list(good), self._run(torch.stack(list(good.values())))
+                for name, scores in zip(good, self._scores(list(good.values())) if good else (), strict=True):
+                    tagged = sorted(np.flatnonzero(scores >= thresholds), key=lambda column: -scores[column])
+                    yield Prediction(name, scores, [classes[column] for column in tagged])
                 bar.update(len(batch))
         if len(unreadable) == len(names):
             raise InputError("No image could be read. Give files that Pillow opens, such as JPEG and PNG.")
 
-    def _run(self, pixels: Tensor) -> np.ndarray:
+    def _scores(self, pixels: list[Tensor]) -> np.ndarray:
         try:
             with torch.no_grad():
-                logits = self._scorer(pixels.to(self._device)).float().cpu().numpy()
+                logits = self._scorer(torch.stack(pixels).to(self._device)).float().cpu().numpy()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
             raise InputError(f"A batch of {len(pixels)} images does not fit in memory. Lower --batch-size.") from error
         if not np.isfinite(logits).all():
             raise InputError("The model's scores are not finite. Try --precision float32, or export it again.")
-        return logits
+        return probabilities(logits)
 
 
 def read_pixels(source: Source, steps: Preprocessing) -> Tensor | str:

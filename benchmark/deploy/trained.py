@@ -24,12 +24,11 @@ from ..models.network import Network
 from ..planning.cells import Cell
 from ..results.best_model import Choice
 from ..results.records import CHECKPOINT, read_record
-from ..results.schema import Weights
 from ..results.score_files import stored_head
 from ..training.checkpoint import load_checkpoint, save_checkpoint
 from ..training.cohort import Cohort
 from ..training.compiling import has_compiler
-from ..training.contract import Failure, LearnerSpec
+from ..training.contract import Failure, LearnerSpec, Observer
 from ..training.hardware import OutOfMemory, autocast, borrowed, device_name, usable_cores
 from ..training.learner import Learner
 from ..training.ranks import Ranks
@@ -70,7 +69,7 @@ def trained_network(cell: Cell, choice: Choice, device: torch.device) -> Trained
             gives_prior=False,
             checkpoint=cache_folder("retrained") / f"{name}.unfinished.pt",
             keep_checkpoint=False,
-            observer=_Unscored(),
+            observer=_Unscored(),  # type: ignore[abstract]
             compiles=environment.get("compiles_losses", False) and has_compiler(),
             recompute=within_memory(Job([cell], folder), devices).recompute,
         )
@@ -154,20 +153,8 @@ def _scores(learner: Learner, network: Network, part: str) -> np.ndarray:
     return np.concatenate(pieces)
 
 
-class _Unscored:
-    """An `Observer` that keeps nothing, and gives up at a failure."""
-
-    def trained(
-        self,
-        epoch: int,
-        loss: float,
-        order: np.ndarray,
-        reports: Mapping[str, np.ndarray],
-        scalars: Mapping[str, float],
-    ) -> None: ...
-    def scored(self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray], network: Network) -> None: ...
-    def publish(self) -> None: ...
-    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+class _Unscored(Observer):
+    """It keeps nothing, and gives up at a failure."""
 
     def state_dict(self) -> dict[str, Any]:
         return {}

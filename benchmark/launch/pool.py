@@ -1,6 +1,7 @@
 """A pool of reused workers, one for each group of devices."""
 
 import dataclasses
+import logging
 import os
 import signal
 import subprocess
@@ -17,7 +18,7 @@ import cloudpickle
 import torch
 from filelock import Timeout
 
-from ..base.console import Message, count, logger, say, shows_progress
+from ..base.console import count, logger, say, shows_progress
 from ..base.errors import InputError, describe
 from ..planning.cells import Cell
 from ..results.records import read_record
@@ -87,8 +88,8 @@ class _Worker:
                     message = connection.recv()
                     if isinstance(message, Event):
                         tell(message)
-                    elif isinstance(message, Message):
-                        logger.log(message.level, message.text)
+                    elif isinstance(message, logging.LogRecord):
+                        logger.log(message.levelno, message.msg)
                     elif message == preemption.SAVED:
                         self.is_saving = False
                     elif message is None:

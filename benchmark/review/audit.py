@@ -3,10 +3,8 @@
 import difflib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +12,18 @@ from ..base.console import format_setting
 from ..base.errors import InputError
 from ..base.labels import Labels, count_by_class, known_by_class, label_counts, label_hash
 from ..data.blocks import Blocks
-from ..data.dataset import Dataset
+from ..data.dataset import Dataset, DatasetReader
+from ..data.images import accept_images, copies_across, survey_images
 from ..table.columns import CLASS_NAMES
-from ..table.sheet import ClassFinder, Sheet, fold, open_sheet, quoted, read_decimal, tidy
+from ..table.locate import ClassFinder
+from ..table.sheet import Sheet, fold, open_sheet, quoted, read_decimal, tidy
 
 WORK = ("learning", "annotation")
 Costs = Mapping[str, np.ndarray]
 """For each kind of work, its cost for each class: the paper's p and q."""
 
 
-@dataclass(frozen=True, eq=False)
-class AuditedMask:
+class AuditedMask(NamedTuple):
     """The training labels under one setting."""
 
     setting: str
@@ -34,13 +33,28 @@ class AuditedMask:
     blocks: Blocks | None
     """Those that the setting uses."""
 
-    @cached_property
-    def hash(self) -> str:
-        return label_hash(self.labels)
-
     @property
     def title(self) -> str:
         return format_setting(self.setting, self.proportion)
+
+
+def audit_images(
+    reader: DatasetReader, dataset: Dataset, is_wanted: bool, skip_bad_images: bool
+) -> tuple[Dataset, dict[str, Any], InputError | None]:
+    """The dataset that a run would train on, the report's entries on its images, and the error that would stop it."""
+    if not is_wanted:
+        return dataset, dict.fromkeys(("duplicates", "missing_images", "unreadable_images")), None
+    surveys, prefix = survey_images(reader, dataset), "image " if isinstance(dataset.train.images, np.ndarray) else ""
+    train, test = dataset.train._names, dataset.test._names
+    entries = {
+        "duplicates": [{"train": prefix + train[a], "test": prefix + test[b]} for a, b in copies_across(*surveys)],
+        "missing_images": sum(int(survey.missing.sum()) for survey in surveys),
+        "unreadable_images": sum(int((~survey.good & ~survey.missing).sum()) for survey in surveys),
+    }
+    try:
+        return accept_images(reader, dataset, surveys, skip_bad_images), entries, None
+    except InputError as error:
+        return dataset, entries, error
 
 
 def describe_labels(labels: Labels, classes: Sequence[str]) -> dict[str, Any]:
@@ -65,7 +79,7 @@ def describe_masks(dataset: Dataset, masks: Sequence[AuditedMask], costs: Costs)
         {
             "setting": mask.setting,
             "proportion": mask.proportion,
-            "mask_hash": mask.hash,
+            "mask_hash": label_hash(mask.labels),
             "setting_notes": list(mask.notes),
             **describe_labels(mask.labels, dataset.classes),
             "workload": workload(mask, dataset.classes, annotators, costs),
@@ -100,10 +114,10 @@ def read_costs(path: Path | None, classes: Sequence[str]) -> Costs:
     if path is None:
         return costs
     sheet = open_sheet(path, WORK, "`class`, and `learning` or `annotation` or both")
-    named = sheet.find(CLASS_NAMES)
+    named = sheet.require(*CLASS_NAMES)
     columns = {work: column for work in WORK if (column := sheet.find([work])) is not None}
     others = [fold(name) for column, name in enumerate(sheet.header) if column not in columns.values()]
-    if named is None or not columns or any(difflib.get_close_matches(name, WORK, cutoff=0.7) for name in others):
+    if not columns or any(difflib.get_close_matches(name, WORK, cutoff=0.7) for name in others):
         raise InputError(f"{path} takes the columns `class`, `learning` and `annotation`. Name them so.")
     finder, given = ClassFinder(classes), dict[tuple[str, int], int]()
     for number, cells in sheet.rows:

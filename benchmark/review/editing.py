@@ -4,24 +4,16 @@ Rows have the numbers that `Sheet` gives them, and columns count from 0. A "stor
 it, with its type, so a copy of one is spelt as the user spells it.
 """
 
-import codecs
 import csv
 import io
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..base.console import count, warn
 from ..table.sheet import Sheet, open_workbook, text_lines
 
-# A copy keeps its byte order and the mark of it, where Python would write its own.
-_MARKED = {
-    codecs.BOM_UTF8: "utf_8",
-    codecs.BOM_UTF32_LE: "utf_32_le",
-    codecs.BOM_UTF32_BE: "utf_32_be",
-    codecs.BOM_UTF16_LE: "utf_16_le",
-    codecs.BOM_UTF16_BE: "utf_16_be",
-}
+_WITH_A_MARK = ("utf_8", "utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be")
 
 
 class TextEditor:
@@ -29,8 +21,10 @@ class TextEditor:
 
     def __init__(self, sheet: Sheet, last_row: int) -> None:
         assert sheet.encoding and sheet.separator
-        self._mark = next((mark for mark in _MARKED if sheet.data.startswith(mark)), b"")
-        self._encoding, self._separator = _MARKED.get(self._mark, sheet.encoding), sheet.separator
+        # A copy keeps its byte order and the mark of it, where Python would write its own.
+        marked = next((name for name in _WITH_A_MARK if sheet.data.startswith("\ufeff".encode(name))), None)
+        self._mark, self._encoding = ("\ufeff", marked) if marked else ("", sheet.encoding)
+        self._separator = sheet.separator
         lines = list(text_lines(sheet.data, sheet.encoding))
         reader = self._reader(lines)
         ends = [reader.line_num for _ in reader]
@@ -73,20 +67,19 @@ class TextEditor:
         text, end = self._split(self._last_row)
         last = self._line_end.join([text, *self._added]) + end
         rows = [*self._rows[: self._last_row - 1], last, *self._rows[self._last_row :]]
-        return self._mark + "".join(rows).encode(self._encoding)
+        return "".join([self._mark, *rows]).encode(self._encoding)
 
 
 class WorkbookEditor:
-    def __init__(self, sheet: Sheet, columns_read: Collection[int | None]) -> None:
+    def __init__(self, sheet: Sheet, rows: Sequence[int], columns_read: Collection[Any]) -> None:
         self._book = open_workbook(sheet.data, keep_vba=sheet.path.suffix.lower() == ".xlsm")
-        self._page = self._book[sheet.worksheet]
-        filled = [cell for _, cell in sorted(self._page._cells.items()) if cell.value is not None]  # no gap is visited
-        self._last_row = filled[-1].row
+        self._page, self._last_row, self._width = self._book[sheet.worksheet], rows[-1], len(sheet.header)
+        cells = (self._page.cell(row, column + 1) for row in (sheet.header_row, *rows) for column in columns_read)
         # A saved formula has no result until a spreadsheet opens it, and plbench could not read it meanwhile.
-        if formulas := [cell for cell in filled if cell.data_type == "f" and cell.column - 1 in columns_read]:
+        if formulas := [cell for cell in cells if cell.data_type == "f"]:
             results = open_workbook(sheet.data, data_only=True)[sheet.worksheet]
             for cell in formulas:
-                self.put(cell.row, cell.column - 1, results[cell.coordinate].value)
+                put_value(cell, results[cell.coordinate].value)
             warn(f"The copy holds the results of {count(len(formulas), 'formula')} among the images and labels.")
 
     def stored(self, row: int, column: int) -> Any:
@@ -97,12 +90,14 @@ class WorkbookEditor:
 
     def append(self, cells: Mapping[int, Any]) -> None:
         self._last_row += 1
+        while any(self.stored(self._last_row, column) for column in range(self._width)):  # a comment below the table
+            self._last_row += 1
         for column, stored in cells.items():
             self.put(self._last_row, column, stored)
 
     def saved(self) -> bytes:
-        file = io.BytesIO()
-        self._book.save(file)
+        self._book.save(file := io.BytesIO())
+
         return file.getvalue()
 
 

@@ -1,7 +1,6 @@
 """Out-of-fold scores: each image is scored by a model that saw neither it, nor a copy of it, nor its group."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from ..data.dataset import Dataset
 from ..launch.launcher import Launch
 from ..planning.cells import Cell
 from ..planning.folds import FOLDS, assign_folds, fold_masks, on_masks
-from ..results.schema import Evaluation, Weights
+from ..results.schema import Evaluation
 from ..results.score_files import read_scores, scores_name
 
 FOLDER = "folds"
@@ -45,25 +44,16 @@ def out_of_fold(cell: Cell, chosen: Evaluation, launch: Launch, folds: int = FOL
     length = f", for {count(epochs, 'epoch')} each" if cell.method.trains else ""
     say(f"Training {cell.method.name} on {count(len(cells), 'fold')}{length}.")
     scores = Scores(*(np.empty(split.labels.shape, np.float32) for split in (dataset.train, dataset.test)))
-    for fold, found in enumerate(final_scores(cells, [chosen.weights] * len(cells), launch)):
-        scores.train[in_train == fold] = found.train
-        scores.test[in_test == fold] = found.test[in_test == fold]
+    results = launch.train(cells)
+    last = Evaluation(epoch=chosen.epoch, weights=chosen.weights, test={})
+    for fold, result in enumerate(results[cell.id] for cell in cells):
+        if result.status != "done":
+            raise FoldFailed(f"{cells[fold].title} {result.status}: {result.reason}")
+        held_out, tested = read_scores(result, scores_name("validation", last), scores_name("test", last))
+        scores.train[in_train == fold], scores.test[in_test == fold] = held_out, tested[in_test == fold]
     return scores
 
 
 def refuse_sparse(dataset: Dataset) -> None:
     if is_sparse(dataset.train.labels) or is_sparse(dataset.test.labels):
         raise InputError("These labels are stored sparsely, and their blanks are never scored. Use fewer classes.")
-
-
-def final_scores(cells: Sequence[Cell], weights: Sequence[Weights], launch: Launch) -> list[Scores]:
-    """Run cells from `on_masks`, unless they have run. Each gives the last logits of its fold and the test images."""
-    records = launch.train(cells)
-    found = []
-    for cell, kind in zip(cells, weights, strict=True):
-        record = records[cell.id]
-        if record.status != "done":
-            raise FoldFailed(f"{cell.title} {record.status}: {record.reason}")
-        last = Evaluation(epoch=cell.recipe.epochs - 1, weights=kind, test={})
-        found.append(Scores(*read_scores(record, scores_name("validation", last), scores_name("test", last))))
-    return found

@@ -10,21 +10,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 
-from ..base.errors import InputError
+from ..base.arguments import as_list
+from ..base.console import say
+from ..base.errors import InputError, some, unknown_name
 from ..base.hashing import generator_for
-from ..base.labels import Rows
+from ..base.labels import Rows, dense_rows
+from ..base.markup import shortened
+from ..base.names import normalise
 from ..base.pictures import drawing
-from ..data.decoding import open_image
+from ..data.decoding import thumbnail
 from ..deploy.trained import trained_network
 from ..planning.cells import Cell
 from ..planning.inputs import MaskedLabels
-from ..results.best_model import Choice
+from ..results.best_model import Choice, choose
+from ..results.comparability import training_key
+from ..results.metrics import logit
+from ..results.reading import read_results
 from .folds import refuse_sparse
 
 MOST_IMAGES = 24
-_MOST_NAMES, _LONGEST_NAME = 8, 24
+_USUAL_METHODS, _MOST_NAMES, _LONGEST_NAME = 4, 8, 24
 _COLOURS = {"": "#222222", "✓": "#0072b2", "✗": "#d55e00", "?": "#777777"}
 
 
@@ -32,6 +38,39 @@ class Tag(NamedTuple):
     name: str
     verdict: str = ""
     """Of a recovered label: ✓ truly present, ✗ truly absent, ? the dataset does not say."""
+
+
+def choose_models(folder: Path, flags: Mapping[str, Any]) -> list[Choice]:
+    """One for each method, all trained on the same labels of the same images."""
+    records = [record for record in read_results([folder]) if record.status == "done"]
+    if not records:
+        raise InputError(f"{folder} holds no finished cell. Run the grid to its end first.")
+    readings = {
+        "settings": lambda record: record.setting.name,
+        "proportions": lambda record: str(record.setting.proportion),
+        "recipe": lambda record: record.recipe.name,
+    }
+    for flag, read in readings.items():
+        values, wanted = sorted(set(map(read, records))), flags[flag]
+        if wanted is None and len(values) > 1:
+            raise InputError(f"A sheet shows one kind of cell. Add --{flag} with one of: {some(values, 20)}.")
+        if wanted is not None and normalise(wanted) not in values:
+            raise unknown_name(f"value of --{flag}", wanted, values)
+        records = [record for record in records if wanted is None or read(record) == normalise(wanted)]
+    names = sorted({record.method.name for record in records})
+    methods = names[:_USUAL_METHODS] if flags["methods"] is None else as_list(flags["methods"], "--methods")
+    seeds = {}
+    for method in map(normalise, methods):
+        if method not in names:
+            raise unknown_name("method among these results:", method, names)
+        seeds[method] = {record.seed for record in records if record.method.name == method}
+    common = [str(seed) for seed in sorted(set.intersection(*seeds.values()))]
+    if (seed := flags["seeds"] or next(iter(common), None)) not in common:
+        raise InputError(f"A sheet needs a seed that all these methods ran: {some(common) or 'there is none'}.")
+    choices = [choose([record for record in records if str(record.seed) == seed], method=name) for name in seeds]
+    if len({(training_key(choice.record), choice.record.mask.hash) for choice in choices}) > 1:
+        raise InputError("These methods ran on different data or recipe values. Name some that ran alike in --methods.")
+    return choices
 
 
 def sample_rows(cell: Cell, images: int) -> Rows:
@@ -48,11 +87,8 @@ def sample_rows(cell: Cell, images: int) -> Rows:
 def training_logits(cell: Cell, choice: Choice, rows: Rows, device: torch.device) -> np.ndarray:
     """The chosen model's logits for some of the images that it trained on."""
     # Validation images take no part in training, so others can be scored in their place.
-    scoring = dataclasses.replace(
-        cell,
-        mask=MaskedLabels(cell.mask.setting, cell.data.dataset, cell.mask.visible, (cell.mask.training_rows, rows)),
-    )
-    return trained_network(scoring, choice, device).logits["validation"]
+    mask = MaskedLabels(cell.mask.setting, cell.data.dataset, cell.mask.visible, (cell.mask.training_rows, rows))
+    return trained_network(dataclasses.replace(cell, mask=mask), choice, device).logits["validation"]
 
 
 def columns_of(
@@ -77,27 +113,35 @@ def columns_of(
     return columns
 
 
-def draw_sheet(out: Path, images: Sequence[Any], columns: Mapping[str, list[list[Tag]]], caption: str) -> None:
-    """`images` are paths or arrays."""
+def draw_sheet(
+    out: Path, cells: Sequence[Cell], choices: Sequence[Choice], images: int, threshold: float, device: torch.device
+) -> None:
+    first, train, logits = cells[0], cells[0].data.dataset.train, {}
+    if train.num_features:
+        raise InputError(f"A sheet shows images, and {first.data.name} holds feature vectors. Use `plbench suggest`.")
+    rows = sample_rows(first, images)
+    for cell, choice in zip(cells, choices, strict=True):
+        say(f"Scoring with {choice}.")
+        logits[cell.method.name] = training_logits(cell, choice, rows, device)
+    truth, visible = dense_rows(train.labels, rows), dense_rows(first.mask.visible, rows)
+    columns = columns_of(first.data.dataset.classes, truth, visible, logits, logit(threshold))
+    caption = (
+        f"Training images of {first.title.partition(' on ')[2]}; recipe {first.recipe.name}. Recovered: unknown labels "
+        f"that score {threshold:g} or more. ✓ truly present, ✗ truly absent, ? the dataset does not say."
+    )
     widths = [1.3, *(max(1.6, 0.08 * len(title)) for title in columns)]
     with drawing(out, "sheet", dpi=130) as figure:
-        figure.set_size_inches(sum(widths), 1.25 * len(images) + 0.7)
-        grid = figure.subplots(len(images), len(widths), squeeze=False, width_ratios=widths)
+        figure.set_size_inches(sum(widths), 1.25 * len(rows) + 0.7)
+        grid = figure.subplots(len(rows), len(widths), squeeze=False, width_ratios=widths)
         for axes in grid.flat:
             axes.set_axis_off()
-        for axes, image in zip(grid[:, 0], images, strict=True):
-            axes.imshow(_picture(image), interpolation="nearest")
+        for axes, row in zip(grid[:, 0], rows.tolist(), strict=True):
+            axes.imshow(thumbnail(train.images[row]), interpolation="nearest")
         for column, (title, lists) in zip(grid.T[1:], columns.items(), strict=True):
             column[0].set_title(title, loc="left", size=8, weight="bold")
             for axes, tags in zip(column, lists, strict=True):
                 _list(axes, tags)
         figure.supxlabel(caption, size=7, wrap=True)
-
-
-def _picture(image: str | np.ndarray) -> Image.Image:
-    picture = Image.fromarray(image) if isinstance(image, np.ndarray) else open_image(Path(image).read_bytes(), 256)
-    picture.thumbnail((256, 256))
-    return picture
 
 
 def _list(axes: Any, tags: Sequence[Tag]) -> None:
@@ -106,6 +150,5 @@ def _list(axes: Any, tags: Sequence[Tag]) -> None:
     axes.axhline(1, color="#cccccc", linewidth=0.8)
     axes.set_ylim(0, 1)
     for line, (name, verdict) in enumerate(tags):
-        short = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
-        text = f"{verdict} {short}".strip()
+        text = f"{verdict} {shortened(name, _LONGEST_NAME)}".strip()
         axes.text(0, 0.96 - line / _MOST_NAMES, text, color=_COLOURS[verdict], va="top", in_layout=False)

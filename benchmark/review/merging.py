@@ -2,19 +2,17 @@
 
 import glob
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ..base.console import count, say, silenced, warn
 from ..base.errors import InputError, some
 from ..base.files import check_writable, write_whole
 from ..base.labels import known_entries
-from ..base.markup import unguarded
 from ..data.label_table import LabelTable
 from ..table.converting import is_converted
-from ..table.locate import portable
-from ..table.sheet import fold, quoted, typed_name
-from ..table.values import plain
+from ..table.locate import ClassFinder
+from ..table.sheet import quoted, typed_name
 from .review_table import Answer, Rejection, read_rejections, read_review, rejections_file, write_rejections
 from .writing import Change, holds_negatives, with_changes
 
@@ -71,25 +69,6 @@ def _check_destination(table: Path, out: Path) -> dict[Path, bytes]:
     return splits
 
 
-class _NameFinder:
-    """Finds a name as the review holds it. A spreadsheet may have changed its case, or made a number of 007."""
-
-    def __init__(self, places: Iterable[tuple[str, int]], exact: Callable[[str], str], loose: Callable[[str], str]):
-        self._spellings = exact, loose, lambda name: plain(loose(name))
-        self._places: list[dict[str, set[int]]] = [{} for _ in self._spellings]
-        for name, place in set(places):
-            for spell, known in zip(self._spellings, self._places, strict=True):
-                known.setdefault(spell(name), set()).add(place)
-
-    def find(self, name: str) -> int | None:
-        for spell, known in zip(self._spellings, self._places, strict=True):
-            # An apostrophe before a formula's sign is the review's own.
-            for text in (unguarded(name), name) if unguarded(name) != name else (name, name.removeprefix("'")):
-                if len(places := known.get(spell(text), ())) == 1:
-                    return min(places)
-        return None
-
-
 def _decisions(
     table: LabelTable, review: Path, accept_all: bool, rejected_as_absent: bool
 ) -> tuple[dict[Change, Answer], set[Rejection]]:
@@ -98,19 +77,18 @@ def _decisions(
     answers = [answer for answer in answers if accept_all or answer.accepted is not None]
     if not (answers or accept_all):
         raise InputError(f"No row of {review} is answered. Write yes or no under `accept`, or pass --accept-all.")
-    images = _NameFinder(table.image_of.items(), portable, lambda name: fold(portable(name)))
-    classes = _NameFinder(((name, column) for column, name in enumerate(table.classes)), str, typed_name)
+    classes = ClassFinder(table.classes)
     decided: dict[tuple[int, int], tuple[int | None, Answer]] = {}
     refused = set()
     for answer in answers:
-        image, column = images.find(answer.image), classes.find(answer.name)
+        image, column = table.image_finder.find(answer.image), classes.find(answer.name)
         if image is None or column is None:
             kind, name = ("image", answer.image) if image is None else ("class", answer.name)
             problem = (
                 f"{table.reader.path} has no {kind} {quoted(name)}. Correct or delete the row. If a spreadsheet has "
                 "changed the name, let `plbench suggest` write an .xlsx file."
             )
-            raise sheet.error(answer.row, sheet.find([kind]) or 0, problem)
+            raise sheet.error(answer.row, sheet.require(kind), problem)
         label: int | None = answer.suggested
         if answer.accepted is False:
             label = -1 if rejected_as_absent and (answer.current, answer.suggested) == (0, 1) else None
@@ -118,7 +96,7 @@ def _decisions(
         earlier, first = decided.setdefault((image, column), (label, answer))
         if earlier != label:
             problem = f"row {first.row} gives another answer for this image and class. Keep one."
-            raise sheet.error(answer.row, sheet.find(["accept"]) or 0, problem)
+            raise sheet.error(answer.row, sheet.require("accept"), problem)
     return {Change(*place, label): answer for place, (label, answer) in decided.items() if label}, refused
 
 
@@ -138,17 +116,16 @@ def _check_copy(table: LabelTable, data: bytes, changes: Collection[Change]) -> 
     expected |= {(table.paths[image], typed_name(table.classes[column])): label for image, column, label in changes}
     if not holds_negatives(table):
         expected = {place: label for place, label in expected.items() if label == 1}
+    problem = f"With these changes {table.reader.path} would be read otherwise than meant, so nothing was written"
+    fix = f"For tags, say what separates them: --set {table.reader.name}.tag_separator=CHARACTER."
     try:
         with silenced():
             copy = LabelTable(table.reader, table.root, table.reading._replace(encoding=table.sheet.encoding), data)
-        is_same, cause = _named_labels(copy) == expected, ""
+        found = _named_labels(copy)
     except InputError as error:
-        is_same, cause = False, f" ({error})"
-    if not is_same:
-        raise InputError(
-            f"With these changes {table.reader.path} would be read otherwise than meant{cause}, so nothing was "
-            f"written. For tags, say what separates them: --set {table.reader.name}.tag_separator=CHARACTER."
-        )
+        raise InputError(f"{problem} ({error}). {fix}") from error
+    if found != expected:
+        raise InputError(f"{problem}. {fix}")
 
 
 def _named_labels(table: LabelTable) -> dict[tuple[str, str], int]:

@@ -100,19 +100,14 @@ def _as_workbook(rows: Sequence[Sequence[object]], files: Sequence[str | None]) 
             page.cell(number, 1).hyperlink, page.cell(number, 1).style = Path(file).as_uri(), "Hyperlink"
     page.freeze_panes = "A2"
     page.column_dimensions["A"].width, page.column_dimensions["B"].width = 50, 20
-    saved = io.BytesIO()
-    book.save(saved)
+    book.save(saved := io.BytesIO())
     return saved.getvalue()
 
 
 def read_review(path: Path) -> tuple[Sheet, list[Answer]]:
     """Rows may be sorted or deleted, and columns moved or added."""
     sheet = open_sheet(path, _NEEDED, ", ".join(COLUMNS))
-    columns = {}
-    for name in _NEEDED:
-        if (column := sheet.find([name])) is None:
-            raise InputError(f"{path} has no column `{name}`. Give the table that `plbench suggest` wrote.")
-        columns[name] = column
+    columns = {name: sheet.require(name) for name in _NEEDED}
     meanings, split = Meanings(None), sheet.find(["split"])
 
     def label(row: int, cells: Sequence[str], name: str, choices: str) -> int:
@@ -126,17 +121,11 @@ def read_review(path: Path) -> tuple[Sheet, list[Answer]]:
     for row, cells in sheet.rows:
         sheet.refuse_extra_cells(row, cells, "Name the column, or clear it.")
         accepted = label(row, cells, "accept", "yes or no, or leave it empty")
-        answers.append(
-            Answer(
-                row=row,
-                image=tidy(cells[columns["image"]]),
-                name=tidy(cells[columns["class"]]),
-                current=label(row, cells, "current", "present, absent or unknown"),
-                suggested=label(row, cells, "suggested", "present or absent"),
-                accepted=accepted == 1 if accepted else None,
-                is_test=split is not None and fold(cells[split]) == "test",
-            )
-        )
+        current = label(row, cells, "current", "present, absent or unknown")
+        suggested = label(row, cells, "suggested", "present or absent")
+        image, name = tidy(cells[columns["image"]]), tidy(cells[columns["class"]])
+        is_test = split is not None and fold(cells[split]) == "test"
+        answers.append(Answer(row, image, name, current, suggested, accepted == 1 if accepted else None, is_test))
     return sheet, answers
 
 

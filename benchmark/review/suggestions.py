@@ -1,20 +1,24 @@
 """From out-of-fold scores to the labels that are worth a second look."""
 
+import itertools
+from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
+from ..base.console import count, say, show
 from ..data.label_table import LabelTable
-from ..data.loading import file_reader
+from ..data.loading import open_table
 from ..planning.cells import Cell
 from ..results.calibration import calibrate
-from ..table.columns import Reading
+from ..results.reproduce import assignments, command_line
 from ..table.sheet import typed_name
-from ..table.values import read_label_values
 from .folds import Scores
-from .review_table import Line, read_rejections
+from .merging import copy_suffix
+from .review_table import Line, check_destination, read_rejections, write_review
 from .writing import Change
 
 
@@ -30,10 +34,8 @@ class Suggestions(NamedTuple):
 def calibrated(scores: Scores, train: np.ndarray, test: np.ndarray) -> Scores:
     """Log odds that each class is present, fitted to the `train` labels. A blank's allow for its being left blank."""
     calibration = calibrate(scores.train, train)
-    pairs = zip(scores, (train, test), strict=True)
-    return Scores(
-        *(calibration.log_odds(logits) + calibration.blank_shifts * (labels == 0) for logits, labels in pairs)
-    )
+    pairs, shifts = zip(scores, (train, test), strict=True), calibration.blank_shifts
+    return Scores(*(calibration.log_odds(logits) + shifts * (labels == 0) for logits, labels in pairs))
 
 
 def rank(odds: np.ndarray, labels: np.ndarray, top: int, rejected: Collection[Change] = ()) -> list[Suggestions]:
@@ -60,44 +62,56 @@ def rank(odds: np.ndarray, labels: np.ndarray, top: int, rejected: Collection[Ch
     return kinds
 
 
-def review_lines(cell: Cell, scores: Scores, top: int, with_test_rows: bool) -> list[Line]:
-    from scipy.special import expit
+def write_suggestions(out: Path, cell: Cell, scores: Scores, top: int, with_test_rows: bool) -> None:
+    origin, table = cell.origin, None
+    if origin.table and not cell.data.dataset.train.num_features:
+        table = open_table(origin.table, origin.data_root, origin.label_values, cell.data.options)
+    lines = _review_lines(cell, table, scores, top, with_test_rows)
+    check_destination(out)  # again, since someone may have answered it while the folds trained
+    write_review(out, lines)
+    kinds = Counter(line.current for line in lines)
+    say(
+        f"Wrote {out}, the likeliest of each kind first. Look present: {count(kinds[0], 'blank')} and "
+        f"{count(kinds[-1], 'absent label')}. Look absent: {count(kinds[1], 'present label')}."
+    )
+    if not with_test_rows:
+        say("Test rows are left out, since labels that a model picked would flatter its scores. --test-rows adds them.")
+    if table and cell.mask.setting.name in ("given", "full"):
+        path, given = table.reader.path, origin.given["dataset"]
+        copies = (path.with_name(f"{path.stem}-{number}{copy_suffix(path)}") for number in itertools.count(2))
+        copy = next(copy for copy in copies if not copy.exists())
+        flags = [("out", copy), ("data-root", origin.data_root), ("label-values", origin.label_values)]
+        values = assignments({f"{table.reader.name}.{name}": cell.data.options[name] for name in given})
+        say("Look at the images, write yes or no under `accept`, and then run:")
+        show(command_line("merge", [path, out], [*flags, *values]))
 
+
+def _review_lines(cell: Cell, table: LabelTable | None, scores: Scores, top: int, with_test_rows: bool) -> list[Line]:
     dataset = cell.data.dataset
-    splits = [dataset.train, dataset.test][: 1 + with_test_rows]
+    splits = [dataset.train, dataset.test] if with_test_rows else [dataset.train]
     known = np.asarray(cell.mask.visible), np.asarray(dataset.test.labels)
     logits, labels = (np.concatenate(parts[: len(splits)]) for parts in (calibrated(scores, *known), known))
-    files = [None if isinstance(image, np.ndarray) else image for split in splits for image in split.images]
-    written, rejected = _in_table(cell, files)
-    names = [name for split in splits for name in split._names]
+    names, in_memory = [name for split in splits for name in split._names], isinstance(dataset.train.images, np.ndarray)
+    written = {table.paths[image]: text for text, image in reversed(table.image_of.items())} if table else {}
     return [
         Line(
-            image=written.get(names[row], names[row]) if files[row] else f"image {names[row]}",
+            image=f"image {names[row]}" if in_memory else written.get(names[row], names[row]),
             name=dataset.classes[column],
             current=kind.current,
             suggested=kind.suggested,
             score=float(expit(logits[row, column])),
             split="train" if row < len(dataset.train) else "test",
-            file=files[row],
+            file=None if in_memory else names[row],
         )
-        for kind in rank(logits, labels, top, rejected)
+        for kind in rank(logits, labels, top, _rejected(table, names) if table else ())
         for row, column in zip(kind.rows.tolist(), kind.columns.tolist(), strict=True)
     ]
 
 
-def _in_table(cell: Cell, files: Sequence[str | None]) -> tuple[dict[str, str], list[Change]]:
-    """How the table, if there is one, writes each image's path, and the suggestions refused earlier."""
-    origin, dataset = cell.origin, cell.data.dataset
-    if not origin.table or dataset.train.num_features:
-        return {}, []
-    reader = file_reader(Path(origin.table), cell.data.name, read_label_values(origin.label_values))
-    table = LabelTable(reader, Path(origin.data_root) if origin.data_root else None, Reading(**cell.data.options))
+def _rejected(table: LabelTable, paths: Sequence[str]) -> list[Change]:
+    """The suggestions that were refused earlier, by their rows among `paths`."""
     name_of = dict(zip(table.paths, table.names, strict=True))
-    rows = {name_of.get(file or ""): row for row, file in enumerate(files)}
-    columns = {typed_name(name): column for column, name in enumerate(dataset.classes)}
-    rejected = [
-        Change(rows[image], columns[name], label)
-        for image, name, label in read_rejections(reader.path)
-        if image in rows and name in columns
-    ]
-    return {table.paths[image]: text for text, image in reversed(table.image_of.items())}, rejected
+    rows = {name_of.get(path): row for row, path in enumerate(paths)}
+    columns = {typed_name(name): column for column, name in enumerate(table.classes)}
+    refused = read_rejections(table.reader.path)
+    return [Change(rows[at], columns[name], label) for at, name, label in refused if at in rows and name in columns]

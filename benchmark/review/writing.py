@@ -50,9 +50,9 @@ class _Writer:
             self.rows_of.setdefault(image, []).append(number)
         self.mark_rows = np.asarray(content.numbers)[content.marks.rows]
         self.mark_keys = table.row_images[content.marks.rows] * len(content.classes) + content.marks.classes
-        read = {*content.columns.values(), *content.class_columns, *(content.layout or ())[:2]}
-        is_text = table.sheet.separator is not None
-        self.editor = TextEditor(table.sheet, content.numbers[-1]) if is_text else WorkbookEditor(table.sheet, read)
+        read = {*content.columns.values(), *content.class_columns, *(content.layout or ())[:2]} - {None}
+        sheet, rows = table.sheet, content.numbers
+        self.editor = TextEditor(sheet, rows[-1]) if sheet.separator else WorkbookEditor(sheet, rows, read)
 
     def _marked_rows(self, change: Change) -> list[int]:
         return self.mark_rows[self.mark_keys == change.image * len(self.content.classes) + change.column].tolist()

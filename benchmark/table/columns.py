@@ -73,9 +73,8 @@ class Columns:
         if columns := [column for column, heading in enumerate(self.sheet.header) if fold(heading) == fold(title)]:
             return columns
         purpose = "to ignore" if option == "ignore" else f"for {self.name}.{option}"
-        raise InputError(
-            f"{self.sheet.path} has no column {quoted(title)} {purpose}. It has: {some(self.sheet.header, 20)}."
-        )
+        header = some(self.sheet.header, 20)
+        raise InputError(f"{self.sheet.path} has no column {quoted(title)} {purpose}. It has: {header}.")
 
     def _take_named(self, role: str) -> int:
         column, *twins = self._called(getattr(self.reading, role), role)
@@ -121,25 +120,18 @@ class Columns:
                 )
 
     def _holds_sides(self, column: int) -> bool:
-        if SIDES.get(keyword(self.sample[0][1][column])) is None:  # spares a wide table the pass below
-            return False
-        sides = {SIDES.get(keyword(text)) for text in {cells[column] for _, cells in self.sample}}
-        return None not in sides and sides != {""}
+        texts = [cells[column] for _, cells in self.sample]
+        return all(keyword(text) in SIDES for text in texts if text) and any(map(keyword, texts))
 
     def _other_readings(self, faulty: Sequence[int], columns: int) -> Answers:
         """For a wide table of so many `columns`, some of which hold other things than labels."""
         titles = {column: self.sheet.header[column] for column in faulty if self._holds_words(column)}
-
-        def is_text(column: int) -> bool:
-            return any(re.search(r"[^\W\d]|\[", cells[column]) for _, cells in self.sample)
-
-        def longest(column: int) -> int:
-            return max(len(cells[column]) for _, cells in self.sample)
-
+        texts = {column: [cells[column] for _, cells in self.sample] for column in titles}
+        with_words = [column for column in titles if re.search(r"[^\W\d]|\[", " ".join(texts[column]))]
         answers = {}
         if 0 < len(titles) < columns:
             ignored = ",".join(filter(None, [self.reading.ignore, *titles.values()]))
             answers[f"To leave out {some(list(titles.values()))}"] = {"ignore": ignored}
-        for column in sorted(filter(is_text, titles), key=longest, reverse=True)[:2]:
+        for column in sorted(with_words, key=lambda column: -max(map(len, texts[column])))[:2]:
             answers[f"If {quoted(titles[column])} lists each image's tags"] = {"tags": titles[column]}
         return answers

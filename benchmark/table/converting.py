@@ -39,10 +39,7 @@ def convert(path: Path, encoding: str | None, option: str) -> tuple[bytes, list[
     """The table, and notes on how it was read."""
     if path.is_dir():
         return _from_folder(path), []
-    return _from_json(path, decode(path, read_bytes(path), encoding, option))
-
-
-def _from_json(path: Path, text: str) -> tuple[bytes, list[str]]:
+    text = decode(path, read_bytes(path), encoding, option)
     values, place, decoder, spaces = [], 0, json.JSONDecoder(), re.compile(r"\s*")
     with refusing(f"{path} is not whole JSON", "Correct it, or save it again."):
         while (place := spaces.match(text, place).end()) < len(text):  # type: ignore[union-attr]
@@ -98,7 +95,8 @@ def _from_folder(folder: Path) -> bytes:
     for file, steps in parts.items():
         # An image that has several classes is copied into each one's folder.
         namesakes = rows.setdefault((steps[0] if has_splits else "", file.name), [])
-        tags = next((tags for other, tags in namesakes if _is_copy(file, other)), None)
+        readable = ((other, tags) for other, tags in namesakes if file.is_file() and other.is_file())
+        tags = next((tags for other, tags in readable if filecmp.cmp(file, other, shallow=False)), None)
         if tags is None:
             namesakes.append((file, tags := []))
         tags.append(steps[has_splits])
@@ -108,10 +106,6 @@ def _from_folder(folder: Path) -> bytes:
         for file, tags in namesakes
     )
     return _as_csv(["image", "split", "tags", "absent"], lines)
-
-
-def _is_copy(file: Path, other: Path) -> bool:
-    return file.is_file() and other.is_file() and filecmp.cmp(file, other, shallow=False)
 
 
 def _as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:

@@ -3,17 +3,16 @@
 import itertools
 import re
 from array import array
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..base.errors import InputError, Question
-from .columns import ABSENT_NAMES, ASIDES, CLASS_NAMES, TAG_NAMES, VALUE_NAMES, Answers, Columns
-from .sheet import Row, Sheet, check_size, fold, quoted, tidy, typed_name
+from .columns import ABSENT_NAMES, ASIDES, CLASS_NAMES, TAG_NAMES, VALUE_NAMES, Answers, Columns, Reading
+from .sheet import Sheet, check_size, fold, quoted, tidy, typed_name
 from .tags import SPACES, are_vectors, find_pattern, is_fragment, tags_in
-from .values import ABSENT, BAD, BLANK, MINUS_ONE, PRESENT, UNKNOWN
+from .values import ABSENT, BAD, BLANK, MINUS_ONE, PRESENT, UNKNOWN, Meanings
 
 _LIKE_LABELS = ({PRESENT}, {PRESENT, ABSENT}, {PRESENT, MINUS_ONE}, {PRESENT, ABSENT, MINUS_ONE})
 
@@ -41,42 +40,36 @@ class TagLists(NamedTuple):
     """For each of the two columns, every row's text."""
 
 
-@dataclass(frozen=True)
-class Content:
-    sheet: Sheet
-    numbers: Sequence[int]
-    """Each row's number in the file."""
-    texts: dict[str, list[str]]
-    """Each row's image, and its split and group if the table has those columns."""
-    columns: dict[str, int]
+class Content(Columns):
+    """A whole table, read in whichever layout it has."""
+
     classes: list[str]
     class_columns: Sequence[int]
     """Where each class's values stand."""
     marks: Marks
-    notes: list[str]
-    layout: Long | TagLists | None
+    layout: Long | TagLists | None = None
     """The columns that hold the labels. None for a wide table."""
 
-
-class Parser(Columns):
-    def parse(self) -> Content:
+    def __init__(self, sheet: Sheet, name: str, meanings: Meanings, reading: Reading) -> None:
+        super().__init__(sheet, name, meanings, reading)
         self.numbers = array("i")
-        self.layout: Long | TagLists | None = None
+        """Each row's number in the file."""
         self.texts: dict[str, list[str]] = {role: [] for role in self.columns}
-        named = self._find(CLASS_NAMES)
+        """Each row's image, and its split and group if the table has those columns."""
+        named, tags = self._find(CLASS_NAMES), self._find(TAG_NAMES)
         value = self._find(VALUE_NAMES, but=named)
-        tags = self._find(TAG_NAMES)
         # A wide table may have classes called "label" or "present", so the cells decide.
-        if self.reading.tags:
-            labels = self._tags(self._take_named("tags"), self._take(ABSENT_NAMES))
+        if reading.tags:
+            self._read_tags(self._take_named("tags"), self._take(ABSENT_NAMES))
         elif named is not None and value is not None and (len(self.free) == 2 or self._holds_words(named)):
-            labels = self._long(named, value)
+            self._read_long(named, value)
         elif tags is not None and (self._holds_words(tags) or self._is_alone_and_plural(tags)):
             del self.free[tags]
-            labels = self._tags(tags, self._take(ABSENT_NAMES))
+            self._read_tags(tags, self._take(ABSENT_NAMES))
         else:
-            labels = self._wide()
-        return Content(self.sheet, self.numbers, self.texts, self.columns, *labels, self.notes, self.layout)
+            self._read_wide()
+        if not self.classes:
+            raise InputError(f"{sheet.path} names no class. Give it a column for each class, or one called `tags`.")
 
     def _is_alone_and_plural(self, column: int) -> bool:
         others = [word for at, word in self.free.items() if at != column and word and not ASIDES.fullmatch(word)]
@@ -84,8 +77,7 @@ class Parser(Columns):
 
     def _rows(self, open_ended: bool = False) -> Iterator[list[str]]:
         """The cells of each row, once its image, split and group are noted."""
-        rows: Iterator[Row] = itertools.chain(self.sample, self.sheet.rows)
-        for number, cells in rows:
+        for number, cells in itertools.chain(self.sample, self.sheet.rows):
             if not open_ended:
                 self.sheet.refuse_extra_cells(number, cells, "Quote any that holds the separator.")
             self.numbers.append(number)
@@ -96,7 +88,7 @@ class Parser(Columns):
                 raise self.sheet.error(number, self.columns["image"], "no image is named. Name one, or delete the row.")
             yield cells
 
-    def _wide(self) -> tuple[list[str], Sequence[int], Marks]:
+    def _read_wide(self) -> None:
         header = self.sheet.header
         codes, first_bad = bytearray(), dict[int, tuple[int, str]]()
         columns = list(self.free)
@@ -123,7 +115,8 @@ class Parser(Columns):
             raise self.sheet.error(self.sheet.header_row, self.columns["group"], problem)
         grid = grid[:, kept]
         rows, classes = np.nonzero(grid)
-        return [header[column] for column in columns], columns, Marks(rows, classes, grid[rows, classes])
+        self.classes, self.class_columns = [header[column] for column in columns], columns
+        self.marks = Marks(rows, classes, grid[rows, classes])
 
     def _is_class(self, column: int, codes: np.ndarray, first_bad: tuple[int, str] | None) -> bool:
         title = self.sheet.header[column]
@@ -144,19 +137,20 @@ class Parser(Columns):
         error = self.sheet.error(number, column, problem)
         return Question(str(error), answers) if answers else error
 
-    def _long(self, named: int, value: int) -> tuple[list[str], Sequence[int], Marks]:
-        self.layout, marks = Long(named, value), _NamedMarks(self.sheet)
-        for place, cells in enumerate(self._rows()):
-            code = self.meanings[cells[value]]
-            if code == BAD:
-                raise self._bad_value(self.numbers[-1], value, cells[value], 0, {})
-            if tidy(cells[named]):
-                marks.add(place, cells[named], code)
-            elif code != BLANK:
-                raise self.sheet.error(self.numbers[-1], named, "no class is named. Name one, or delete the row.")
-        return marks.finish(value)
+    def _read_long(self, named: int, value: int) -> None:
+        def marks() -> Iterator[tuple[int, str, int]]:
+            for place, cells in enumerate(self._rows()):
+                if (code := self.meanings[cells[value]]) == BAD:
+                    raise self._bad_value(self.numbers[-1], value, cells[value], 0, {})
+                if tidy(cells[named]):
+                    yield place, cells[named], code
+                elif code != BLANK:
+                    raise self.sheet.error(self.numbers[-1], named, "no class is named. Name one, or delete the row.")
 
-    def _tags(self, present: int, absent: int | None) -> tuple[list[str], Sequence[int], Marks]:
+        self.layout = Long(named, value)
+        self._keep_named(marks(), value)
+
+    def _read_tags(self, present: int, absent: int | None) -> None:
         others = [column for column, word in self.free.items() if word and not ASIDES.fullmatch(word)]
         if others and not self.reading.tags:
             problem = "a table of tags has no use for this column. If it says whether the class is present, name it"
@@ -176,12 +170,14 @@ class Parser(Columns):
         pattern = self._tag_pattern(distinct, present)
         tags = {cell: tags_in(cell, pattern) for cell in distinct}
         self._refuse_odd_tags(tags.values(), present)
-        self.layout, marks = TagLists(present, absent, pattern, width, lists), _NamedMarks(self.sheet)
-        for column, cells in lists.items():
-            for place, cell in enumerate(cells):
-                for tag in tags[cell]:
-                    marks.add(place, tag, PRESENT if column == present else ABSENT)
-        return marks.finish(present)
+        self.layout = TagLists(present, absent, pattern, width, lists)
+        marks = (
+            (place, tag, PRESENT if column == present else ABSENT)
+            for column, cells in lists.items()
+            for place, cell in enumerate(cells)
+            for tag in tags[cell]
+        )
+        self._keep_named(marks, present)
 
     def _tag_pattern(self, cells: set[str], column: int) -> str:
         if separator := self.reading.tag_separator:
@@ -207,31 +203,21 @@ class Parser(Columns):
                 {f"Or, if `{mark}` alone separates the tags": {"tag_separator": mark} for mark in ",;"},
             )
 
-
-class _NamedMarks:
-    """Marks whose classes are named in the cells, in any case."""
-
-    def __init__(self, sheet: Sheet) -> None:
-        self.sheet = sheet
-        self.spellings: dict[str, int] = {}
-        self.rows, self.spelled, self.codes = array("i"), array("i"), array("B")
-
-    def add(self, place: int, name: str, code: int) -> None:
-        if name not in self.spellings:
-            self.spellings[name] = len(self.spellings)
-            check_size(self.sheet.path, classes=len(self.spellings))
-        self.rows.append(place)
-        self.spelled.append(self.spellings[name])
-        self.codes.append(code)
-
-    def finish(self, column: int) -> tuple[list[str], Sequence[int], Marks]:
-        """The classes are in alphabetical order, each in its commonest spelling."""
-        spelled = np.asarray(self.spelled)
-        uses = np.bincount(spelled, minlength=len(self.spellings))
-        names: dict[str, str] = {}
-        for name in sorted(self.spellings, key=lambda name: (typed_name(name), -uses[self.spellings[name]], name)):
+    def _keep_named(self, marks: Iterable[tuple[int, str, int]], column: int) -> None:
+        """For marks that name their class, in any case. The classes are sorted, each in its commonest spelling."""
+        spellings: dict[str, int] = {}
+        rows, spelled, codes = array("i"), array("i"), array("B")
+        for place, name, code in marks:
+            if name not in spellings:
+                spellings[name] = len(spellings)
+                check_size(self.sheet.path, classes=len(spellings))
+            rows.append(place)
+            spelled.append(spellings[name])
+            codes.append(code)
+        uses, names = np.bincount(spelled, minlength=len(spellings)), dict[str, str]()
+        for name in sorted(spellings, key=lambda name: (typed_name(name), -uses[spellings[name]], name)):
             names.setdefault(typed_name(name), " ".join(tidy(name).split()))
         places = {key: place for place, key in enumerate(names)}
-        classes = np.array([places[typed_name(name)] for name in self.spellings], np.int32)[spelled]
-        marks = Marks(np.asarray(self.rows), classes, np.asarray(self.codes))
-        return list(names.values()), [column] * len(names), marks
+        classes = np.array([places[typed_name(name)] for name in spellings], np.int32)[np.asarray(spelled)]
+        self.classes, self.class_columns = list(names.values()), [column] * len(names)
+        self.marks = Marks(np.asarray(rows), classes, np.asarray(codes))

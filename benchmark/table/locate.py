@@ -1,11 +1,46 @@
-"""From the image names in a table to files."""
+"""From the names in a table to what they stand for: image files, and images and classes that are known already."""
 
+import contextlib
+import functools
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from .sheet import fold, is_image_file
+from ..base.errors import InputError, unknown_name
+from ..base.markup import unguarded
+from .sheet import fold, is_image_file, quoted, tidy, typed_name
+from .values import plain
+
+
+class NameFinder:
+    """Finds a name as another file holds it. A spreadsheet may have changed its case, or made a number of 007."""
+
+    def __init__(self, places: Iterable[tuple[str, int]], exact: Callable[[str], str], loose: Callable[[str], str]):
+        self._spellings = exact, loose, lambda name: plain(loose(name))
+        self._places: list[dict[str, set[int]]] = [{} for _ in self._spellings]
+        for name, place in set(places):
+            for spell, known in zip(self._spellings, self._places, strict=True):
+                known.setdefault(spell(name), set()).add(place)
+
+    def find(self, name: str) -> int | None:
+        for spell, known in zip(self._spellings, self._places, strict=True):
+            # An apostrophe before a formula's sign is one that plbench wrote.
+            for text in (unguarded(name), name) if unguarded(name) != name else (name, name.removeprefix("'")):
+                if len(places := known.get(spell(text), ())) == 1:
+                    return min(places)
+        return None
+
+
+class ClassFinder(NameFinder):
+    def __init__(self, classes: Sequence[str]) -> None:
+        super().__init__(((name, column) for column, name in enumerate(classes)), tidy, typed_name)
+        self._classes = classes
+
+    def column(self, name: str, place: str) -> int:
+        if (column := self.find(name)) is None:
+            raise InputError(f"{place}: {unknown_name('class', quoted(tidy(name))[1:-1], self._classes)}")
+        return column
 
 
 def portable(name: str) -> str:
@@ -13,40 +48,33 @@ def portable(name: str) -> str:
 
 
 def locate_images(names: Sequence[str], folders: Sequence[Path]) -> list[str]:
-    """The path of each name, within whichever of `folders` holds the most of them."""
-    finder = _FileFinder()
-    sample = names[:: max(1, len(names) // 200)]
-    folder = str(max(folders, key=lambda folder: sum(bool(finder.find(str(folder), name)) for name in sample)))
-    return [finder.find(folder, name) or posixpath.join(folder, name) for name in names]
+    """The path of each name, within whichever of `folders` holds the most of them.
 
+    A name may be in another case, as Windows and macOS allow, or lack its extension.
+    """
+    listing = functools.cache(_listing)
 
-class _FileFinder:
-    """Finds a file whose name is written in another case, as Windows and macOS allow, or without its extension."""
-
-    def __init__(self) -> None:
-        self._listings: dict[str, dict[str, list[str]]] = {}
-
-    def find(self, folder: str, name: str) -> str | None:
-        path = posixpath.join(folder, name)
-        if os.path.isfile(path):  # noqa: PTH113 (Path is slow on millions)
+    def find(folder: str, name: str) -> str | None:
+        if os.path.isfile(path := posixpath.join(folder, name)):  # noqa: PTH113 (Path is slow on millions)
             return path
         path = "/" if name.startswith("/") else folder
         for part in filter(None, name.split("/")):
-            matches = self._listing(path).get(fold(part), [])
+            matches = listing(path).get(fold(part), [])
             if part != ".." and part not in matches and len(matches) != 1:
                 return None
             path = posixpath.join(path, part if part == ".." or part in matches else matches[0])
         return path
 
-    def _listing(self, folder: str) -> dict[str, list[str]]:
-        if folder not in self._listings:
-            listing = self._listings[folder] = {}
-            try:
-                entries = os.listdir(folder)  # noqa: PTH208
-            except (OSError, ValueError):
-                entries = []
-            for entry in entries:
-                listing.setdefault(fold(entry), []).append(entry)
-                if is_image_file(entry):
-                    listing.setdefault(fold(entry.rpartition(".")[0]), []).append(entry)
-        return self._listings[folder]
+    sample = names[:: max(1, len(names) // 200)]
+    folder = max(map(str, folders), key=lambda folder: sum(bool(find(folder, name)) for name in sample))
+    return [find(folder, name) or posixpath.join(folder, name) for name in names]
+
+
+def _listing(folder: str) -> dict[str, list[str]]:
+    """The entries that each loosely written name may stand for."""
+    listing: dict[str, list[str]] = {}
+    with contextlib.suppress(OSError, ValueError):
+        for entry in os.listdir(folder):  # noqa: PTH208
+            for name in {entry, entry.rpartition(".")[0] if is_image_file(entry) else entry}:
+                listing.setdefault(fold(name), []).append(entry)
+    return listing

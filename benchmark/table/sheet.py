@@ -14,14 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..base.console import format_bytes, warn
-from ..base.errors import InputError, refusing, unknown_name
+from ..base.console import warn
+from ..base.errors import InputError, refusing, some
 from ..base.text import encoding_of
 
-MOST_BYTES = 1_000_000_000
-MOST_ROWS = 20_000_000
-MOST_COLUMNS = 50_000
-MOST_TABLE_ENTRIES = 200_000_000
+LIMITS = {"bytes": 1_000_000_000, "rows": 20_000_000, "classes": 50_000, "cells": 200_000_000}
 IMAGE_FILE = re.compile(r"\.(jpe?g|jfif|png|tiff?|bmp|gif|webp|avif|heic|jp2|p[bgpn]m)\b", re.IGNORECASE)
 
 _HEADER_WITHIN = 200
@@ -76,21 +73,6 @@ def is_image_file(cell: str) -> bool:
     return bool(IMAGE_FILE.fullmatch(cell, max(cell.rfind("."), 0)))
 
 
-class ClassFinder:
-    """Finds the classes that a file names, in any case."""
-
-    def __init__(self, classes: Sequence[str]) -> None:
-        self._classes = classes
-        self._columns = {typed_name(name): column for column, name in enumerate(classes)}
-        self._exact = {name: column for column, name in enumerate(classes)}
-
-    def column(self, name: str, place: str) -> int:
-        column = self._exact.get(tidy(name), self._columns.get(typed_name(name)))
-        if column is None:
-            raise InputError(f"{place}: {unknown_name('class', quoted(tidy(name))[1:-1], self._classes)}")
-        return column
-
-
 @dataclass(frozen=True)
 class Sheet:
     path: Path
@@ -108,6 +90,11 @@ class Sheet:
         """The column that has the earliest of `names`."""
         keywords = [keyword(name) for name in self.header]
         return next((keywords.index(name) for name in names if name in keywords), None)
+
+    def require(self, *names: str) -> int:
+        if (column := self.find(names)) is None:
+            raise InputError(f"{self.path} has no column `{names[0]}`, only {some(self.header, 20)}. Name one so.")
+        return column
 
     def column_name(self, column: int) -> str:
         name = self.header[column] if column < len(self.header) else ""
@@ -142,7 +129,7 @@ def open_sheet(
         top: list[Row] = []
         try:
             for number, cells in itertools.islice((row for row in rows() if any(map(tidy, row[1]))), _HEADER_WITHIN):
-                top.append((number, [" ".join(tidy(cell).split()) for cell in cells[: MOST_COLUMNS + 1]]))
+                top.append((number, [" ".join(tidy(cell).split()) for cell in cells[: LIMITS["classes"] + 1]]))
         except _UnclosedQuote as error:
             fault = error
         if header := _find_header(top, key_names):
@@ -171,27 +158,18 @@ def read_bytes(path: Path) -> bytes:
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a file. Give the path of the table itself.")
-        _refuse_if_large(path, path.stat().st_size)
+        check_size(path, bytes=path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def _refuse_if_large(path: Path, size: int) -> None:
-    if size > MOST_BYTES:
-        raise InputError(
-            f"{path} holds {format_bytes(size)}, and the limit is {format_bytes(MOST_BYTES)}. "
-            "List the known labels only, in a CSV file, or write a dataset plugin."
-        )
-
-
-def check_size(path: Path, rows: int = 0, classes: int = 0, cells: int = 0) -> None:
-    limits = ("rows", rows, MOST_ROWS), ("classes", classes, MOST_COLUMNS), ("cells", cells, MOST_TABLE_ENTRIES)
-    for unit, found, most in limits:
-        if found > most:
+def check_size(path: Path, **sizes: int) -> None:
+    for unit, size in sizes.items():
+        if size > LIMITS[unit]:
             raise InputError(
-                f"{path} has over {most:,} {unit}, which is the limit. List only the known labels, in a long table, "
-                "or write a dataset plugin."
+                f"{path} has over {LIMITS[unit]:,} {unit}, which is the limit. List only the known labels, in a long "
+                "CSV table, or write a dataset plugin."
             )
 
 
@@ -226,9 +204,7 @@ def _separated_texts(path: Path, data: bytes, encoding: str) -> Readings:
     start = data[:1_000_000].decode(encoding, "ignore")
     if not tidy(start):
         raise InputError(f"{path} is empty. Save the table again.")
-    return {
-        separator: partial(_split, path, data, encoding, separator) for separator in _SEPARATORS if separator in start
-    }
+    return {mark: partial(_split, path, data, encoding, mark) for mark in _SEPARATORS if mark in start}
 
 
 def text_lines(data: bytes, encoding: str) -> Iterator[str]:
@@ -263,7 +239,7 @@ def _swallows_rows(cell: str, separator: str) -> bool:
 
 def _worksheets(path: Path, data: bytes) -> Readings:
     with refusing(f"{path} is not a whole xlsx workbook", _SAVE_AGAIN):
-        _refuse_if_large(path, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
+        check_size(path, bytes=sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
         pages = [page for page in open_workbook(data, read_only=True).worksheets if page.sheet_state == "visible"]
     return {page.title: partial(_worksheet_rows, path, data, page.title) for page in pages}
 

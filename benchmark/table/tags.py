@@ -1,5 +1,6 @@
 """The tags in a cell, however a program or a person wrote their list."""
 
+import contextlib
 import json
 import re
 from collections import Counter
@@ -35,12 +36,10 @@ def _quoted_tags(cell: str) -> list[str] | None:
     if wrapped := _ONE_VALUE.fullmatch(cell):
         cell = wrapped[1]
     if cell.startswith('["') or (wrapped and cell == "[]"):
-        try:
-            value = json.loads(cell)
-        except (ValueError, RecursionError):
-            value = None
-        if isinstance(value, list) and all(isinstance(tag, str) for tag in value):
-            return value
+        with contextlib.suppress(ValueError, RecursionError):
+            tags = json.loads(cell)
+            if all(isinstance(tag, str) for tag in tags):
+                return tags
     inside = cell[1:-1].strip()
     is_list = cell[:1] + cell[-1:] in ("[]", "()", "{}") and inside.startswith(("'", '"'))
     if is_list and not _QUOTED_TAG.sub("", inside).strip(", \n"):
@@ -53,7 +52,7 @@ def find_pattern(cells: Collection[str]) -> tuple[str | None, str]:
     plain = [_bare(cell) for cell in cells if _quoted_tags(tidy(cell)) is None]
     lists = {tuple(fold(cell).split()) for cell in plain}
     several = [words for words in lists if len(words) > 1]
-    if several and any(tidy(cell).startswith("[") for cell in cells) and all(map(_is_numbers, plain)):
+    if several and any(tidy(cell).startswith("[") for cell in cells) and re.fullmatch(r"[-\d.\s]*", "".join(plain)):
         return SPACES, ""
     if not several or len(plain) < len(cells) or any(re.search(r"[,;|\n\[]", cell) for cell in plain):
         return USUAL, ""
@@ -64,10 +63,6 @@ def find_pattern(cells: Collection[str]) -> tuple[str | None, str]:
     if stand_alone and mixed > 0.75:
         return SPACES, ""
     return (USUAL, "") if mixed < 0.4 and not stand_alone else (None, min(map(" ".join, several)))
-
-
-def _is_numbers(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-\d.\s]*", cell))
 
 
 def is_fragment(name: str) -> bool:

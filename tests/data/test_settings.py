@@ -127,7 +127,7 @@ def test_a_blocks_file_replaces_the_blocks_and_is_noted(tmp_path):
     [
         ("b.csv", ["class,block", "c1,x", "cc2,x"], "row 3: Unknown class 'cc2'. Did you mean c2"),
         ("b.csv", ["class,block", "c1,"], "row 2, column 'block': no block is named"),
-        ("b.csv", ["thing,block", "c1,x"], "needs the columns"),
+        ("b.csv", ["thing,block", "c1,x"], "no column `class`"),
         ("b.csv", ["class,block"], "holds no block"),
         ("b.json", ['{"x": "c1"}'], "list of classes"),
         ("b.json", ['{"x": ["c1"], "x": ["c2"]}'], "two blocks have one name"),

@@ -12,7 +12,7 @@ import plbench
 from plbench import Dataset, InputError, Split
 from plbench.base.labels import dense_rows, has_positive, is_sparse, label_counts, label_hash
 from plbench.data.loading import find_readers
-from plbench.datasets.blocks import standard_classes
+from plbench.datasets.standard import standard_classes
 from tests import layouts
 from tests.helpers import run_process
 from tests.layouts import load_checked, random_truth, read, write_lines

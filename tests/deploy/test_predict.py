@@ -200,9 +200,9 @@ def test_tags_can_be_told_apart_whatever_their_names_hold(photos, edited, name, 
 
 
 def test_rows_are_written_as_their_batches_are_scored(model, photos, monkeypatch):
-    output, written, run = io.StringIO(), [], model._run
+    output, written, run = io.StringIO(), [], model._scores
     monkeypatch.setattr("sys.stdout", output)
-    monkeypatch.setattr(model, "_run", lambda pixels: written.append(output.getvalue().count("\n")) or run(pixels))
+    monkeypatch.setattr(model, "_scores", lambda batch: written.append(output.getvalue().count("\n")) or run(batch))
     model.predict_to(None, "photos", format="jsonl", batch_size=5)
     assert written == [0, 5, 10]
 

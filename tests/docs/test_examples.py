@@ -20,7 +20,7 @@ from plbench import grid
 from plbench.data.blocks import read_blocks
 from plbench.data.dataset import DATASETS
 from plbench.data.settings import SETTINGS
-from plbench.datasets.blocks import standard_classes
+from plbench.datasets.standard import standard_classes
 from plbench.method.registry import METHODS
 from plbench.models import clip
 from plbench.plugins.registry import ENTRY_POINT_GROUP

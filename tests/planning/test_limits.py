@@ -19,7 +19,7 @@ from tests.helpers import PROJECT
 
 FULL_COCO = """
 import numpy as np, plbench
-from plbench.datasets.blocks import standard_classes, with_standard_blocks
+from plbench.datasets.standard import standard_classes, with_standard_blocks
 
 @plbench.register_dataset("large", family="coco")
 def large():

@@ -13,6 +13,7 @@ from plbench import InputError
 from plbench.base.files import atomic_write
 from plbench.base.labels import dense_rows, is_sparse
 from plbench.data.loading import find_readers
+from plbench.table.sheet import LIMITS
 from tests.layouts import load_checked, photo, read, write_lines, write_photos
 
 WIDE = "image,cat,traffic light,split\na.jpg,1,0,train\nb.jpg,,1,train\nc.jpg,0,1,test"
@@ -194,15 +195,15 @@ def test_a_workbook_gives_its_first_table_and_no_uncomputed_formula(tmp_path):
 @pytest.mark.parametrize(
     ("limit", "value", "text"),
     [
-        ("sheet.MOST_BYTES", 20, WIDE),
-        ("sheet.MOST_ROWS", 3, WIDE),
-        ("sheet.MOST_COLUMNS", 3, WIDE),
-        ("sheet.MOST_TABLE_ENTRIES", 5, WIDE),
-        ("sheet.MOST_COLUMNS", 2, "image,tags\na.jpg,x;y;z"),
+        ("bytes", 20, WIDE),
+        ("rows", 3, WIDE),
+        ("classes", 3, WIDE),
+        ("cells", 5, WIDE),
+        ("classes", 2, "image,tags\na.jpg,x;y;z"),
     ],
 )
 def test_a_table_past_a_limit_is_refused(table, monkeypatch, limit, value, text):
-    monkeypatch.setattr(f"plbench.table.{limit}", value)
+    monkeypatch.setitem(LIMITS, limit, value)
     with pytest.raises(InputError, match="limit"):
         read(table(text))
 

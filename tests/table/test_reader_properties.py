@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from plbench import InputError
-from plbench.data.loading import find_readers
+from plbench.data.loading import find_readers, read_table
 from tests.layouts import read
 
 NAMES = ["cat", "traffic light", "Vögel", "crème brûlée", "-ish", "50%", 'the "big" one', "o'clock", "no", "007"]
@@ -99,7 +99,7 @@ def test_a_damaged_table_is_read_or_refused_by_name(tmp_path, batch):
         path = tmp_path / f"{seed}.csv"
         path.write_bytes(data)
         try:
-            find_readers([path])[0]._call(None, {})  # `read` would turn any other error into an InputError
+            read_table(*find_readers([path]), None)  # a reader would turn any other error into an InputError
             outcomes.append("read")
         except InputError as error:
             assert path.name in str(error) and len(str(error)) < 1000
