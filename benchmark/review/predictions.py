@@ -1,39 +1,84 @@
-"""Anyone's predictions beside their labels: two tables, matched by image and class name and never by order."""
+"""Scoring anyone's predictions: two tables, matched by image and class name and never by order."""
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from tabulate import tabulate
 
 from ..base.console import count, warn
 from ..base.errors import InputError, some
+from ..base.labels import dense_rows
 from ..base.markup import unguarded
 from ..data.label_table import LabelTable
+from ..results.metrics import METRICS, average_precision, evaluate, scorable
 from ..table.columns import IMAGE_NAMES
-from ..table.locate import portable
-from ..table.sheet import Sheet, check_size, fold, open_sheet, quoted, read_decimal, tidy
+from ..table.locate import ClassFinder, portable
+from ..table.sheet import Sheet, check_size, keyword, open_sheet, quoted, read_decimal, tidy
+from ..table.tags import split_tags
 
 _ROUNDING = 0.001
+_TAG_NAMES = ("predictedtags", "tags")
 
 
-def read_predictions(scores_file: Path, table: LabelTable) -> np.ndarray:
-    """The scores [N, C] of the table's images and classes. Each needs one, and scores for others are left out."""
-    labels_file = table.reader.path
+def score(scores_file: Path, table: LabelTable, threshold: float | None) -> dict[str, Any]:
+    """The metrics of all rows, and under `test_rows` those of the rows that the table's split sets aside."""
+    if threshold is not None and not math.isfinite(threshold):
+        raise InputError(f"Bad --threshold '{threshold}'. Give a number on the scale of the scores.")
+    (scores, tagged), is_test = _read(scores_file, table), table.set_aside()
+    labels = dense_rows(table.with_blanks_read(is_test), slice(None))
+    if not scorable(labels).any():
+        raise InputError(
+            f"{table.reader.path} needs a class with known positives and known negatives: without negatives any "
+            "scores would get 100. Mark absent classes with 0 or no."
+        )
+    # A model's tags show its threshold for each class. Other tags, such as the true ones, fit no threshold.
+    cuts = scores.min(axis=0, where=tagged, initial=np.inf)
+    if threshold is not None or not tagged.any() or (tagged != (scores >= cuts)).any():
+        cuts = threshold = _even_odds(scores) if threshold is None else threshold
+    precisions = dict(zip(table.classes, 100 * average_precision(scores, labels), strict=True))
+    has_test_rows = not is_test.all() and scorable(labels[is_test]).any()
+    return {
+        **evaluate(scores, labels, cuts),
+        "threshold": threshold,
+        "images": len(labels),
+        "unknown": int((labels == 0).sum()),
+        "AP": {name: value for name, value in precisions.items() if not math.isnan(value)},
+        "unscored": [name for name, value in precisions.items() if math.isnan(value)],
+        "test_rows": evaluate(scores[is_test], labels[is_test], cuts) if has_test_rows else None,
+    }
+
+
+def render_scores(report: Mapping[str, Any]) -> str:
+    parts = {"test rows": report["test_rows"], "with training rows": report} if report["test_rows"] else {"all": report}
+    rows = [[title, *(metrics[name] for name in METRICS)] for title, metrics in parts.items()]
+    scored, unscored, threshold = len(report["AP"]), report["unscored"], report["threshold"]
+    decisions = "of the predicted tags" if threshold is None else f"at scores of {threshold:g} and above"
+    return (
+        f"{tabulate(rows, ['rows', *METRICS], 'pipe', floatfmt='.2f')}\n\n{report['images']:,} images; {scored:,} of "
+        f"{scored + len(unscored):,} classes have a positive and a negative and are scored; {report['unknown']:,} "
+        f"unknown labels are left out. F1 {decisions}; CF1 is the harmonic mean of CP and CR."
+    ) + (f"\nUnscored, and left out of every mean: {some(unscored, 50)}." if unscored else "")
+
+
+def _read(scores_file: Path, table: LabelTable) -> tuple[np.ndarray, np.ndarray]:
+    """The scores [N, C] of the table's images and classes, and which are among the file's `tags`."""
+    labels_file, classes = table.reader.path, ClassFinder(table.classes)
     check_size(labels_file, cells=len(table.paths) * len(table.classes))
-    # `plbench predict` names images by their paths from where it ran, and a table by those from its own folder.
-    images = {os.path.normpath(path): image for image, path in enumerate(table.paths)}
-    images |= {portable(text): image for text, image in table.image_of.items()}
     sheet = open_sheet(scores_file, IMAGE_NAMES, "`image`, and then a column for each class")
-    image_column = sheet.find(IMAGE_NAMES) or 0
-    columns = _class_columns(sheet, table.classes, image_column, labels_file)
+    image_column, tags_column = sheet.find(IMAGE_NAMES) or 0, sheet.find(_TAG_NAMES)
+    columns = _class_columns(sheet, table, image_column)
+    separator = r"\|" if ";" in "".join(sheet.header) else ";"
     scores, sources, unlabelled = np.empty((len(table.paths), len(columns))), dict[int, int](), 0
+    tagged = np.zeros(scores.shape, bool)
     for number, cells in sheet.rows:
         sheet.refuse_extra_cells(number, cells, "Quote decimal commas.")
-        cell = tidy(cells[image_column])
-        name = portable(cell) if portable(cell) in images else portable(unguarded(cell))
-        image = images.get(name, images.get(os.path.abspath(name)))  # noqa: PTH100
+        # `plbench predict` names images by their paths from where it ran, and a table by those from its own folder.
+        if (image := table.image_finder.find(name := tidy(cells[image_column]))) is None:
+            image = table.image_finder.find(os.path.abspath(portable(unguarded(name))))  # noqa: PTH100
         if image is None:
             unlabelled += 1
             continue
@@ -44,6 +89,8 @@ def read_predictions(scores_file: Path, table: LabelTable) -> np.ndarray:
         if sources.setdefault(image, number) != number and values != scores[image].tolist():
             raise sheet.error(number, image_column, f"row {sources[image]} gives this image other scores. Keep one.")
         scores[image] = values
+        tags = [] if tags_column is None else split_tags(unguarded(cells[tags_column]), separator)
+        tagged[image, [column for column in map(classes.find, tags) if column is not None]] = True
     if unscored := [text for text, image in table.image_of.items() if image not in sources]:
         raise InputError(
             f"{scores_file} has no row for {count(len(unscored), 'image')} of {labels_file}: {some(unscored)}. "
@@ -51,11 +98,11 @@ def read_predictions(scores_file: Path, table: LabelTable) -> np.ndarray:
         )
     if unlabelled:
         warn(f"{count(unlabelled, 'row')} of {scores_file} had no labels, and took no part.")
-    return scores
+    return scores, tagged
 
 
-def usual_threshold(scores: np.ndarray) -> float:
-    """Even odds, on the scale that the scores show."""
+def _even_odds(scores: np.ndarray) -> float:
+    """On the scale that the scores show."""
     lowest, highest = float(scores.min()), float(scores.max())
     if lowest >= -_ROUNDING and highest <= 1 + _ROUNDING:
         return 0.5
@@ -70,19 +117,18 @@ def usual_threshold(scores: np.ndarray) -> float:
     )
 
 
-def _class_columns(sheet: Sheet, classes: Sequence[str], image_column: int, labels_file: Path) -> list[int]:
-    columns: dict[str, list[int]] = {}
-    known = set(map(fold, classes))
+def _class_columns(sheet: Sheet, table: LabelTable, image_column: int) -> list[int]:
+    finder, columns, others = ClassFinder(table.classes), dict[int, int](), list[str]()
     for column, name in enumerate(sheet.header):
-        if column != image_column:
-            columns.setdefault(fold(name if fold(name) in known else unguarded(name)), []).append(column)
-    if absent := [name for name in classes if fold(name) not in columns]:
+        known = None if column == image_column else finder.find(name)
+        if known is None and column != image_column and keyword(name) not in ("", *_TAG_NAMES):
+            others.append(name)
+        if known is not None and columns.setdefault(known, column) != column:
+            raise sheet.error(sheet.header_row, column, "this class has a column already. Keep one.")
+    if absent := [name for known, name in enumerate(table.classes) if known not in columns]:
         raise InputError(
-            f"{sheet.path} has no column for these classes of {labels_file}: {some(absent)}. Add or rename them."
+            f"{sheet.path} has no column for these classes of {table.reader.path}: {some(absent)}. Add or rename them."
         )
-    for name in classes:
-        if len(columns[fold(name)]) > 1:
-            raise sheet.error(sheet.header_row, columns[fold(name)][1], "this class has a column already. Keep one.")
-    if others := sorted(columns.keys() - {"", "tags", "predicted_tags", *known}):
+    if others:
         warn(f"These columns of {sheet.path} had no labels, and took no part: {some(others)}.")
-    return [columns[fold(name)][0] for name in classes]
+    return [columns[known] for known in range(len(table.classes))]

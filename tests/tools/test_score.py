@@ -75,3 +75,29 @@ def test_scores_on_another_scale_get_a_question(score, scores):
     status, message = score(scores)
     assert status == 2 and "--threshold" in message
     assert score(scores, LABELS, "--threshold=-0.693")["mAP"] == pytest.approx(score()["mAP"])
+
+
+def test_f1_is_that_of_the_predicted_tags(score):
+    faint = SCORES / 10
+    tagged = faint >= [0.04, 0.05, 0.06]
+    tags = [";".join(name for name in CLASSES if row[name]) for _, row in tagged.iterrows()]
+    assert score(faint.assign(tags=tags))["OF1"] == pytest.approx(100 * f1_score(LABELS, tagged, average="micro"))
+    assert score(faint.assign(tags=tags), LABELS, "--threshold", "0.5")["OF1"] == 0
+    truth = [";".join(name for name in CLASSES if row[name]) for _, row in LABELS.iterrows()]
+    assert score(SCORES.assign(tags=truth)) == score()
+
+
+def test_the_test_rows_are_scored_apart_from_those_that_were_trained_on(score, command, tmp_path):
+    assert score()["test_rows"] is None
+    command("inspect", tmp_path / "labels.csv", "--no-images")
+    drawn = json.loads((tmp_path / "labels.split.json").read_text())["test"]
+    marked = LABELS.assign(split=["train"] * 25 + ["test"] * 15)
+    for labels, rows in ((LABELS, drawn), (marked, IMAGES[25:])):
+        expected = 100 * average_precision_score(LABELS.loc[rows], SCORES.loc[rows])
+        assert score(labels=labels)["test_rows"]["mAP"] == pytest.approx(expected)
+    printed = command("score", "--scores", tmp_path / "scores.csv", "--labels", tmp_path / "labels.csv")[1]
+    assert [cell.strip() for cell in printed.splitlines()[2].split("|")[1:3]] == ["test rows", f"{expected:.2f}"]
+
+
+def test_blanks_are_read_as_the_option_says(score):
+    assert score(SCORES, LABELS.replace(0, np.nan), "--set", "labels.blank=negative") == score()
