@@ -9,18 +9,20 @@ _ASSIGNMENTS = {"overrides": "--set", "sweep": "--sweep", "slurm": "--slurm"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    from plbench.suites.description import Flag, Grid
+    from plbench.suites.description import HEADINGS, Flag, Grid
 
-    group: argparse._ActionsContainer = parser
     for name, field in Grid.model_fields.items():
-        for flag in (item for item in field.metadata if isinstance(item, Flag)):
-            group = parser.add_argument_group(flag.heading) if flag.heading else group
-            word = f"--{flag.name or name.replace('_', '-')}"
-            if field.annotation is bool:
-                group.add_argument(word, dest=name, help=flag.help, action="store_true", default=None)
-            else:
-                action = "append" if name in (*_ASSIGNMENTS, "plugins") else "store"
-                group.add_argument(word, dest=name, help=flag.help, metavar=flag.metavar, action=action)
+        if name in HEADINGS:
+            group = parser.add_argument_group(HEADINGS[name])
+        if not field.description:
+            continue
+        flag = next((item for item in field.metadata if isinstance(item, Flag)), Flag())
+        word, help_text = f"--{flag.name or name.replace('_', '-')}", " ".join(field.description.split())
+        if field.annotation is bool:
+            group.add_argument(word, dest=name, help=help_text, action="store_true", default=None)
+        else:
+            action = "append" if name in (*_ASSIGNMENTS, "plugins") else "store"
+            group.add_argument(word, dest=name, help=help_text, metavar=flag.metavar, action=action)
 
 
 def run(options: argparse.Namespace) -> int:

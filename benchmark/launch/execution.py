@@ -25,7 +25,7 @@ from ..training.contract import Failure, LearnerSpec
 from ..training.hardware import OutOfMemory, borrowed, breaks_device
 from ..training.ranks import Ranks
 from ..training.streams import FeatureStream, ImageStream, Resources, Stream
-from .jobs import Job
+from .jobs import Job, second_tries
 from .scorekeeper import Scorekeeper
 
 
@@ -159,20 +159,12 @@ class _Execution:
         gc.collect()
         torch.cuda.empty_cache()
         left = [cell for cell in cells if cell.id not in self.outcomes]
-        if failure.out_of_memory and not self.job.recompute and cells[0].backbone.activations:
-            if self.ranks.leads:
-                say(f"{count(len(cells), 'cell')} ran out of memory. Trying again, with activations recomputed.")
-            self.job = dataclasses.replace(self.job, recompute=True)
-            self._train_or_split(left)
-        elif len(cells) > 1 and not is_common:
-            if self.ranks.leads:
-                problem = "ran out of memory" if failure.out_of_memory else f"stopped ({failure.reason})"
-                say(f"A cohort of {len(cells)} cells {problem}. Trying it in halves.")
-            self._train_or_split(left[: len(left) // 2])
-            self._train_or_split(left[len(left) // 2 :])
-        else:
-            for cell in left:
-                self._keeper(cell).stopped(failure)
+        jobs = [] if is_common else second_tries(self.job.with_cells(cells), left, failure, self.ranks.leads)
+        for job in jobs:
+            self.job = dataclasses.replace(self.job, recompute=self.job.recompute or job.recompute)
+            self._train_or_split(job.cells)
+        for cell in () if jobs else left:
+            self._keeper(cell).stopped(failure)
 
     def _train(self, cells: Sequence[Cell]) -> None:
         from ..training.runner import run_cohort  # slow to import, and a process that only plans never needs it

@@ -7,7 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..base.console import count, say
 from ..planning.cells import Cell
+from ..training.contract import Failure
 from .costs import cohort_work, memory_bytes, peak_bytes
 from .devices import Devices
 
@@ -59,6 +61,24 @@ def make_jobs(cells: Iterable[Cell], out: Path, keep_checkpoints: bool, memory: 
             jobs.append(job)
         else:
             pending += halves
+    return jobs
+
+
+def second_tries(job: Job, left: Sequence[Cell], failure: Failure, speaks: bool = True) -> list[Job]:
+    """The jobs that the unfinished cells of a stopped job go on in, from their checkpoints. Empty if none can help.
+
+    Halving finds the cell that is to blame, or a size that fits.
+    """
+    if left and failure.out_of_memory and not job.recompute and left[0].backbone.activations:
+        jobs, how = [dataclasses.replace(job, cells=left, recompute=True)], "with activations recomputed"
+    elif left and len(job.cells) > 1:
+        halves = left[: len(left) // 2], left[len(left) // 2 :]
+        jobs, how = [job.with_cells(half) for half in halves if half], "in halves"
+    else:
+        return []
+    if speaks:
+        problem = "ran out of memory" if failure.out_of_memory else f"stopped ({failure.reason})"
+        say(f"A job {problem}. Trying its {count(len(left), 'unfinished cell')} {how}.")
     return jobs
 
 

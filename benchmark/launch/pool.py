@@ -1,6 +1,5 @@
 """A pool of reused workers, one for each group of devices."""
 
-import dataclasses
 import logging
 import os
 import signal
@@ -18,7 +17,7 @@ import cloudpickle
 import torch
 from filelock import Timeout
 
-from ..base.console import count, logger, say, shows_progress
+from ..base.console import logger, shows_progress
 from ..base.errors import InputError, describe
 from ..planning.cells import Cell
 from ..results.records import read_record
@@ -27,7 +26,7 @@ from ..training.contract import Failure
 from ..training.streams import Resources
 from .devices import Devices
 from .execution import Event, cell_lock, is_settled
-from .jobs import Job
+from .jobs import Job, second_tries
 from .scorekeeper import Scorekeeper
 
 
@@ -170,13 +169,9 @@ def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], N
 
 
 def _recover(job: Job, left: Sequence[Cell], failure: Failure, tell: Callable[[Event], None]) -> list[Job]:
-    """Halving finds the cell that kills its worker, and lets the others finish from their checkpoints."""
-    if left and failure.out_of_memory and not job.recompute and left[0].backbone.activations:
-        say("A job ran out of memory. Trying again, with activations recomputed.")
-        return [dataclasses.replace(job, cells=left, recompute=True)]
-    if len(left) > 1:
-        say(f"A job stopped: {failure.reason}. Trying its {count(len(left), 'unfinished cell')} in halves.")
-        return [job.with_cells(left[: len(left) // 2]), job.with_cells(left[len(left) // 2 :])]
+    """After a worker's death: the jobs that go on, or else a record of each cell's failure."""
+    if jobs := second_tries(job, left, failure):
+        return jobs
     for cell in left:
         status, reason = failure.status, failure.reason
         with suppress(Timeout, OSError), cell_lock(cell, job):  # another grid may have taken it up, or finished it

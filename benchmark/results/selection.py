@@ -30,7 +30,6 @@ def partial_criteria(scores: np.ndarray, visible: Labels) -> dict[str, float]:
         images_below[in_class] = ordered[column].searchsorted(found[in_class])
     counts = np.bincount(columns, minlength=visible.shape[1])
     with np.errstate(invalid="ignore"):
-        percentiles = np.bincount(columns, images_below, minlength=len(counts)) / (counts * len(scores))
         # A positive counts 1 at the top of its class's ranking, and a half once `depths` images are ahead of it.
         depths = np.maximum(len(scores) / 50, counts)[columns]
         recalls = np.bincount(columns, 1 / (1 + (len(scores) - images_below) / depths), minlength=len(counts)) / counts
@@ -38,8 +37,6 @@ def partial_criteria(scores: np.ndarray, visible: Labels) -> dict[str, float]:
         "known_mAP": known,
         "soft_recall": mean_per_cent(recalls),
         "assumed_negative_mAP": mean_average_precision(scores, np.where(positive, 1, -1).astype(np.int8)),
-        "percentile_in_class": mean_per_cent(percentiles),
-        "reciprocal_rank_in_image": mean_per_cent(1 / (scores[rows] >= found[:, None]).sum(axis=1)),
     }
 
 

@@ -11,7 +11,6 @@ from ..base.arguments import as_list, read_choices, read_names, read_number, rea
 from ..base.errors import InputError, unknown_name
 from ..base.files import user_path
 from ..base.names import normalise
-from ..base.options import PositiveCount
 from ..results.schema import SEARCHES_APART
 from ..tracking.cells import Project, read_project
 
@@ -30,10 +29,6 @@ def canonical(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _parts(methods: Iterable[str]) -> set[str]:
     return {normalise(part) for method in methods for part in (method, *method.split("+"))}
-
-
-def _numbers(annotation: Any) -> Callable[[Any, str], Any]:
-    return lambda value, flag: read_number(value, flag, annotation)
 
 
 def _read_mapping(values: Any, flag: str) -> dict[str, Any]:
@@ -70,11 +65,22 @@ def _by(read: Callable[[Any, str], Any]) -> BeforeValidator:
     return BeforeValidator(validate)
 
 
+def _number(**bounds: Any) -> BeforeValidator:
+    return _by(lambda value, flag: read_number(value, flag, Annotated[int, Field(**bounds)]))
+
+
+class Flag(NamedTuple):
+    """How `plbench run` shows a field of `Grid`, whose docstring is its help."""
+
+    metavar: str | None = None
+    name: str | None = None
+    """If it is not the field's."""
+
+
 Names = Annotated[list[str], _by(read_names)]
 Text = Annotated[str | None, _by(_read_text)]
 Values = Annotated[dict[str, Any], _by(_read_mapping)]
-Seeds = Annotated[list[int], _by(read_seeds)]
-Trials = Annotated[int | None, _by(_numbers(Annotated[int, Field(ge=1, le=MOST_TRIALS)]))]
+Trials = Annotated[int | None, _number(ge=1, le=MOST_TRIALS), Flag("N")]
 
 
 class Winner(BaseModel):
@@ -96,168 +102,90 @@ class Winner(BaseModel):
     fixed: dict[str, Any] = {}
 
 
-class Flag(NamedTuple):
-    """How `plbench run` shows a field of `Grid`."""
-
-    help: str
-    metavar: str | None = None
-    name: str | None = None
-    """If it is not the field's."""
-    heading: str | None = None
-    """Of the group of flags that starts here."""
+HEADINGS = {
+    "methods": "the grid (lists are separated by commas; `plbench list` shows the names)",
+    "recipe": "training",
+    "devices": "running",
+    "select": "the table, as in `plbench leaderboard`",
+}
+"""Of the groups of flags, by the field that starts each."""
 
 
 class Grid(BaseModel):
     """A field for each flag of `plbench run`. An empty list leaves the choice to a suite, or to the defaults."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
-    methods: Annotated[
-        Names,
-        Flag(
-            "the methods to train, such as apl,splc (default, with --datasets: a shortlist that suits the labels)",
-            heading="the grid (lists are separated by commas; `plbench list` shows the names)",
-        ),
-    ] = []
-    settings: Annotated[
-        Names,
-        Flag("how training labels are hidden (default: bdl,partial; for your own table, given, which hides none)"),
-    ] = []
-    datasets: Annotated[
-        Names, Flag("dataset names, or paths of your own tables or feature files (default: shapes, which is built in)")
-    ] = []
-    data_root: Annotated[
-        Text, Flag("the folder that holds the datasets: coco2014/, VOCdevkit/ and the like", "DIR")
-    ] = None
-    label_values: Annotated[
-        str | None,
-        _by(_read_label_values),
-        Flag(
-            "the values that mean present, absent and unknown in your table, such as 1,0,-1",
-            "POSITIVE,NEGATIVE,UNKNOWN",
-        ),
-    ] = None
-    skip_bad_images: Annotated[bool, Flag("leave out missing and unreadable images instead of stopping")] = False
-    proportions: Annotated[
-        list[float],
-        _by(read_proportions),
-        Flag("the shares of labels kept, in settings that take one (default: 0.1,0.5,0.9)"),
-    ] = []
-    seeds: Annotated[
-        Seeds,
-        Flag("numbers and ranges, such as 0-9 (default: 0, or several for a shortlist that is not cross-validated)"),
-    ] = []
-    plugins: Annotated[
-        list[str],
-        _by(_read_plugins),
-        Flag("a Python file or module that registers your own plugins; may be repeated", "FILE_OR_MODULE", "plugin"),
-    ] = []
-    suite: Annotated[
-        Text,
-        Flag("run a paper's table, or the grid in your own TOML file; other flags override its values", "NAME|FILE"),
-    ] = None
-    save: Annotated[Text, Flag("also write this command as a suite file", "FILE.toml")] = None
-    add_methods: Annotated[
-        Names, Flag("methods to run in addition to those of a suite or the shortlist", "METHODS")
-    ] = []
+    methods: Names = []
+    """the methods to train, such as apl,splc (default, with --datasets: a shortlist that suits the labels)"""
+    settings: Names = []
+    """how training labels are hidden (default: bdl,partial; for your own table, given, which hides none)"""
+    datasets: Names = []
+    """dataset names, or paths of your own tables or feature files (default: shapes, which is built in)"""
+    data_root: Annotated[Text, Flag("DIR")] = None
+    """the folder that holds the datasets: coco2014/, VOCdevkit/ and the like"""
+    label_values: Annotated[str | None, _by(_read_label_values), Flag("POSITIVE,NEGATIVE,UNKNOWN")] = None
+    """the values that mean present, absent and unknown in your table, such as 1,0,-1"""
+    skip_bad_images: bool = False
+    """leave out missing and unreadable images instead of stopping"""
+    proportions: Annotated[list[float], _by(read_proportions)] = []
+    """the shares of labels kept, in settings that take one (default: 0.1,0.5,0.9)"""
+    seeds: Annotated[list[int], _by(read_seeds)] = []
+    """numbers and ranges, such as 0-9 (default: 0, or several for a shortlist that is not cross-validated)"""
+    plugins: Annotated[list[str], _by(_read_plugins), Flag("FILE_OR_MODULE", "plugin")] = []
+    """a Python file or module that registers your own plugins; may be repeated"""
+    suite: Annotated[Text, Flag("NAME|FILE")] = None
+    """run a paper's table, or the grid in your own TOML file; other flags override its values"""
+    save: Annotated[Text, Flag("FILE.toml")] = None
+    """also write this command as a suite file"""
+    add_methods: Annotated[Names, Flag("METHODS")] = []
+    """methods to run in addition to those of a suite or the shortlist"""
 
-    recipe: Annotated[
-        Text,
-        Flag(
-            "the training configuration that all methods share (default: demo on shapes, probe on other datasets)",
-            heading="training",
-        ),
-    ] = None
-    backbone: Annotated[
-        Text, Flag("replace the recipe's backbone with a timm model such as resnet18.a1_in1k, or dinov2-small")
-    ] = None
-    weights: Annotated[
-        Text, Flag("a local file of backbone weights, or none for an untrained backbone", "FILE|none")
-    ] = None
-    overrides: Annotated[
-        Values,
-        Flag(
-            "change a recipe value (epochs=30), a plugin's option (apl.tau_top=0.8) or a recipe value for one method "
-            "(apl.lr=1e-3); may be repeated",
-            "NAME=VALUE",
-            "set",
-        ),
-    ] = {}
-    sweep: Annotated[
-        dict[str, list[Any]],
-        _by(_read_sweep),
-        Flag(
-            "train with each of these values, and choose among them on validation images; may be repeated",
-            "NAME=A,B,...",
-        ),
-    ] = {}
-    tune: Annotated[
-        Trials,
-        Flag("search each method's hyperparameters with N trials, such as 16, and then train with the best", "N"),
-    ] = None
-    searches: Annotated[
-        int | None,
-        _by(_numbers(Annotated[int, Field(ge=1, le=MOST_TRIALS)])),
-        Flag(
-            "deal the seeds among N independent searches, so that intervals cover the luck of tuning (default: "
-            f"{DEFAULT_SEARCHES}, or one for each seed if there are fewer)",
-            "N",
-        ),
-    ] = None
-    tune_seed: Annotated[
-        int | None,
-        _by(_numbers(Annotated[int, Field(ge=0, lt=SEARCHES_APART)])),
-        Flag("repeat the searches of --tune with other random draws and other validation images", "N"),
-    ] = None
-    trials: Annotated[
-        Trials,
-        Flag("train N sets of hyperparameters for each seed, and choose among them on its validation images", "N"),
-    ] = None
-    winners: list[Winner] = []
-    """Only a file can hold these."""
+    recipe: Text = None
+    """the training configuration that all methods share (default: demo on shapes, probe on other datasets)"""
+    backbone: Text = None
+    """replace the recipe's backbone with a timm model such as resnet18.a1_in1k, or dinov2-small"""
+    weights: Annotated[Text, Flag("FILE|none")] = None
+    """a local file of backbone weights, or none for an untrained backbone"""
+    overrides: Annotated[Values, Flag("NAME=VALUE", "set")] = {}
+    """change a recipe value (epochs=30), a plugin's option (apl.tau_top=0.8) or a recipe value for one method
+    (apl.lr=1e-3); may be repeated"""
+    sweep: Annotated[dict[str, list[Any]], _by(_read_sweep), Flag("NAME=A,B,...")] = {}
+    """train with each of these values, and choose among them on validation images; may be repeated"""
+    tune: Trials = None
+    """search each method's hyperparameters with N trials, such as 16, and then train with the best"""
+    searches: Trials = None
+    """deal the seeds among N independent searches, so that intervals cover the luck of tuning (default: 10, or one
+    for each seed if there are fewer)"""
+    tune_seed: Annotated[int | None, _number(ge=0, lt=SEARCHES_APART), Flag("N")] = None
+    """repeat the searches of --tune with other random draws and other validation images"""
+    trials: Trials = None
+    """train N sets of hyperparameters for each seed, and choose among them on its validation images"""
+    winners: list[Winner] = []  # only a file can hold these, so they have no help
 
-    devices: Annotated[
-        list[str],
-        _by(lambda values, flag: list(map(str, as_list(values, flag)))),
-        Flag(
-            "the devices to train on, such as 0,1,2,3 or cpu,cpu (default: every visible GPU, or else the CPU)",
-            heading="running",
-        ),
-    ] = []
-    devices_per_cell: Annotated[
-        int, _by(_numbers(PositiveCount)), Flag("train each cell on N devices, with DDP (default: 1)", "N")
-    ] = 1
-    workers: Annotated[
-        int | None,
-        _by(_numbers(Annotated[int, Field(ge=0, le=256)])),
-        Flag(
-            "image loader processes for each device (default: a GPU's share of the cores; 0 when training on CPUs)", "N"
-        ),
-    ] = None
-    launcher: Annotated[
-        str, _by(_read_text), Flag("train on this machine (default), or submit Slurm jobs", "local|slurm")
-    ] = "local"
-    slurm: Annotated[
-        Values, Flag("a Slurm option such as partition, time, mem, gpus or cpus; may be repeated", "NAME=VALUE")
-    ] = {}
-    out: Annotated[
-        str, _by(_read_text), Flag("the results folder; cells that it already holds are skipped (default: runs)", "DIR")
-    ] = "runs"
-    keep_checkpoints: Annotated[bool, Flag("keep the checkpoints of finished cells, which are otherwise deleted")] = (
-        False
-    )
-    dry_run: Annotated[bool, Flag("list the cells and estimate time, memory and disk, without running them")] = False
-    wandb: Annotated[Text, Flag("log each cell as a W&B run, with live curves", "[ENTITY/]PROJECT")] = None
+    devices: Annotated[list[str], _by(lambda values, flag: list(map(str, as_list(values, flag))))] = []
+    """the devices to train on, such as 0,1,2,3 or cpu,cpu (default: every visible GPU, or else the CPU)"""
+    devices_per_cell: Annotated[int, _number(ge=1), Flag("N")] = 1
+    """train each cell on N devices, with DDP (default: 1)"""
+    workers: Annotated[int | None, _number(ge=0, le=256), Flag("N")] = None
+    """image loader processes for each device (default: a GPU's share of the cores; 0 when training on CPUs)"""
+    launcher: Annotated[str, _by(_read_text), Flag("local|slurm")] = "local"
+    """train on this machine (default), or submit Slurm jobs"""
+    slurm: Annotated[Values, Flag("NAME=VALUE")] = {}
+    """a Slurm option such as partition, time, mem, gpus or cpus; may be repeated"""
+    out: Annotated[str, _by(_read_text), Flag("DIR")] = "runs"
+    """the results folder; cells that it already holds are skipped (default: runs)"""
+    keep_checkpoints: bool = False
+    """keep the checkpoints of finished cells, which are otherwise deleted"""
+    dry_run: bool = False
+    """list the cells and estimate time, memory and disk, without running them"""
+    wandb: Annotated[Text, Flag("[ENTITY/]PROJECT")] = None
+    """log each cell as a W&B run, with live curves"""
 
-    select: Annotated[
-        Text,
-        Flag(
-            "the rule that picks each cell's reported epoch (default: last)",
-            "RULE",
-            heading="the table, as in `plbench leaderboard`",
-        ),
-    ] = None
-    baseline: Annotated[Text, Flag("add each method's difference from this method", "METHOD")] = None
+    select: Annotated[Text, Flag("RULE")] = None
+    """the rule that picks each cell's reported epoch (default: last)"""
+    baseline: Annotated[Text, Flag("METHOD")] = None
+    """add each method's difference from this method"""
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:

@@ -180,7 +180,7 @@ def test_a_cohort_that_runs_out_of_memory_is_split(tmp_path, monkeypatch, capsys
 
     monkeypatch.setattr(Cohort, "train_step", step_with_little_memory)
     results = tiny_grid(tmp_path / "tight", methods)
-    assert "5 cells ran out of memory" in capsys.readouterr().err
+    assert "ran out of memory. Trying its 5 unfinished cells" in capsys.readouterr().err
     assert list(results["status"]) == ["done", "done", "failed", "done", "done"]
     assert results["reason"][2].startswith("out of memory")
     assert_same_scores(tmp_path / "roomy", tmp_path / "tight")

@@ -174,8 +174,6 @@ def test_the_partial_criteria_on_a_worked_example():
         "known_mAP": 100,
         "soft_recall": 100 / 3,  # two images are not below each positive, which is its class's only one
         "assumed_negative_mAP": 50,
-        "percentile_in_class": 100 / 3,
-        "reciprocal_rank_in_image": 100,
     }
     assert criteria == pytest.approx(expected)
 
