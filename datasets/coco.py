@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from plbench import Dataset, InputError, Split, register_dataset
 from plbench.datasets.standard import finish, first_existing, with_standard_blocks
 from plbench.toolkit import find_folder, refusing
 
-_USED_KEYS = {"images", "annotations", "categories", "id", "image_id", "category_id", "file_name", "name"}
+_USED = {"images", "annotations", "categories", "id", "image_id", "category_id", "file_name", "name"}
 
 
 @register_dataset("coco2014", title="COCO 2014", family="coco")
@@ -39,7 +38,9 @@ def _read_split(folder: Path, split: str) -> tuple[list[str], Split]:
     path = folder / "annotations" / f"instances_{split}.json"
     with refusing(f"{path} is not a whole COCO instances file", "Download it again."):
         # Outlines are dropped as they are parsed; kept, they take gigabytes.
-        content = json.loads(path.read_bytes(), object_hook=_without_unused_keys)
+        content = json.loads(
+            path.read_bytes(), object_hook=lambda item: {key: item[key] for key in _USED & item.keys()}
+        )
         categories = sorted(content["categories"], key=lambda category: category["id"])
         listed_at = np.argsort([image["id"] for image in content["images"]], kind="stable")
         images = [content["images"][place] for place in listed_at]
@@ -51,7 +52,3 @@ def _read_split(folder: Path, split: str) -> tuple[list[str], Split]:
         classes, names = [category["name"] for category in categories], [image["file_name"] for image in images]
     photos = first_existing(folder, split, f"images/{split}")
     return classes, Split([f"{photos}/{name}" for name in names], labels, listed_at=listed_at)
-
-
-def _without_unused_keys(item: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in item.items() if key in _USED_KEYS}

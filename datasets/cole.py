@@ -1,6 +1,6 @@
 """The ResNet-50 features that Cole et al. (CVPR 2021) publish, in the folders that their program reads."""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 
 from plbench import Dataset, register_dataset
@@ -22,9 +22,7 @@ def cole_coco(root: Path) -> Dataset:
 @register_dataset("cole-nuswide", title="NUS-WIDE features", family="nuswide", default_settings=["cole"])
 def cole_nuswide(root: Path) -> Dataset:
     """Features of the part of NUS-WIDE that Cole et al. could download again, with their own split."""
-    return dataclasses.replace(
-        _read(root, "nuswide"), notes=["the photos and split of Cole et al., not the publisher's"]
-    )
+    return replace(_read(root, "nuswide"), notes=["the photos and split of Cole et al., not the publisher's"])
 
 
 @register_dataset("cole-cub", title="CUB features", family="cub", default_settings=["cole"])

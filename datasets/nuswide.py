@@ -50,13 +50,10 @@ def _read_official(folder: Path, labels: Path) -> Dataset:
 def _read_flags(path: Path, listing: Path, images: int, notes: list[str]) -> np.ndarray:
     flags = read_text(path).split()
     if len(flags) != images:
-        raise InputError(
-            f"{path} has {len(flags):,} lines for the {images:,} images of {listing}. Download both again."
-        )
-    distinct = set(flags)
-    if strange := distinct - {"0", "1", _STRAY_FLAG}:
+        raise InputError(f"{path} has {len(flags):,} lines for the {images:,} images of {listing}. Download it again.")
+    if strange := set(flags) - {"0", "1", _STRAY_FLAG}:
         raise InputError(f"{path}, line {min(map(flags.index, strange)) + 1}: expected 0 or 1. Download it again.")
-    if _STRAY_FLAG in distinct:
+    if _STRAY_FLAG in flags:
         notes.append(f"the stray value {_STRAY_FLAG} in {path.name} is read as absent")
     return np.where(np.array(flags) == "1", np.int8(1), np.int8(-1))
 
@@ -64,22 +61,18 @@ def _read_flags(path: Path, listing: Path, images: int, notes: list[str]) -> np.
 def _read_csv(folder: Path) -> Dataset:
     path, classes = folder / _CSV, standard_classes("nuswide")
     columns = {name: column for column, name in enumerate(classes)}
-    rows: dict[str, list[tuple[str, list[int]]]] = {"train": [], "val": []}
+    images: dict[str, list[str]] = {"train": [], "val": []}
+    labels: dict[str, list[np.ndarray]] = {"train": [], "val": []}
     for number, cells in list(enumerate(csv.reader(read_text(path).splitlines()), start=1))[1:]:
         match [cell.strip() for cell in cells]:
             case [image, tags, "train" | "val" as split]:
-                names = split_tags(tags)
+                names, image = split_tags(tags), image.replace("\\", "/")
                 if strangers := [name for name in names if name not in columns]:
                     raise InputError(f"{path}, row {number}: NUS-WIDE has no class {some(strangers)}. Correct it.")
-                rows[split].append((image.replace("\\", "/"), [columns[name] for name in names]))
+                images[split].append(f"{folder}/{image}" if "/" in image else f"{folder}/images/{image}")
+                labels[split].append(np.full(len(classes), -1, np.int8))
+                labels[split][-1][[columns[name] for name in names]] = 1
             case others if any(others):
                 raise InputError(f"{path}, row {number}: expected an image, its classes, and train or val. Correct it.")
-    train, test = (_split(folder, rows[split], len(classes)) for split in rows)
+    train, test = (Split(images[split], np.reshape(labels[split], (-1, len(classes)))) for split in images)
     return Dataset(classes, train, test, notes=[f"the split is that of {_CSV}"])
-
-
-def _split(folder: Path, rows: list[tuple[str, list[int]]], classes: int) -> Split:
-    labels = np.full((len(rows), classes), -1, np.int8)
-    for row, (_, present) in enumerate(rows):
-        labels[row, present] = 1
-    return Split([f"{folder}/{image}" if "/" in image else f"{folder}/images/{image}" for image, _ in rows], labels)

@@ -9,7 +9,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -31,13 +31,6 @@ _FOLDERS = ("openimages", "OpenImages", ".")
 _HIERARCHY = "bbox_labels_600_hierarchy.json"
 _PHOTOS = "the photos in train/ and test/"
 _ROWS_AT_ONCE = 500_000
-
-
-class _Table(NamedTuple):
-    split: Split
-    rows: int
-    """In the file, of any class."""
-    conflicts: int
 
 
 @register_dataset("openimages", title="Open Images V3", default_settings=["given"])
@@ -106,15 +99,15 @@ def _blocks(path: Path) -> dict[str, list[str]]:
 
 def _read(folder: Path, files: Mapping[str, Path], names: Mapping[str, str]) -> tuple[Dataset, tuple[int, int]]:
     """The dataset, and the number of rows in each of the two files."""
-    train, test = (_read_table(path, list(names), folder, split) for split, path in files.items())
-    conflicts = train.conflicts + test.conflicts
-    notes = [f"labels verified as both present and absent ({conflicts:,}) are read as unknown"] if conflicts else []
-    dataset = Dataset(list(names.values()), train.split, test.split, notes=notes)
-    return drop_images_without_positive(dataset), (train.rows, test.rows)
+    tables = (_read_table(path, list(names), folder, split) for split, path in files.items())
+    (train, test), rows, conflicts = zip(*tables, strict=True)
+    note = f"labels verified as both present and absent ({sum(conflicts):,}) are read as unknown"
+    dataset = Dataset(list(names.values()), train, test, notes=[note] if any(conflicts) else [])
+    return drop_images_without_positive(dataset), rows
 
 
-def _read_table(path: Path, labels: list[str], folder: Path, split: str) -> _Table:
-    """The images that have a verified label among `labels`, in the order of their ids."""
+def _read_table(path: Path, labels: list[str], folder: Path, split: str) -> tuple[Split, int, int]:
+    """The images with a verified label among `labels`, by id; the file's rows, of any class; and its conflicts."""
     sizes, runs, lengths, marks = zip(*_pieces(path, labels), strict=True)
     ids, run_rows = np.unique(np.concatenate(runs), return_inverse=True)
     # One number for each label, which sorts by image, then class, then value.
@@ -135,7 +128,7 @@ def _read_table(path: Path, labels: list[str], folder: Path, split: str) -> _Tab
     photos = first_existing(folder, split, f"images/{split}", f"{split}_0")
     sharded = photos.name != split
     paths = NumberedPaths(str(folder / split if sharded else photos), ids, sharded)
-    return _Table(Split(paths, matrix), sum(sizes), len(conflicts))
+    return Split(paths, matrix), sum(sizes), len(conflicts)
 
 
 def _pieces(path: Path, labels: list[str]) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:

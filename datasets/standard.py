@@ -4,10 +4,11 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from plbench import Dataset
 from plbench.toolkit import compare_with_official, drop_images_without_positive, refusing
+
+_BLOCKS = json.loads(Path(__file__).with_name("blocks.json").read_bytes())
 
 
 def finish(dataset: Dataset, official: tuple[int, int]) -> Dataset:
@@ -37,17 +38,14 @@ def first_existing(folder: Path, *names: str) -> Path:
 
 def standard_classes(family: str) -> list[str]:
     """In alphabetical order."""
-    return sorted(name for block in _blocks_entry(family)["blocks"].values() for name in block)
+    return sorted(name for block in _BLOCKS[family]["blocks"].values() for name in block)
 
 
 def with_standard_blocks(dataset: Dataset, family: str) -> Dataset:
     """With the blocks of Shen et al. (ACM MM 2024), cut down to its classes; unchanged if they leave a class out."""
-    entry, classes = _blocks_entry(family), set(dataset.classes)
+    entry, classes = _BLOCKS[family], set(dataset.classes)
     if not classes <= set(standard_classes(family)):
         return dataset
-    blocks = {name: kept for name, block in entry["blocks"].items() if (kept := [x for x in block if x in classes])}
+    blocks = {title: [name for name in block if name in classes] for title, block in entry["blocks"].items()}
+    blocks = {title: block for title, block in blocks.items() if block}
     return dataclasses.replace(dataset, blocks=blocks, blocks_status=entry["status"])
-
-
-def _blocks_entry(family: str) -> dict[str, Any]:
-    return json.loads(Path(__file__).with_name("blocks.json").read_bytes())[family]

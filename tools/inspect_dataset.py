@@ -38,13 +38,10 @@ def run(options: argparse.Namespace) -> int:
     from plbench.data.settings import SETTINGS
     from plbench.planning.assignments import Assignments
     from plbench.plugins.registry import load_plugins
-    from plbench.review.audit import AuditedMask, audit_images, describe_labels, describe_masks, read_costs
-    from plbench.review.audit_report import draw_matrices, render_text
+    from plbench.review import audit
 
-    root, costs_file, picture, export_folder = (
-        user_path(text) if text else None
-        for text in (options.data_root, options.costs, options.picture, options.export_masks)
-    )
+    paths = options.data_root, options.costs, options.picture, options.export_masks
+    root, costs_file, picture, export_folder = (user_path(text) if text else None for text in paths)
     load_plugins(options.plugins)
     (reader,) = find_readers([options.dataset], options.label_values)
     settings = SETTINGS.expand(as_list(options.settings, "--settings"))
@@ -62,20 +59,15 @@ def run(options: argparse.Namespace) -> int:
         check_writable(export_folder, "Name another place in --export-masks.")
 
     dataset = reader.read(root, values[reader])
-    costs = read_costs(costs_file, dataset.classes)
-    dataset, on_images, refusal = audit_images(reader, dataset, not options.no_images, options.skip_bad_images)
-    masks = [
-        AuditedMask(
-            setting.name,
-            proportion,
-            setting.hide(dataset, proportion, seed, values[setting]),
-            setting.notes(dataset, values[setting]),
-            setting.blocks(dataset, values[setting]),
-        )
-        for setting in settings
-        for proportion in (proportions if setting.has_proportion else [None])
-    ]
-    described = describe_masks(dataset, masks, costs)
+    costs = audit.read_costs(costs_file, dataset.classes)
+    dataset, on_images, refusal = audit.audit_images(reader, dataset, not options.no_images, options.skip_bad_images)
+    masks = []
+    for setting in settings:
+        notes, blocks = setting.notes(dataset, values[setting]), setting.blocks(dataset, values[setting])
+        for proportion in proportions if setting.has_proportion else [None]:
+            labels = setting.hide(dataset, proportion, seed, values[setting])
+            masks.append(audit.AuditedMask(setting.name, proportion, labels, notes, blocks))
+    described = audit.describe_masks(dataset, masks, costs)
     report = {
         "dataset": reader.name,
         "classes": dataset.classes,
@@ -85,16 +77,16 @@ def run(options: argparse.Namespace) -> int:
         **on_images,
         **described[0],
         "settings": described,
-        "test": describe_labels(dataset.test.labels, dataset.classes),
+        "test": audit.describe_labels(dataset.test.labels, dataset.classes),
     }
     if picture:
-        draw_matrices(picture, dataset, masks)
+        audit.draw_matrices(picture, dataset, masks)
     if export_folder:
         for mask, about in zip(masks, described, strict=True):
             name = "-".join(f"{reader.name} {mask.title} seed{seed} {about['mask_hash'][:8]}".replace("/", " ").split())
             write_mask(export_folder / f"{name}.npz", dataset, mask.labels)
             say(f"Wrote {export_folder / name}.npz.")
-    show(json.dumps(report) if options.json else render_text(report))
+    show(json.dumps(report) if options.json else audit.render_text(report))
     if refusal:
         raise refusal
     return 0

@@ -90,13 +90,11 @@ class _LoggedBar(tqdm):
 def progress_bar(title: str, total: float) -> tqdm:
     """A bar with the time remaining."""
     in_terminal = sys.stderr.isatty()
+    bar = " |{bar}|" if in_terminal else ","
     return (tqdm if in_terminal else _LoggedBar)(
         desc=title,
         total=total,
-        file=sys.stderr,
-        bar_format="{desc}: {percentage:3.0f}%"
-        + (" |{bar}|" if in_terminal else ",")
-        + " {elapsed} elapsed, {remaining} remaining{postfix}",
+        bar_format="{desc}: {percentage:3.0f}%" + bar + " {elapsed} elapsed, {remaining} remaining{postfix}",
         mininterval=0.2 if in_terminal else 15,
         maxinterval=60,
         miniters=0,

@@ -11,11 +11,11 @@ class InputError(ValueError):
 
 
 class Question(InputError):
-    """Input that can be read in several ways. Each answer is a meaning, and the values for `--set` that say it."""
+    """Input that can be read in several ways. Each answer is a meaning, and the options of `plugin` that say it."""
 
-    def __init__(self, cause: str, answers: Mapping[str, Mapping[str, str]]) -> None:
-        super().__init__(cause, answers)
-        self.cause, self.answers = cause, answers
+    def __init__(self, cause: str, answers: Mapping[str, Mapping[str, str]], plugin: str = "") -> None:
+        super().__init__(cause, answers, plugin)
+        self.cause, self.answers, self.plugin = cause, answers, plugin
 
     def __str__(self) -> str:
         return self.with_command(())
@@ -24,7 +24,7 @@ class Question(InputError):
         """Each answer as the whole of `command`, with its flags added."""
         lines = [self.cause]
         for meaning, values in self.answers.items():
-            flags = [word for name, value in values.items() for word in ("--set", f"{name}={value}")]
+            flags = [word for name, value in values.items() for word in ("--set", f"{self.plugin}.{name}={value}")]
             lines += [f"{meaning}:", f"  {shlex.join([*command, *flags])}"]
         return "\n".join(lines)
 
@@ -40,12 +40,9 @@ def near_matches(name: str, choices: Iterable[str]) -> list[str]:
 def unknown_name(kind: str, name: str, choices: Iterable[str], hint: str = "") -> InputError:
     """The error for a name that is not among `choices`, with its near matches."""
     choices = sorted(choices)
-    near = near_matches(name, choices)
-    parts = [f"Unknown {kind} '{name}'."]
-    if near:
-        parts.append(f"Did you mean {' or '.join(near)}?")
-    parts.append(f"Valid choices: {some(choices, 60) or 'none'}.")
-    return InputError(" ".join([*parts, hint]).strip())
+    near = " or ".join(near_matches(name, choices))
+    guess = f" Did you mean {near}?" if near else ""
+    return InputError(f"Unknown {kind} '{name}'.{guess} Valid choices: {some(choices, 60) or 'none'}. {hint}".strip())
 
 
 def some(items: Sequence[object], most: int = 5) -> str:

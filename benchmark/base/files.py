@@ -22,7 +22,7 @@ from typing import IO, Any
 import platformdirs
 
 from .console import warn
-from .errors import InputError
+from .errors import InputError, refusing
 
 PathName = str | os.PathLike[str]
 
@@ -161,10 +161,8 @@ def check_writable(folder: Path, fix: str) -> None:
 
 def writable_folder(path: Path, fix: str) -> Path:
     check_writable(path, fix)
-    try:
+    with refusing(f"Cannot use {path} as a folder", fix):
         path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot use {path} as a folder: {error.strerror}. {fix}") from error
     return path
 
 

@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -25,6 +26,7 @@ PositiveCount = Annotated[int, Field(ge=1)]
 OpenShare = Annotated[float, Field(gt=0, lt=1)]
 
 REQUIRED = inspect.Parameter.empty
+_WORDS = {"none": None, "true": True, "false": False}
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,11 @@ class Option:
 
 
 def _literal(text: str) -> Any:
-    lowered = text.strip().lower()
-    if lowered in ("none", "true", "false"):
-        return {"none": None, "true": True, "false": False}[lowered]
+    if (word := text.strip().lower()) in _WORDS:
+        return _WORDS[word]
     for parse in (json.loads, float):
-        try:
+        with suppress(ValueError, RecursionError):
             return parse(text)
-        except (ValueError, RecursionError):
-            continue
     return text
 
 
@@ -93,11 +92,9 @@ def _type_of(parameter: inspect.Parameter) -> Any:
 
 
 def _fits_json(value: Any) -> bool:
-    try:
-        json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError):
-        return False
-    return True
+    with suppress(TypeError, ValueError):
+        return bool(json.dumps(value, allow_nan=False))
+    return False
 
 
 def resolve(owner: str, options: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,8 +112,7 @@ def resolve(owner: str, options: Mapping[str, Option], given: Mapping[str, Any])
         elif option.default is REQUIRED:
             raise InputError(f"{prefix}{name} has no default. Give it a value: --set {prefix}{name}=VALUE.")
         else:
-            try:  # so that a default of 4 and a given 4.0 make the same cell
+            values[name] = option.default
+            with suppress(InputError):  # converted, so that a default of 4 and a given 4.0 make the same cell
                 values[name] = option.convert(name, option.default)
-            except InputError:
-                values[name] = option.default
     return values

@@ -46,14 +46,6 @@ class Whites(NamedTuple):
 USUAL_WHITES = Whites()
 
 
-class Deep(NamedTuple):
-    """The values of an image of over 8 bits, [H, W] or [H, W, 3]."""
-
-    kind: str
-    """A field of `Whites`."""
-    values: np.ndarray
-
-
 def open_image(data: bytes, at_least: int, whites: Whites = USUAL_WHITES) -> Image.Image:
     """Any image that Pillow reads, upright and in RGB. A JPEG may come smaller, but with sides of `at_least`."""
     return upright_rgb(opened(data, at_least), whites)
@@ -86,13 +78,13 @@ def turn_of(image: Image.Image) -> Image.Transpose | None:
 
 def upright_rgb(image: Image.Image, whites: Whites) -> Image.Image:
     """Transparent parts become white."""
-    deep = deep_values(image)
-    if deep and deep.kind == "colour":  # loading the caller's image would lose its lower bits for the next call
+    kind, values = deep_values(image) or ("", None)
+    if kind == "colour":  # loading the caller's image would lose its lower bits for the next call
         image = Image.open(io.BytesIO(_file_of(image)))
     image.load()  # which turns a TIFF itself
     turn = turn_of(image)
-    if deep:
-        image = _in_eight_bits(image, deep, whites.of(deep.kind, deep.values.max()))
+    if values is not None:
+        image = _in_eight_bits(image, values, whites.of(kind, values.max()))
     if turn is not None:
         image = image.transpose(turn)
     if image.has_transparency_data:
@@ -100,10 +92,10 @@ def upright_rgb(image: Image.Image, whites: Whites) -> Image.Image:
     return image.convert("RGB")
 
 
-def deep_values(image: Image.Image) -> Deep | None:
-    """None for an image of 8 bits or fewer. Pillow would clip grey at 255, and keeps only the upper byte of colour."""
+def deep_values(image: Image.Image) -> tuple[str, np.ndarray] | None:
+    """For an image of over 8 bits: its field of `Whites`, and its values. Pillow clips grey, and cuts colour."""
     if image.mode.startswith(("I", "F")):
-        return Deep("floating" if image.mode == "F" else "grey", np.nan_to_num(np.asarray(image, np.float32)))
+        return "floating" if image.mode == "F" else "grey", np.nan_to_num(np.asarray(image, np.float32))
     if not _has_deep_colour(image):
         return None
     import cv2
@@ -111,7 +103,7 @@ def deep_values(image: Image.Image) -> Deep | None:
     values = cv2.imdecode(np.frombuffer(_file_of(image), np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None or values.dtype != np.uint16 or values.ndim != 3:
         raise ValueError("its 16-bit colours cannot be decoded")
-    return Deep("colour", values[..., 2::-1])
+    return "colour", values[..., 2::-1]
 
 
 def _has_deep_colour(image: Any) -> bool:
@@ -128,12 +120,12 @@ def _file_of(image: Any) -> bytes:
     return image.fp.read()
 
 
-def _in_eight_bits(image: Image.Image, deep: Deep, white: float) -> Image.Image:
-    if deep.kind == "colour" and white == FULL_RANGE:
+def _in_eight_bits(image: Image.Image, values: np.ndarray, white: float) -> Image.Image:
+    if values.ndim == 3 and white == FULL_RANGE:
         return image
-    if white < FULL_RANGE and (deep.values > 2 * white).mean() > 0.1:
-        raise ValueError(f"it reaches {deep.values.max():g}, and {white:g} was white in training: scale it to that")
-    scaled = Image.fromarray((deep.values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    if white < FULL_RANGE and (values > 2 * white).mean() > 0.1:
+        raise ValueError(f"it reaches {values.max():g}, and {white:g} was white in training: scale it to that")
+    scaled = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.mode == "RGBA":
         scaled.putalpha(image.getchannel("A"))
     return scaled

@@ -42,7 +42,11 @@ def read_npz(
     written = _texts(arrays.get("group", arrays.get("groups", np.full(rows, ""))))
     groups = ["" if text == "nan" else plain(text) for text in written]
     if "split" in arrays:
-        is_test, notes = marked_split(path, _sides(path, arrays["split"]), groups)
+        texts = _texts(arrays["split"])
+        sides = {text: SIDES.get(keyword(text) or text) for text in set(texts)}
+        if strange := sorted(repr(text) for text, side in sides.items() if side is None):
+            raise InputError(f"The `split` of {path} holds {some(strange)}. Write train or test for each row.")
+        is_test, notes = marked_split(path, np.array([sides[text] for text in texts]), groups)
     else:
         is_test = SeededSplit(path, test_share, split_seed).of_vectors(features, groups, labels)
         notes = [f"a seeded split, with {is_test.mean():.0%} of the rows for testing"]
@@ -118,9 +122,7 @@ def _check_header(path: Path, name: str, member: IO[bytes]) -> None:
 def _labels_in(path: Path, values: np.ndarray, label_values: LabelValues | None) -> np.ndarray:
     """Each value means what it would in a table's cell, and NaN is unknown."""
     if values.ndim != 2 or not values.size:
-        raise InputError(
-            f"{path} has labels of shape {values.shape}. Save them as [N, C], with a column for each class."
-        )
+        raise InputError(f"{path} has labels of shape {values.shape}. Save them as [N, C], a column for each class.")
     meanings, distinct = Meanings(label_values), np.unique(values)
     texts = _texts(distinct.astype(int) if distinct.dtype == bool else distinct)
     codes = np.array([meanings[text] for text in texts])
@@ -137,18 +139,9 @@ def _labels_in(path: Path, values: np.ndarray, label_values: LabelValues | None)
     return labels
 
 
-def _sides(path: Path, split: np.ndarray) -> np.ndarray:
-    texts = _texts(split)
-    meant = {text: SIDES.get(keyword(text) or text) for text in set(texts)}
-    if strange := sorted(repr(text) for text, side in meant.items() if side is None):
-        raise InputError(f"The `split` of {path} holds {some(strange)}. Write train or test for each row.")
-    return np.array([meant[text] for text in texts])
-
-
 def _texts(values: np.ndarray) -> list[str]:
-    return [
-        (item.decode(errors="replace") if isinstance(item, bytes) else str(item)).strip() for item in values.tolist()
-    ]
+    items = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in values.tolist())
+    return [str(item).strip() for item in items]
 
 
 def _numbered(classes: int) -> list[str]:

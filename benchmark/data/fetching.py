@@ -59,12 +59,10 @@ def _fetch(remote: Remote, folder: Path, work: Path) -> None:
     if placed and all((folder / name).exists() for name in placed):
         say(f"{remote.name} is already in place.")
         return
-    if (folder / remote.name).is_file():  # fetched by hand
-        source = folder / remote.name
-        if not _matches(source, remote.md5):
-            raise InputError(f"{source} does not have the published checksum, MD5 {remote.md5}. Move it away.")
-    else:
-        source = _download(remote, part, state)
+    by_hand = folder / remote.name
+    if by_hand.is_file() and not _matches(by_hand, remote.md5):
+        raise InputError(f"{by_hand} does not have the published checksum, MD5 {remote.md5}. Move it away.")
+    source = by_hand if by_hand.is_file() else _download(remote, part, state)
     shutil.rmtree(stage, ignore_errors=True)
     stage.mkdir()
     try:
@@ -86,10 +84,8 @@ def _read_state(path: Path) -> dict[str, Any]:
 
 
 def _matches(path: Path, md5: str | None) -> bool:
-    if md5 is None:
-        return True
     with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5
+        return not md5 or hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5
 
 
 def _download(remote: Remote, part: Path, state: Path) -> Path:

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -86,10 +86,8 @@ class Survey:
         unread = np.flatnonzero((findings["digest"] == _NO_DIGEST) & ~self.missing)
         if not len(unread):
             return findings
-        with (
-            ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool,
-            progress_bar(f"Checking {self.title}", len(unread)) as bar,
-        ):
+        threads = min(16, os.cpu_count() or 1)
+        with ThreadPoolExecutor(threads) as pool, progress_bar(f"Checking {self.title}", len(unread)) as bar:
             for rows in np.split(unread, range(256, len(unread), 256)):
                 for row, finding in zip(rows, pool.map(_examine, [self.images[row] for row in rows]), strict=True):
                     if not isinstance(finding, Exception):
@@ -146,16 +144,12 @@ def accept_images(
         note = f"the test rows include {count(len(copies), 'image')} also found among the training rows"
         dataset = dataclasses.replace(dataset, notes=[*dataset.notes, note])
     elif reader.is_table:
-        dataset = dataclasses.replace(dataset, train=_with_copies_grouped(dataset.train, train))
+        # No test image has a copy in training, so no validation image should. A stray few cannot move a score.
+        contents = train.digests[train.good].tolist()
+        if len(set(contents)) < 0.99 * len(contents):
+            groups = [f"copies {unit}" for unit in joined_by(contents, dataset.train.groups or ())]
+            dataset = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, groups=groups))
     return dataset
-
-
-def _with_copies_grouped(split: Split, survey: Survey) -> Split:
-    """No test image has a copy in training, so no validation image should. A stray few cannot move a score."""
-    contents = survey.digests[survey.good].tolist()
-    if len(set(contents)) >= 0.99 * len(contents):
-        return split
-    return dataclasses.replace(split, groups=[f"copies {unit}" for unit in joined_by(contents, split.groups or ())])
 
 
 def common_whites(surveys: Sequence[Survey]) -> Whites:
@@ -175,21 +169,20 @@ def common_whites(surveys: Sequence[Survey]) -> Whites:
 def describe_bad_images(surveys: Sequence[Survey], *, in_haste: bool = False) -> str:
     """How many images are missing or unreadable, and which; empty if none is."""
     in_haste &= sum(len(survey.images) for survey in surveys) > _WORTH_A_FULL_REPORT
-    faults = {(survey, "are missing"): survey.missing for survey in surveys if survey.missing.any()}
+    faults = [(survey, "are missing", survey.missing) for survey in surveys if survey.missing.any()]
     if not (faults and in_haste):
-        faults |= {(survey, "cannot be read"): ~survey.good & ~survey.missing for survey in surveys}
-    found = {key: np.flatnonzero(mask) for key, mask in faults.items() if mask.any()}
-    sentences = [
-        f"{len(rows):,} of the {len(survey.images):,} {survey.title} {problem}: "
-        + some([survey.images[row] for row in rows[:5].tolist()])
-        + (f" and {len(rows) - 5:,} more." if len(rows) > 5 else ".")
-        for (survey, problem), rows in found.items()
-    ]
-    unread = [str(survey.images[rows[0]]) for (survey, _), rows in found.items() if not survey.missing[rows[0]]]
-    if unread and isinstance(error := _examine(unread[0]), Exception):
-        sentences.append(f"Of {unread[0]}: {why_unreadable(error)}.")
-    if any(len(rows) > 5 for rows in found.values()):
-        sentences.append(f"All are listed in {_write_list(found)}.")
+        faults += [(survey, "cannot be read", ~survey.good & ~survey.missing) for survey in surveys]
+    sentences, listed, is_cut = [], list[str](), False
+    for survey, problem, is_bad in faults:
+        if paths := [str(survey.images[row]) for row in np.flatnonzero(is_bad).tolist()]:
+            sentences.append(f"{len(paths):,} of the {len(survey.images):,} {survey.title} {problem}: {some(paths)}.")
+            listed, is_cut = listed + paths, is_cut or len(paths) > 5
+            if problem == "cannot be read" and isinstance(error := _examine(paths[0]), Exception):
+                sentences.append(f"Of {paths[0]}: {why_unreadable(error)}.")
+    if is_cut:
+        file = cache_folder("images") / f"bad-{digest(listed[0])}.txt"
+        write_whole(file, os.fsencode("\n".join([*listed, ""])))
+        sentences.append(f"All are listed in {file}.")
     return " ".join(sentences)
 
 
@@ -212,12 +205,6 @@ def joined_by(*keys: Sequence[object]) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
-def _write_list(found: Mapping[tuple[Survey, str], np.ndarray]) -> Path:
-    path = cache_folder("images") / f"bad-{digest([survey.images[0] for survey, _ in found])}.txt"
-    write_whole(path, b"".join(os.fsencode(f"{key[0].images[row]}\n") for key, rows in found.items() for row in rows))
-    return path
-
-
 def _hash(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:16]
 
@@ -233,7 +220,7 @@ def _examine(path: str) -> tuple[bytes, str, float] | Exception:
         return error
     if deep is None:
         return _hash(data), "", 0
-    brightest = deep.values.max()
-    stretched = {"grey": (255, 1023, 4095), "colour": (), "floating": (1023, 4095)}[deep.kind]
-    suffix = _STRETCHED if USUAL_WHITES.of(deep.kind, brightest) in stretched else b""
-    return _hash(data + suffix), deep.kind, brightest
+    kind, brightest = deep[0], deep[1].max()
+    stretched = {"grey": (255, 1023, 4095), "colour": (), "floating": (1023, 4095)}[kind]
+    suffix = _STRETCHED if USUAL_WHITES.of(kind, brightest) in stretched else b""
+    return _hash(data + suffix), kind, brightest

@@ -12,7 +12,7 @@ from ..base.console import count, silenced
 from ..base.errors import InputError, Question, refusing
 from ..base.hashing import digest
 from ..base.labels import MOST_DENSE_ENTRIES, Entries, Labels, from_entries
-from ..table.columns import IMAGE_NAMES, Answers, Reading
+from ..table.columns import IMAGE_NAMES, IMAGES_AND_CLASSES, Answers, Reading
 from ..table.converting import convert, is_converted
 from ..table.layouts import Content
 from ..table.locate import NameFinder, locate_images, portable
@@ -25,7 +25,7 @@ from .splitting import SeededSplit, marked_split, read_split
 class LabelTable:
     """`data` stands in for the file's bytes."""
 
-    def __init__(self, reader: FileReader, root: Path | None, reading: Reading, data: bytes | None = None) -> None:
+    def __init__(self, reader: FileReader, root: Path | None, reading: Reading, data: bytes = b"") -> None:
         self.reader, self.root, self.reading = reader, root, reading
         self.content = _read_or_ask(reader, reading, data)
         self.sheet, self.classes = self.content.sheet, self.content.classes
@@ -41,6 +41,8 @@ class LabelTable:
         images = {path: image for image, path in enumerate(self.paths)}
         self.image_of = {text: images[path_of[name]] for text, name in written.items()}
         self.row_images = np.array([self.image_of[text] for text in self.content.texts["image"]])
+        grouping = digest(reading.group, reading.group_pattern)[:6] if reading.group or reading.group_pattern else ""
+        self.seeded_split = SeededSplit(reader.path, reading.test_share, reading.split_seed, grouping)
 
     @cached_property
     def image_finder(self) -> NameFinder:
@@ -80,12 +82,6 @@ class LabelTable:
         entries = Entries(self.row_images[rows[kept]], classes[kept], values[is_first])
         return from_entries(entries, shape, sparse=shape[0] * shape[1] > MOST_DENSE_ENTRIES)
 
-    @property
-    def seeded_split(self) -> SeededSplit:
-        sources = self.reading.group, self.reading.group_pattern
-        grouping = digest(*sources)[:6] if any(sources) else ""
-        return SeededSplit(self.reader.path, self.reading.test_share, self.reading.split_seed, grouping)
-
     def as_dataset(self) -> Dataset:
         labels = self.with_blanks_read(is_test=np.zeros(len(self.paths), bool))
         groups, notes, blank = self._groups(), self.content.notes, self.reading.blank
@@ -124,22 +120,20 @@ class LabelTable:
 
     def _groups(self) -> list[str]:
         """Each image's group, or an empty name."""
-        pattern = self.reading.group_pattern
-        written = self._groups_in_paths(pattern) if pattern else self.content.texts.get("group", ())
-        return self._one_each("group", [plain(text) for text in written])
-
-    def _groups_in_paths(self, pattern: str) -> list[str]:
-        option, images = f"{self.reader.name}.group_pattern", self.content.texts["image"]
-        if "group" in self.content.columns:
+        option, pattern, texts = f"{self.reader.name}.group_pattern", self.reading.group_pattern, self.content.texts
+        if not pattern:
+            return self._one_each("group", [plain(text) for text in texts.get("group", ())])
+        if "group" in texts:
             raise InputError(f"{self.reader.path} has a column of groups, and {option} gives others. Drop one.")
         with refusing(f"Bad {option} '{pattern}'", "Give a regular expression, such as patient[0-9]+."):
             expression = re.compile(pattern)
-        matches = [expression.search(portable(text)) for text in images]
+        matches = [expression.search(portable(text)) for text in texts["image"]]
         if not any(matches):
-            raise InputError(f"{option} matches no image, such as {quoted(images[0])}. Correct it.")
+            raise InputError(f"{option} matches no image, such as {quoted(texts['image'][0])}. Correct it.")
         if unmatched := matches.count(None):
             self.content.notes.append(f"group_pattern finds no group in {count(unmatched, 'row')}")
-        return [match[min(1, expression.groups)] or "" if match else "" for match in matches]
+        part = min(1, expression.groups)
+        return self._one_each("group", [plain(match[part] or "") if match else "" for match in matches])
 
     def sides(self) -> np.ndarray | None:
         """For each image train, val, test or nothing. None if no row is marked."""
@@ -168,16 +162,12 @@ class LabelTable:
         return given
 
 
-def _read_or_ask(reader: FileReader, reading: Reading, data: bytes | None) -> Content:
+def _read_or_ask(reader: FileReader, reading: Reading, data: bytes) -> Content:
     try:
         return _read(reader, reading, data)
     except Question as question:
         answers = _working(reader, reading, question) or question.answers
-        flags = {
-            meaning: {f"{reader.name}.{option}": value for option, value in values.items()}
-            for meaning, values in answers.items()
-        }
-        raise Question(question.cause, flags) from None
+        raise Question(question.cause, answers, reader.name) from None
 
 
 def _working(reader: FileReader, reading: Reading, question: Question, depth: int = 2) -> Answers:
@@ -187,7 +177,7 @@ def _working(reader: FileReader, reading: Reading, question: Question, depth: in
         answered = reading._replace(**values)  # type: ignore[arg-type]
         try:
             with silenced():
-                _read(reader, answered, None)
+                _read(reader, answered, b"")
             answers[meaning] = values
         except Question as further:
             for more, others in (_working(reader, answered, further, depth - 1) if depth else {}).items():
@@ -197,12 +187,12 @@ def _working(reader: FileReader, reading: Reading, question: Question, depth: in
     return answers
 
 
-def _read(reader: FileReader, reading: Reading, data: bytes | None) -> Content:
+def _read(reader: FileReader, reading: Reading, data: bytes) -> Content:
     option, encoding, notes = f"{reader.name}.encoding", reading.encoding, list[str]()
-    if data is None and is_converted(reader.path):
+    if not data and is_converted(reader.path):
         (data, notes), encoding = convert(reader.path, encoding, option), "utf_8"
     names = [*IMAGE_NAMES, *(keyword(title) for title in (reading.image, reading.tags) if title)]
-    sheet = open_sheet(reader.path, names, "`image`, and then a column for each class", encoding, option, data)
+    sheet = open_sheet(reader.path, names, IMAGES_AND_CLASSES, data, given=encoding, option=option)
     content = Content(sheet, reader.name, Meanings(reader.label_values), reading)
     content.notes[:0] = notes
     return content

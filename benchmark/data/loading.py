@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +49,13 @@ def find_readers(names: Iterable[PathName], label_values: str | Iterable[object]
 def file_reader(path: Path, name: str, label_values: LabelValues | None) -> FileReader:
     """For a user's own file or folder."""
     is_cole = (path / COLE_FEATURES.format("train")).is_file()
-    target: Any = _read_cole_folder if is_cole else read_npz if path.suffix.lower() == ".npz" else read_table
+    target: Any = read_npz if path.suffix.lower() == ".npz" else read_table
+    parameters = parameters_of(Reading) if target is read_table else parameters_of(read_npz)[2:]
     return FileReader(
         name=name,
-        target=target,
-        options=options_of(parameters_of(Reading) if target is read_table else parameters_of(target)[2:]),
-        reserved=frozenset({"reader", "root"}),
+        target=partial(read_cole_folder, path, label_values) if is_cole else target,
+        options={} if is_cole else options_of(parameters),
+        reserved=frozenset(() if is_cole else ("reader", "root")),
         source=Source(),
         family=COLE_FAMILIES.get(path.resolve().name, "table") if is_cole else "table",
         default_settings=("cole",) if is_cole else ("given",),
@@ -65,10 +67,6 @@ def file_reader(path: Path, name: str, label_values: LabelValues | None) -> File
 def read_table(reader: FileReader, root: Path | None, **options: Any) -> Dataset:
     """A table of your own labels."""
     return LabelTable(reader, root, Reading(**options)).as_dataset()
-
-
-def _read_cole_folder(reader: FileReader, root: Path | None) -> Dataset:
-    return read_cole_folder(reader.path, reader.label_values)
 
 
 def open_table(name: str, root: str | None, label_values: str | None, given: Mapping[str, Any]) -> LabelTable:
@@ -132,9 +130,10 @@ def _refuse_unless_rankable(table: DatasetReader, dataset: Dataset) -> None:
             f"The test rows of {table.name} have no known negative, so every method would score 100. Label some rows "
             "fully, with the absent classes too, and mark them `test` in a column called `split`.",
             {
-                "If the test rows list every class that is present": {f"{table.name}.blank": "negative-in-test"},
-                "If all rows do": {f"{table.name}.blank": "negative"},
+                "If the test rows list every class that is present": {"blank": "negative-in-test"},
+                "If all rows do": {"blank": "negative"},
             },
+            table.name,
         )
     if not counts["positives"]:
         raise InputError(

@@ -1,7 +1,7 @@
 """Millions of image paths, at eight bytes each."""
 
 from collections.abc import Iterator, Sequence
-from typing import overload
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +19,12 @@ class NumberedPaths(Sequence[str]):
     def __len__(self) -> int:
         return len(self.ids)
 
-    @overload
-    def __getitem__(self, rows: int) -> str: ...
-    @overload
-    def __getitem__(self, rows: slice | np.ndarray) -> "NumberedPaths": ...
-    def __getitem__(self, rows: int | slice | np.ndarray) -> "str | NumberedPaths":
+    def __getitem__(self, rows: Any) -> Any:
         chosen = self.ids[rows]
         return NumberedPaths(self.folder, chosen, self.sharded) if chosen.ndim else self._path(int(chosen))
 
     def __iter__(self) -> Iterator[str]:
-        for start in range(0, len(self), 65536):
-            yield from map(self._path, self.ids[start : start + 65536].tolist())
+        return map(self._path, map(int, self.ids))
 
     def _path(self, number: int) -> str:
         name = f"{number:016x}"

@@ -24,6 +24,8 @@ from ..table.columns import TEST_SHARE
 from .images import joined_by
 
 SPLIT_VERSION = 1
+Sides = dict[str, int]
+"""1 for the name of each test image, and 0 for the others."""
 
 
 def marked_split(source: Path, sides: np.ndarray, groups: Sequence[str]) -> tuple[np.ndarray, list[str]]:
@@ -79,12 +81,7 @@ class SeededSplit:
         return self._keep(stored, names, self._place(stored, names, groups, names, labels))
 
     def _place(
-        self,
-        stored: dict[str, int],
-        names: Sequence[str],
-        groups: Sequence[str],
-        copies: Sequence[object],
-        labels: Labels,
+        self, stored: Sides, names: Sequence[str], groups: Sequence[str], copies: Sequence[object], labels: Labels
     ) -> np.ndarray:
         earlier = np.array([stored.get(name, -1) for name in names])
         keys = [("group", group) if group else ("image", name) for name, group in zip(names, groups, strict=True)]
@@ -100,7 +97,7 @@ class SeededSplit:
         _share_out(is_test, is_new, draws, _needs(units, known_entries(labels), labels.shape[1]))
         return is_test[units]
 
-    def _keep(self, stored: dict[str, int], names: Sequence[str], is_test: np.ndarray) -> np.ndarray:
+    def _keep(self, stored: Sides, names: Sequence[str], is_test: np.ndarray) -> np.ndarray:
         if is_test.all() or not is_test.any():
             raise InputError(f"{self.source} needs both training and test rows. Add rows, or mark them in a `split`.")
         sides = dict(zip(names, is_test.tolist(), strict=True))
@@ -171,9 +168,8 @@ def _stand_in(file: Path) -> Path:
     return cache_path("splits") / f"{digest(str(file.resolve()))}.json"
 
 
-def read_split(file: Path) -> dict[str, int]:
-    """1 for the name of each test image, and 0 for the others."""
-    sides: dict[str, int] = {}
+def read_split(file: Path) -> Sides:
+    sides: Sides = {}
     for place in filter(os.path.exists, (_stand_in(file), file)):
         with refusing(f"The split in {place} cannot be read", "Restore it, or delete it to split anew."):
             content = json.loads(place.read_bytes())
@@ -182,7 +178,7 @@ def read_split(file: Path) -> dict[str, int]:
     return sides
 
 
-def _write(file: Path, sides: dict[str, int]) -> None:
+def _write(file: Path, sides: Sides) -> None:
     train, test = (sorted(name for name in sides if sides[name] == side) for side in (0, 1))
     data = json.dumps({"version": SPLIT_VERSION, "test": test, "train": train}, indent=1).encode()
     try:

@@ -14,7 +14,7 @@ from ..base.markup import escape, text_table
 from ..models.backbone import GIVEN_FEATURES, UNTRAINED
 from ..planning.cells import Cell
 from ..results.best_model import Choice
-from ..results.metrics import average_precision, by_class, can_rank
+from ..results.metrics import average_precision, by_class
 from .folder import MANIFEST, ONNX, Manifest
 from .thresholds import Thresholds
 
@@ -125,17 +125,14 @@ def _training(cell: Cell, choice: Choice) -> list[str]:
 
 
 def _values(values: Mapping[str, Any]) -> str:
-    def shown(value: Any) -> Any:
-        return PurePath(value).name if isinstance(value, str) and PurePath(value).is_absolute() else value
-
-    return f" ({', '.join(f'{name}={shown(value)}' for name, value in values.items())})" if values else ""
+    """Without the folders of paths, since a card is passed on."""
+    shown = {name: PurePath(value).name if str(value).startswith("/") else value for name, value in values.items()}
+    return f" ({', '.join(f'{name}={value}' for name, value in shown.items())})" if values else ""
 
 
 def _scores(provenance: Mapping[str, Any], cell: Cell) -> str:
-    rows = [
-        [title, *(_number(provenance[key][name]) for name in _METRICS)]
-        for title, key in (("this model's", "test"), ("0.5", "test_at_0.5"))
-    ]
+    kinds = {"this model's": provenance["test"], "0.5": provenance["test_at_0.5"]}
+    rows = [[title, *(_number(metrics[name]) for name in _METRICS)] for title, metrics in kinds.items()]
     return (
         f"{text_table(['thresholds', *_METRICS], rows, 'pipe')}\n\nIn per cent, on the known labels of "
         f"{count(len(cell.data.dataset.test), 'test image')}, which chose nothing. P is precision and R recall, "
@@ -172,23 +169,18 @@ def _classes(manifest: Manifest, cell: Cell, thresholds: Thresholds, logits: np.
     for column, (truth, scores) in enumerate(by_class(labels, logits)):
         name, tagged = manifest.classes[column], (scores >= thresholds.cuts[column]) & (truth != 0)
         hits, positives = int((tagged & (truth == 1)).sum()), int((truth == 1).sum())
-        is_judged = can_rank(truth)
-        measures = [
-            100 * precisions[column] if is_judged else None,
-            100 * hits / tagged.sum() if tagged.any() and (truth == -1).any() else None,
-            100 * hits / positives if positives else None,
-        ]
-        if positives < _FEWEST_TEST_POSITIVES:
-            measures = [None] * len(measures)
+        precision = hits / tagged.sum() if tagged.any() and (truth == -1).any() else math.nan
+        measures = [precisions[column], precision, hits / max(positives, 1)]
+        figures = [_number(100 * share if positives >= _FEWEST_TEST_POSITIVES else None) for share in measures]
         threshold = f"{manifest.thresholds[name]:.3g}"
         counts = f"{taught[column]:,}", f"{positives:,}"
-        rows.append([escape(name), threshold, thresholds.sources[column], *counts, *map(_number, measures)])
+        rows.append([escape(name), threshold, thresholds.sources[column], *counts, *figures])
     headers = ["class", "threshold", "kind", "training positives", "test positives", "AP", "precision", "recall"]
     return text_table(headers, rows, "pipe")
 
 
 def _number(value: float | None) -> str:
-    return "–" if value is None else f"{value:.1f}"
+    return "–" if value is None or math.isnan(value) else f"{value:.1f}"
 
 
 def _bullets(lines: Iterable[str]) -> str:

@@ -13,22 +13,36 @@ from .. import __version__
 from ..base.console import say, warn
 from ..base.errors import InputError, refusing
 from ..base.labels import Labels
+from ..method.interface import Method
+from ..method.registry import METHODS
 from ..models.backbone import GIVEN_FEATURES
 from ..planning.cells import Cell
 from ..planning.inputs import visible_entries
 from ..results.best_model import Choice
 from ..results.calibration import calibrate
-from ..results.metrics import evaluate
+from ..results.metrics import defined, evaluate
 from ..results.rescoring import fitting_labels, validation_split
 from ..results.score_files import SCORES, read_scores, scores_name
 from ..results.selection import Rule
+from ..training.hardware import autocast
 from ..training.pixels import load_checked
+from ..training.streams import FeatureStream
 from .card import SAME_WEIGHTS, model_card, seldom_tagged_advice, verification
-from .folder import CARD, ONNX, drafting, write_manifest, write_text, write_weights
+from .folder import (
+    CARD,
+    ONNX,
+    Architecture,
+    Borrowed,
+    Manifest,
+    Preprocessing,
+    drafting,
+    write_manifest,
+    write_text,
+    write_weights,
+)
 from .model import BATCH_SIZE, probabilities
 from .onnx_file import write_onnx
-from .packing import manifest_of, tensors_of
-from .scorer import Scorer, build_scorer, open_scorer, pattern_logits
+from .scorer import PREPARED, Scorer, build_scorer, deployed, open_scorer, pattern_logits
 from .thresholds import Goal, Thresholds, fit_thresholds, seldom_tagged
 from .trained import Trained, trained_network
 
@@ -47,7 +61,7 @@ def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device
     # Fitted and measured on the scores of the weights at hand, which retraining may have moved from the record's.
     if "validation" in trained.logits:
         scores = trained.logits["validation"][entries]
-    tested, tensors = trained.logits["test"], tensors_of(cell, trained)
+    tested, tensors = trained.logits["test"], _tensors_of(cell, trained)
     if is_calibrated := bool(choice.record.folds):
         assert scores is not None and isinstance(labels, np.ndarray)
         calibration = calibrate(scores, labels)
@@ -55,7 +69,7 @@ def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device
         tensors |= {name: torch.tensor(getattr(calibration, name)).float() for name in ("slopes", "offsets")}
     thresholds = fit_thresholds(goal, len(cell.data.dataset.classes), scores, labels, is_calibrated)
     (warn if thresholds.is_fallback else say)(f"Thresholds: {thresholds.summary}")
-    manifest = manifest_of(cell, trained, thresholds.cuts, is_calibrated)
+    manifest = _manifest_of(cell, trained, thresholds.cuts, is_calibrated)
     advice = "A head must accept blank labels, and the shapes of its parameters and buffers must not depend on them."
     with refusing(f"{cell.method.name} cannot be rebuilt without its training data", advice):
         manifest.pattern_logits = pattern_logits(build_scorer(manifest, tensors), manifest)
@@ -69,10 +83,7 @@ def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device
             "reloaded_images": len(pixels),
             "onnx": write_onnx(draft / ONNX, scorer, pixels) if onnx else None,
         }
-        manifest.provenance = provenance = {
-            **_provenance(cell, choice, rule, tested, thresholds),
-            "checks": differences,
-        }
+        provenance = manifest.provenance = _provenance(cell, choice, rule, tested, thresholds) | {"checks": differences}
         provenance["seldom_tagged"] = seldom_tagged(manifest.classes, thresholds, scores, cell.mask.labels)
         write_text(draft / CARD, model_card(manifest, cell, choice, thresholds, tested))
         write_manifest(draft, manifest)
@@ -92,13 +103,77 @@ def _validation_labels(cell: Cell, rule: Rule) -> tuple[Labels | None, Any]:
     return (clean, ...) if fitting_labels(rule) == "clean_labels" else (visible, visible_entries(visible, clean))
 
 
+def _manifest_of(cell: Cell, trained: Trained, cuts: np.ndarray, calibrated: bool) -> Manifest:
+    """`cuts` are the thresholds as logits."""
+    backbone, classes, classifier = cell.backbone, list(cell.data.dataset.classes), trained.network.classifier
+    steps: dict[str, Any] = {"size": backbone.image_size, "mean": backbone.mean, "std": backbone.std}
+    steps["white"] = cell.data.train_images.whites._asdict()
+    return Manifest(
+        classes=classes,
+        thresholds={name: float(f"{cut:.12g}") for name, cut in zip(classes, probabilities(cuts), strict=True)},
+        preprocessing=None if backbone.name == GIVEN_FEATURES else Preprocessing.model_validate(steps),
+        architecture=Architecture(
+            backbone=backbone.name,
+            map_shape=backbone.map_shape,  # type: ignore[arg-type]
+            cached_features=cell.recipe.cache_features,
+            scaled_per_image=cell.recipe.standardise == "per-image" and not cell.need.raw,
+            bias=classifier is not None and classifier.bias is not None,
+            borrowed=_borrowed(cell, trained.prior),
+            precision=str(trained.stream.precision).removeprefix("torch."),  # type: ignore[arg-type]
+            calibrated=calibrated,
+        ),
+    )
+
+
+def _tensors_of(cell: Cell, trained: Trained) -> dict[str, Tensor]:
+    """The state of a `Scorer`, with the whole backbone under its own names however it was cut for training."""
+    stream, network = trained.stream, trained.network
+    parts = cell.backbone.build(seed=0) if isinstance(stream, FeatureStream) else stream.backbone
+    if parts.trained is not None and network.stages is not None:
+        parts.trained.load_state_dict(network.stages.state_dict())
+    whole: Any = parts.trained if parts.frozen is None else parts.frozen
+    tensors = {f"backbone.{name}": value for name, value in whole.state_dict().items()}
+    with autocast(stream.device, stream.precision):
+        part, last = ("classifier", network.classifier) if network.head is None else ("head", deployed(network.head))
+    tensors |= {f"network.{part}.{name}": value for name, value in last.state_dict().items()}
+    if isinstance(stream, FeatureStream):
+        mean, factor, _ = stream.scaling
+        mean, factor = (torch.zeros_like(mean), torch.ones(())) if cell.need.raw else (mean, factor)
+        tensors |= {"feature_mean": mean, "feature_scale": factor}
+    arrays = {name: value for name, value in _prepared(cell).items() if isinstance(value, np.ndarray)}
+    return tensors | {PREPARED + name: torch.tensor(value) for name, value in arrays.items()}
+
+
+def _lender(method: Method) -> Method | None:
+    """The registered method whose head or pooling this one has. The other parts of a combination only train."""
+    parts = [METHODS.get(name) for name in method.parts] or [method]
+    return next((part for part in parts if part.head or part.pooling), None)
+
+
+def _borrowed(cell: Cell, prior: list[float] | None) -> Borrowed | None:
+    lender, piece = _lender(cell.method), cell.method.head or cell.method.pooling
+    if lender is None or piece is None:
+        return None
+    return Borrowed(
+        method=lender.name,
+        built_in=lender.built_in,
+        options=piece.arguments(cell.options),
+        num_images=cell.mask.labels.shape[0],
+        num_epochs=cell.recipe.epochs,
+        initial_bias=cell.recipe.initial_bias,
+        prior=prior if "prior" in piece.keys else None,
+        prepared={name: value for name, value in _prepared(cell).items() if not isinstance(value, np.ndarray)},
+    )
+
+
+def _prepared(cell: Cell) -> dict[str, Any]:
+    piece = cell.method.head or cell.method.pooling
+    return dict(cell.prepared.values) if piece and "prepared" in piece.keys else {}
+
+
 def _provenance(cell: Cell, choice: Choice, rule: Rule, tested: np.ndarray, thresholds: Thresholds) -> dict[str, Any]:
     """No path is part of it, since a model is passed on."""
-
-    def measured(cut: float | np.ndarray) -> dict[str, float | None]:
-        metrics = evaluate(tested, cell.data.dataset.test.labels, cut)
-        return {name: None if math.isnan(value) else value for name, value in metrics.items()}
-
+    labels = cell.data.dataset.test.labels
     return {
         "plbench": __version__,
         "cell": cell.id,
@@ -110,8 +185,8 @@ def _provenance(cell: Cell, choice: Choice, rule: Rule, tested: np.ndarray, thre
         "epochs": choice.evaluation.epoch + 1,
         "select": None if math.isnan(choice.merit) else rule.name,
         "thresholds": thresholds.summary,
-        "test": measured(thresholds.cuts),
-        "test_at_0.5": measured(0.0),
+        "test": defined(evaluate(tested, labels, thresholds.cuts)),
+        "test_at_0.5": defined(evaluate(tested, labels, 0.0)),
         "recorded_mAP": choice.evaluation.test["mAP"],
     }
 

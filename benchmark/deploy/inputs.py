@@ -34,7 +34,9 @@ def find_images(images: Picture | Iterable[Picture], whites: Whites = USUAL_WHIT
         if not isinstance(item, str | os.PathLike):
             sources[place] = _pixels(item, whites)
         elif Path(path := _expanded(os.fspath(item))).is_dir():
-            sources |= {file: file for file in _walk(path, others)}
+            files = list(_walk(path))
+            sources |= {file: file for file in files if is_image_file(file)}
+            others += [file for file in files if not is_image_file(file)]
         else:
             sources[path] = path
     if not sources:
@@ -49,7 +51,7 @@ def _expanded(path: str) -> str:
     return path if os.path.lexists(path) else os.path.expanduser(path)  # noqa: PTH111 (Path would read "" as ".")
 
 
-def _walk(top: str, others: list[str]) -> Iterator[str]:
+def _walk(top: str) -> Iterator[str]:
     """In the order of their names. Hidden files, such as macOS's `._` copies and thumbnails, are left out."""
 
     def report(error: OSError) -> None:
@@ -62,12 +64,7 @@ def _walk(top: str, others: list[str]) -> Iterator[str]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(name for name in files if not name.startswith(".")):
-            path = str(Path(folder, name))
-            if is_image_file(name):
-                yield path
-            else:
-                others.append(path)
+        yield from (str(Path(folder, name)) for name in sorted(files) if not name.startswith("."))
 
 
 def _pixels(image: object, whites: Whites) -> np.ndarray:

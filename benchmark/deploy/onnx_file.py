@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..base.errors import InputError, describe
 from ..base.files import write_whole
@@ -20,16 +20,6 @@ from .scorer import Scorer
 _CHECKED_IMAGES = 8
 _TOLERANCE = 1e-3
 _FIX = "Export it without --onnx."
-
-
-class _WithScores(nn.Module):
-    def __init__(self, scorer: Scorer) -> None:
-        super().__init__()
-        self.scorer = scorer
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self.scorer(pixels)
-        return logits.sigmoid(), logits
 
 
 def require_onnx() -> None:
@@ -49,9 +39,9 @@ def write_onnx(path: Path, scorer: Scorer, pixels: Tensor) -> float:
     pixels = pixels[:_CHECKED_IMAGES].float().contiguous()
     name = "features" if pixels.ndim == 2 else "pixels"
     try:
-        with _quietly():
+        with _quietly(), scorer.register_forward_hook(lambda module, inputs, logits: (logits.sigmoid(), logits)):
             program = torch.onnx.export(
-                _WithScores(scorer).eval(),
+                scorer,
                 (pixels[[0] * 3],),  # traced with one image, the batch's size would be fixed
                 input_names=[name],
                 output_names=["scores", "logits"],
@@ -68,9 +58,8 @@ def write_onnx(path: Path, scorer: Scorer, pixels: Tensor) -> float:
         session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
         outputs = [session.run(["scores"], {name: batch.numpy()})[0] for batch in (pixels, pixels[:1])]
     except Exception as error:  # the exporter and the runtime raise many kinds
-        raise InputError(
-            f"This model cannot be turned into ONNX ({describe(error.__cause__ or error)}). {_FIX}"
-        ) from error
+        cause = describe(error.__cause__ or error)
+        raise InputError(f"This model cannot be turned into ONNX ({cause}). {_FIX}") from error
     with torch.no_grad():
         expected = probabilities(scorer(pixels).numpy())
     difference = float(np.max([abs(scores - expected[: len(scores)]).max() for scores in outputs]))

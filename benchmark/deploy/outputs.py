@@ -50,13 +50,11 @@ def write_predictions(
 
 
 def _format_of(out: Path | None, format: str | None) -> str:
-    if format is not None:
-        if format.lower() not in _FORMATS.values():
-            raise unknown_name("format", format, set(_FORMATS.values()))
-        return format.lower()
-    if out is not None and out.suffix.lower() not in _FORMATS:
+    if format is not None and format.lower() not in _FORMATS.values():
+        raise unknown_name("format", format, set(_FORMATS.values()))
+    if format is None and out is not None and out.suffix.lower() not in _FORMATS:
         raise InputError(f"The ending of {out} names no format. End it in .csv or .jsonl, or add --format csv|jsonl.")
-    return "csv" if out is None else _FORMATS[out.suffix.lower()]
+    return format.lower() if format else _FORMATS[out.suffix.lower() if out else ".csv"]
 
 
 def _are_predictions(data: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -121,29 +122,18 @@ def usable_precision(name: str, device: torch.device) -> torch.dtype:
 
 
 def _backbone(manifest: Manifest) -> Backbone:
-    if manifest.preprocessing is None:
-        return Backbone.of_features(manifest.architecture.map_shape[0])
-    if manifest.architecture.backbone.startswith("clip-") and not clip.is_installed():
+    design, steps = manifest.architecture, manifest.preprocessing
+    blank = Backbone.of_features(design.map_shape[0])
+    if steps is None:
+        return blank
+    if design.backbone.startswith("clip-") and not clip.is_installed():
         raise InputError(clip.INSTALL)
-    return Backbone(
-        name=manifest.architecture.backbone,
-        image_size=manifest.preprocessing.size,
-        freeze="all",
-        weights_file=None,
-        weights_hash=UNTRAINED,
-        mean=list(manifest.preprocessing.mean),
-        std=list(manifest.preprocessing.std),
-        map_shape=list(manifest.architecture.map_shape),
-        frozen_flops=0,
-        trained_flops=0,
-        trained_parameters=0,
-    )
+    untrained = replace(blank, name=design.backbone, weights_hash=UNTRAINED, map_shape=list(design.map_shape))
+    return replace(untrained, image_size=steps.size, mean=list(steps.mean), std=list(steps.std))
 
 
 def _setup(manifest: Manifest, borrowed: Borrowed, backbone: Backbone, tensors: Mapping[str, Tensor]) -> Setup:
-    arrays = {
-        name.removeprefix(PREPARED): value.numpy() for name, value in tensors.items() if name.startswith(PREPARED)
-    }
+    arrays = {name.removeprefix(PREPARED): tensors[name].numpy() for name in tensors if name.startswith(PREPARED)}
     shape, no_entries = (borrowed.num_images, len(manifest.classes)), Entries(*np.zeros((3, 0), np.int32))
     return Setup(
         train_labels=from_entries(no_entries, shape, sparse=math.prod(shape) > MOST_DENSE_ENTRIES),

@@ -68,7 +68,8 @@ def fit_thresholds(
             "for the best overall F1."
         )
         return Thresholds(np.full(classes, cut), ["shared"] * classes, summary)
-    if goal.precision is None and isinstance(labels, np.ndarray) and _lacks_negatives(labels):
+    has_blanks = isinstance(labels, np.ndarray) and not labels.all()
+    if goal.precision is None and has_blanks and 10 * np.sum(labels == -1) < np.sum(labels == 1):
         return _with_blanks_absent(classes, scores, labels)
     if scores is None or labels is None or not metrics.can_rank(labels):
         summary = f"Left at 0.5, since none can be fitted: {_obstacle(labels)}."
@@ -104,11 +105,7 @@ def seldom_tagged(classes: Sequence[str], thresholds: Thresholds, scores: Any, t
     return {classes[column]: int(positives[column]) for column in np.flatnonzero(is_seldom).tolist()}
 
 
-def _lacks_negatives(labels: np.ndarray) -> bool:
-    return bool(10 * (labels == -1).sum() < (labels == 1).sum() and (labels == 0).any())
-
-
-def _with_blanks_absent(classes: int, scores: np.ndarray | None, labels: np.ndarray) -> Thresholds:
+def _with_blanks_absent(classes: int, scores: np.ndarray | None, labels: Labels | None) -> Thresholds:
     """On these known labels the best F1 would tag everything, and at 0.5 most methods would tag nothing."""
     fitted = fit_thresholds(Goal(), classes, scores, np.where(labels == 1, 1, -1).astype(np.int8))
     summary = (

@@ -15,7 +15,7 @@ from ..base.labels import dense_rows
 from ..base.markup import unguarded
 from ..data.label_table import LabelTable
 from ..results.metrics import METRICS, average_precision, evaluate, scorable
-from ..table.columns import IMAGE_NAMES
+from ..table.columns import IMAGE_NAMES, IMAGES_AND_CLASSES
 from ..table.locate import ClassFinder, portable
 from ..table.sheet import Sheet, check_size, keyword, open_sheet, quoted, read_decimal, tidy
 from ..table.tags import split_tags
@@ -68,7 +68,7 @@ def _read(scores_file: Path, table: LabelTable) -> tuple[np.ndarray, np.ndarray]
     """The scores [N, C] of the table's images and classes, and which are among the file's `tags`."""
     labels_file, classes = table.reader.path, ClassFinder(table.classes)
     check_size(labels_file, cells=len(table.paths) * len(table.classes))
-    sheet = open_sheet(scores_file, IMAGE_NAMES, "`image`, and then a column for each class")
+    sheet = open_sheet(scores_file, IMAGE_NAMES, IMAGES_AND_CLASSES)
     image_column, tags_column = sheet.find(IMAGE_NAMES) or 0, sheet.find(_TAG_NAMES)
     columns = _class_columns(sheet, table, image_column)
     separator = r"\|" if ";" in "".join(sheet.header) else ";"

@@ -15,6 +15,7 @@ IMAGE_NAMES = (
     *("image", "imagepath", "path", "filepath", "filename", "file", "imagefile", "imagename", "images", "img"),
     *("imgpath", "photo", "picture", "imageid", "id", "name"),
 )
+IMAGES_AND_CLASSES = "`image`, and then a column for each class"
 CLASS_NAMES = ("class", "classname", "category", "concept", "attribute", "labelname", "tag", "label")
 VALUE_NAMES = ("value", "present", "confidence", "answer", "status", "label")
 TAG_NAMES = ("tags", "labels", "classes", "categories", "keywords", "positives", "present", *CLASS_NAMES)

@@ -109,20 +109,13 @@ class Sheet:
                 raise self.error(row, column, f"the row has more cells than the header. {fix}")
 
 
-def open_sheet(
-    path: Path,
-    key_names: Collection[str],
-    expected: str,
-    encoding: str | None = None,
-    option: str | None = None,
-    data: bytes | None = None,
-) -> Sheet:
+def open_sheet(path: Path, key_names: Collection[str], expected: str, data: bytes = b"", **decoding: Any) -> Sheet:
     """The table whose header has one of `key_names` or stands above image files. `expected` describes that header.
 
-    `option` is the `--set` name under which the user can give the `encoding`. `data` stands in for the file.
+    `data` stands in for the file, and `decoding` is for `encoding_of`.
     """
     data = data or read_bytes(path)
-    encoding = None if data.startswith(b"PK\x03\x04") else encoding_of(path, data, encoding, option)
+    encoding = None if data.startswith(b"PK\x03\x04") else encoding_of(path, data, **decoding)
     readings = _separated_texts(path, data, encoding) if encoding else _worksheets(path, data)
     tables, fault = [], None
     for title, rows in readings.items():
@@ -155,13 +148,11 @@ def _no_table(path: Path, start: str, expected: str, fault: InputError | None) -
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
+    with refusing(f"Cannot read {path}", "Check the path."):
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a file. Give the path of the table itself.")
         check_size(path, bytes=path.stat().st_size)
         return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
 def check_size(path: Path, **sizes: int) -> None:
@@ -264,7 +255,9 @@ def _worksheet_rows(path: Path, data: bytes, title: str) -> Iterator[Row]:
                         values[column] = computed[column].value
             while values and values[-1] is None:
                 values.pop()
-            yield number, list(map(_text, values))
+            # Spreadsheets hold every number as a float, and show a whole one without decimals.
+            values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
+            yield number, ["" if value is None else str(value) for value in values]
 
 
 def _numbered_rows(path: Path, data: bytes, title: str, data_only: bool) -> Iterator[tuple[int, Any]]:
@@ -276,9 +269,3 @@ def _numbered_rows(path: Path, data: bytes, title: str, data_only: bool) -> Iter
         check_size(path, rows=number, cells=cells)
         if row:
             yield number, row
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return "" if value is None else str(value)
