@@ -2,11 +2,12 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from plbench.base.console import count
+from plbench.base.errors import some
 from plbench.base.hashing import digest
 from plbench.results.comparability import (
     comparable_groups,
@@ -18,9 +19,12 @@ from plbench.results.comparability import (
     version_of,
 )
 from plbench.results.frame import choose_trial
-from plbench.results.schema import Evaluation, MethodInfo, Result
+from plbench.results.schema import Evaluation, Result
 from plbench.results.selection import Rule
-from plbench.results.titles import dataset_title, retitled, setting_title, tell_titles_apart
+from plbench.results.titles import backbone_title, dataset_title, retitled, setting_title, tell_titles_apart
+
+Facets = Sequence[Mapping[str, str]]
+"""What a table's cells were made with, in words and by name. The most basic things come first."""
 
 
 class Pick(NamedTuple):
@@ -68,32 +72,26 @@ class Condition:
         """Of the training labels, as a mean over seeds."""
         return statistics.fmean({record.seed: record.mask.known_share for record in self.records}.values())
 
+    def cells_of(self, label: str) -> list[Result]:
+        return [record for trials in self.trials.get(label, {}).values() for record in trials]
+
     def keep_seeds(self, seeds: set[int]) -> None:
         self.seeds_left_out = sorted(self.seeds - seeds)
         self.records = [record for record in self.records if record.seed in seeds]
         for label, by_seed in self.trials.items():
             self.trials[label] = {seed: trials for seed, trials in by_seed.items() if seed in seeds}
 
-    def rule_for(self, label: str, rule: Rule) -> Rule:
-        """With no validation images, the best of several methods can only be chosen on the test split."""
-        records = (record for trials in self.trials.get(label, {}).values() for record in trials)
-        if self.contenders.get(label, 1) > 1 and not all(record.has_validation for record in records):
-            return replace(rule, split="test", criterion="mAP")
-        return rule
-
     def lacking(self, label: str, scored_seeds: int) -> str:
         """Such as "2 of 3 seeds". Empty for a row that is whole."""
         if scored_seeds < len(self.seeds):
             return f"{scored_seeds} of {len(self.seeds)} seeds"
-        done = (
-            {trial.method.name for trial in trials if trial.status == "done"} for trials in self.trials[label].values()
-        )
-        finished, methods = min(map(len, done)), self.contenders.get(label, 0)
+        done = {(record.method.name, record.seed) for record in self.cells_of(label) if record.status == "done"}
+        finished, methods = min(Counter(seed for _, seed in done).values()), self.contenders.get(label, 0)
         return f"{finished} of {methods} methods" if finished < methods else ""
 
     def picks(self, label: str, rule: Rule, weights: str) -> dict[int, Pick]:
         """For each seed, the trial and the epoch that the rule picks."""
-        rule = self.rule_for(label, rule)
+        rule = rule_among_methods(self.cells_of(label), rule) if self.contenders.get(label, 1) > 1 else rule
         chosen = {seed: choose_trial(trials, rule, weights) for seed, trials in self.trials.get(label, {}).items()}
         return {seed: Pick(*pick) for seed, pick in sorted(chosen.items()) if pick}
 
@@ -104,6 +102,10 @@ class Board:
 
     conditions: list[Condition]
     each_trial: bool = False
+    suffix: str = ""
+    """What tells its title from an equal one."""
+    kept_apart: str = ""
+    """A sentence on why it is not ranked with the other boards of its setting."""
 
     @property
     def first(self) -> Result:
@@ -130,8 +132,13 @@ class Board:
     def by_dataset(self) -> list[list[Condition]]:
         return [self.conditions] if self.by_proportion else [[condition] for condition in self.conditions]
 
-    def only(self, condition: Condition) -> "Board":
-        return Board([condition], self.each_trial)
+    def only(self, *conditions: Condition) -> "Board":
+        return replace(self, conditions=list(conditions))
+
+
+def rule_among_methods(cells: Iterable[Result], rule: Rule) -> Rule:
+    """With no validation images, the best of several methods can only be chosen on the test split."""
+    return rule if all(cell.has_validation for cell in cells) else replace(rule, split="test", criterion="mAP")
 
 
 def conditions_of(boards: Iterable[Board]) -> list[Condition]:
@@ -142,13 +149,17 @@ def labels_of(boards: Iterable[Board]) -> list[str]:
     return sorted({label for board in boards for label in board.labels})
 
 
-def method_of(conditions: Iterable[Condition], label: str) -> MethodInfo:
-    rows = (condition.trials.get(label, {}) for condition in conditions)
-    return next(record.method for by_seed in rows for trials in by_seed.values() for record in trials)
+def divided(boards: Iterable[Board], key: Callable[[Result], str]) -> list[list[Board]]:
+    """A board for each condition, in groups of those with one key."""
+    groups: dict[str, list[Board]] = {}
+    for board in boards:
+        for condition in board.conditions:
+            groups.setdefault(key(condition.first), []).append(board.only(condition))
+    return list(groups.values())
 
 
 def title_of(conditions: Iterable[Condition], label: str) -> str:
-    return retitled(label, method_of(conditions, label))
+    return retitled(label, next(record.method for condition in conditions for record in condition.cells_of(label)))
 
 
 def in_words(names: Iterable[str]) -> str:
@@ -168,6 +179,11 @@ def subject_of(boards: Sequence[Board]) -> str:
 
 def listed(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in sorted(values.items()))
+
+
+def seeds_in_words(seeds: Iterable[int]) -> str:
+    each = sorted(set(seeds))
+    return f"{'seeds' if len(each) > 1 else 'seed'} {some(each, 10)}"
 
 
 def arrange(records: Iterable[Result], rule: Rule, each_trial: bool = False) -> list[Board]:
@@ -246,3 +262,42 @@ def _fill_rows(board: Board, newest: Mapping[str, Any]) -> None:
         if plain.get(name, budget_of(record)) != budget_of(record):
             suffix += f" ({budget_of(record)})"
         condition.trials.setdefault(name + suffix, {}).setdefault(record.seed, []).append(record)
+
+
+def telling(facets: Facets, others: Iterable[Facets]) -> list[str]:
+    """What the others contradict. The most basic difference from each stands for those that follow from it."""
+    named = []
+    for other in others:
+        levels = zip(facets, other, strict=True)
+        differing = ([text for name, text in ours.items() if theirs.get(name, text) != text] for ours, theirs in levels)
+        named += next(filter(None, differing), [])
+    return list(dict.fromkeys(named))
+
+
+def name_differences(boards: Sequence[Board]) -> None:
+    """Give each board its `suffix` and its `kept_apart`."""
+    facets = {board: _facets(board) for board in boards}
+    for board in boards:
+        of_setting = [other for other in boards if other.first.setting.name == board.first.setting.name]
+        if named := telling(facets[board], (facets[other] for other in of_setting if other.title == board.title)):
+            board.suffix = f" [{', '.join(named)}]"
+        if named := telling(facets[board], map(facets.__getitem__, of_setting)):
+            board.kept_apart = f"Not ranked with the other tables of this setting; this one has {', '.join(named)}."
+
+
+def _facets(board: Board) -> Facets:
+    first, masks = board.first, {}
+    recipe, setting, weights = first.recipe, first.setting, first.backbone.weights_hash
+    values = recipe.shared_values | {f"{setting.name}.{name}": value for name, value in setting.options.items()}
+    training = {name: f"{name} tuned" if name in first.tuned else f"{name}={value}" for name, value in values.items()}
+    training["weights"] = "no pretrained weights" if weights == "none" else f"weights {weights[:8]}"
+    training["revision"] = f"training code revision {first.training_revision}"
+    training["tuning"] = "--tune" if first.tuning else "no --tune"
+    hashes = {"recipe version": recipe.source or "built in", "setting code": setting.source or "built in"}
+    for conditions in board.by_dataset:
+        data, blocks = conditions[0].first.dataset, conditions[0].first.mask.blocks
+        hashes |= {f"{data.name} data": data.hash, "blocks": blocks or "", "class groups": data.groups or ""}
+        drawn = {record.mask.hash for condition in conditions for record in condition.records}
+        masks[data.name] = f"masks {digest(sorted(drawn))[:8]}"
+    training |= {name: f"{name} {value[:8]}" for name, value in hashes.items() if value}
+    return [{"recipe": f"recipe {recipe.name}"}, {"backbone": backbone_title(first.backbone.name)}, training, masks]

@@ -1,19 +1,25 @@
-"""Several result folders as one, with their conflicts reported."""
+"""The records to report on: several folders as one, with their conflicts named, and narrowed as a reader asks."""
 
+import itertools
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from plbench.base.arguments import read_names, read_seeds
 from plbench.base.console import count, warn
 from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.files import PathName
 from plbench.base.names import normalise
 from plbench.results.comparability import copy_key, grouped, newest_versions
 from plbench.results.reading import read_results
-from plbench.results.runs import SuiteRun, read_suite_runs
+from plbench.results.runs import Placement, SuiteRun, read_suite_runs
 from plbench.results.schema import Result
 
-from .tables.suite_runs import records_of
+from .tables.model import ReportOptions
+from .tables.suite_runs import in_suites
 
 
 def read_folders(folders: Sequence[PathName], suite: str | None = None) -> tuple[list[Result], list[SuiteRun]]:
@@ -24,8 +30,7 @@ def read_folders(folders: Sequence[PathName], suite: str | None = None) -> tuple
         runs = [run for run in runs if _plain(run.name) == _plain(suite)]
         if not runs:
             raise unknown_name("suite in these folders", suite, names, "`plbench run --suite` runs one.")
-        in_suite = (record for run in runs for record in records_of(run.slots, run.results_by_id(records)))
-        records = list({id(record): record for record in in_suite}.values())
+        records = in_suites(records, runs)
     if not (records or runs):
         raise InputError(f"No cell has finished in {', '.join(map(str, folders))} yet. Run a grid first.")
     return records, runs
@@ -38,11 +43,8 @@ def _plain(suite: str) -> str:
 def merge_records(records: Iterable[Result]) -> list[Result]:
     """Each cell once in each row, in its method's newest version. A record that won a conflict says so."""
     merged = list(map(_settle, grouped(records, copy_key)))
-    conflicts = [record.conflict for record in merged if record.conflict]
-    for conflict in conflicts[:10]:
-        warn(f"Conflict: {conflict}.")
-    if len(conflicts) > 10:
-        warn(f"{len(conflicts) - 10:,} more cells conflict.")
+    if conflicts := [record.conflict for record in merged if record.conflict]:
+        warn(some([f"Conflict: {conflict}" for conflict in conflicts], 10) + ".")
     kept = newest_versions(merged)
     if older := Counter(record.method.name for record in merged) - Counter(record.method.name for record in kept):
         warn(f"Left out {count(older.total(), 'cell')} of older versions or searches of {some(sorted(older))}.")
@@ -63,15 +65,44 @@ def _settle(copies: list[Result]) -> Result:
 
 def _agree(first: Result, second: Result) -> bool:
     """A pack rounds its metrics to four decimals, which is no conflict."""
-    if first.status != second.status or len(first.evaluations) != len(second.evaluations):
-        return False
-    if not (first.pack or second.pack):
-        return first.evaluations == second.evaluations
-    pairs = zip(first.evaluations, second.evaluations, strict=True)
-    return all(abs((one.test.get("mAP") or 0) - (other.test.get("mAP") or 0)) < 1e-4 for one, other in pairs)
+    scores = ([item.test.get("mAP") or 0 for item in record.evaluations] for record in (first, second))
+    pairs = itertools.zip_longest(*scores, fillvalue=math.inf)
+    return first.status == second.status and all(abs(one - other) < 1e-4 for one, other in pairs)
 
 
 def _outcome(record: Result) -> str:
     last = next((item.test["mAP"] for item in reversed(record.evaluations) if item.weights == "raw"), None)
     what = f"the {record.status} copy" if last is None else f"the copy that ends at mAP {last:.2f}"
     return f"{what} in {record.folder.parents[1]}"
+
+
+def narrow(
+    records: list[Result], runs: list[SuiteRun], view: ReportOptions, methods: Any, seeds: Any
+) -> tuple[list[Result], list[SuiteRun], ReportOptions]:
+    """`methods` may name suites' rows too. The rest of a folder then has no say in their intervals."""
+    if methods is not None:
+        names = [*read_names(methods, "--methods"), *filter(None, [view.baseline])]
+        wanted = {normalise(name).partition(" (")[0] for name in names}
+        known = {record.method.name for record in records} | {
+            normalise(placement.row) for run in runs for placement in run.slots
+        }
+        if unknown := wanted - known:
+            raise unknown_name("method among these results:", min(unknown), known)
+        runs = _keep(
+            runs, lambda placement: normalise(placement.row) in wanted or set() < set(placement.methods) <= wanted
+        )
+        in_rows = set(map(id, in_suites(records, runs)))
+        records = [record for record in records if record.method.name in wanted or id(record) in in_rows]
+    if seeds is not None:
+        chosen = set(read_seeds(seeds))
+        present = {record.seed for record in records} | {placement.seed for run in runs for placement in run.slots}
+        if absent := sorted(chosen - present):
+            raise InputError(f"No cell has seed {some(absent, 10)}. Choose --seeds among {some(sorted(present), 20)}.")
+        records = [record for record in records if record.seed in chosen]
+        runs = _keep(runs, lambda placement: placement.seed in chosen)
+    return records, runs, replace(view, has_chosen_seeds=seeds is not None)
+
+
+def _keep(runs: Sequence[SuiteRun], is_wanted: Callable[[Placement], bool]) -> list[SuiteRun]:
+    narrowed = (run.model_copy(update={"slots": list(filter(is_wanted, run.slots))}) for run in runs)
+    return [run for run in narrowed if run.slots]

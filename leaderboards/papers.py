@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from plbench.results.layout import AVERAGE
+from plbench.results.runs import SuiteRun
 from plbench.results.titles import backbone_title, capitalised, dataset_title, setting_title
 
-from .tables.model import Entry, Row, Table
+from .entries import Entry
+from .tables.model import Lead, Row, Table
 
 
 @dataclass(frozen=True)
@@ -42,18 +44,16 @@ class Published:
         ]
         *section, corner = ("Method" if axis == "row" else axis.capitalize() for axis in self.down)
         names = [" ".join(map(heading, column)) for column in columns]
-        lead = "Every figure is quoted; none was measured here."
-        return Table(
-            f"Quoted: {self.source}",
-            names,
-            rows,
-            [lead, *self.caption],
-            corner,
-            "".join(section),
-            heads=[tuple(map(axis_title, self.across, column)) for column in columns],
-            summary=lead,
-            section_titles={row.section: axis_title(self.down[0], row.section) for row in rows},
-        )
+        caption = [Lead("Every figure is quoted; none was measured here."), *self.caption]
+        table = Table(f"Quoted: {self.source}", names, rows, caption, corner, "".join(section))
+        table.heads = [tuple(map(axis_title, self.across, column)) for column in columns]
+        table.section_titles = {row.section: axis_title(self.down[0], row.section) for row in rows}
+        return table
+
+
+def paper_of(run: SuiteRun) -> Published | None:
+    """A user's suite has no claim to a paper's figures, whatever its name."""
+    return published_tables().get(run.name) if run.built_in else None
 
 
 def axis_title(axis: str, value: Any) -> str:

@@ -1,6 +1,6 @@
 """From records to all the tables that a reader asked for."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from plbench.base.errors import InputError, unknown_name
 from plbench.base.names import normalise
@@ -12,14 +12,11 @@ from plbench.results.schema import Result
 from plbench.results.selection import WEIGHTS, find_rule
 
 from .comparison import INTERVALS, shared_seeds
-from .conditions import Board, arrange, labels_of
-from .tables.apart import name_differences
+from .conditions import Board, arrange, labels_of, name_differences
 from .tables.details import DETAILS
-from .tables.differences import rank_tables
-from .tables.layout import side_by_side, with_a_row_a_method
 from .tables.model import ReportOptions, Table
-from .tables.scores import baseline_table, main_table
-from .tables.suite_runs import merge_runs, records_of, title_suffix
+from .tables.scores import baseline_table, main_table, rank_tables, side_by_side
+from .tables.suite_runs import in_suites, merge_runs, title_suffix
 from .tables.suite_tables import baseline_label, suite_tables
 
 SHOWN = (*DETAILS, "ranks", "trials")
@@ -36,24 +33,18 @@ def read_report_options(
     weights: str | None = None,
     digits: str | int = 2,
 ) -> ReportOptions:
-    shown = frozenset(name.strip().lower() for name in show)
-    for name in sorted(shown - set(SHOWN)):
-        raise unknown_name("table in --show", name, SHOWN)
-    if interval is not None and str(interval).lower() not in INTERVALS:
-        raise unknown_name("interval", str(interval), INTERVALS)
-    if weights is not None and weights.lower() not in (*WEIGHTS, "both"):
-        raise unknown_name("kind of weights", weights, (*WEIGHTS, "both"))
+    shown = frozenset(_one_of(SHOWN, name, "table in --show") for name in show)
+    interval = _one_of(INTERVALS, interval or "seeds", "interval")
+    weights = weights and _one_of([*WEIGHTS, "both"], weights, "kind of weights")
     if str(digits) not in map(str, range(_MOST_DIGITS + 1)):
         raise InputError(f"Bad --digits '{digits}'. Give a whole number from 0 to {_MOST_DIGITS}.")
-    return ReportOptions(
-        find_rule(select),
-        read_threshold(threshold),
-        baseline,
-        shown,
-        interval and interval.lower(),
-        weights=weights and weights.lower(),
-        digits=int(digits),
-    )
+    return ReportOptions(find_rule(select), read_threshold(threshold), baseline, shown, interval, weights, int(digits))
+
+
+def _one_of(choices: Collection[str], name: str, kind: str) -> str:
+    if (chosen := str(name).strip().lower()) not in choices:
+        raise unknown_name(kind, str(name), choices)
+    return chosen
 
 
 def boards_of(records: Sequence[Result], view: ReportOptions) -> list[Board]:
@@ -65,62 +56,46 @@ def boards_of(records: Sequence[Result], view: ReportOptions) -> list[Board]:
             seeds = shared_seeds([set(row) for condition in conditions for row in condition.trials.values()])
             for condition in conditions:
                 condition.keep_seeds(seeds)
+    name_differences(boards)
     return boards
 
 
 def build_report(records: Sequence[Result], view: ReportOptions, runs: Iterable[SuiteRun] = ()) -> list[Table]:
     """The tables of suites come first. A board whose cells are all in those has no main table of its own."""
-    boards, by_id = boards_of(records, view), {record.id: record for record in records}
-    runs = [] if view.weights == "both" else merge_runs(runs, by_id)  # a suite's row has one kind
-    tables = []
+    boards = boards_of(records, view)
+    runs = [] if view.weights == "both" else merge_runs(runs, records)  # a suite's row has one kind
+    tables: list[Table] = []
     for run in runs:
         of_suite = suite_tables(run, run.results_by_id(records), view, title_suffix(run, runs))
-        tables += [table for table in of_suite if table not in tables]
+        tables += [table for table in of_suite if table.title not in [earlier.title for earlier in tables]]
     with_baseline = [run for run in runs if baseline_label(run, view.baseline)]
     if not with_baseline:
         check_baseline(boards, view.baseline)
-    unshown, uncompared = _outside(boards, runs), _outside(boards, with_baseline)
-    notes = dict(zip(boards, name_differences(boards), strict=True))
-    for panel in [[(board, board)] for board in boards] if view.for_programs else side_by_side(boards):
-        suffixes = "".join(dict.fromkeys(notes[whole][0] for _, whole in panel))
-        sentences = dict.fromkeys(sentence for _, whole in panel for sentence in notes[whole][1])
-        for table in _tables_of(panel, view, unshown, uncompared):
-            table.add_to_title(suffixes)
-            table.caption += sentences
-            is_by_method = all(row.is_method for row in table.rows) and not view.for_programs
-            tables.append(with_a_row_a_method(table, view.main_metric) if is_by_method else table)
+    shown = set() if "trials" in view.show else set(map(id, in_suites(records, runs)))
+    compared = set(map(id, in_suites(records, with_baseline)))
+    for panel in [[board] for board in boards] if view.for_programs else side_by_side(boards):
+        for table in _tables_of(panel, view, shown, compared):
+            table.add_to_title("".join(dict.fromkeys(board.suffix for board in panel)))
+            tables.append(table)
     if "ranks" in view.show:
         tables += rank_tables(boards, view)
     for table in tables:
         if view.rule.name == "oracle" and not table.title.startswith("Quoted: "):
             table.add_to_title(" (oracle)")
-        for entry in (entry for row in table.rows for entry in row.entries if entry.digits):  # counts have none
-            entry.digits = view.digits
     return tables
 
 
-def _outside(boards: Sequence[Board], runs: Sequence[SuiteRun]) -> list[Board]:
-    """Those that have a cell in none of these suites."""
-    records = [record for board in boards for record in board.records]
-    in_suites = {id(record) for run in runs for record in records_of(run.slots, run.results_by_id(records))}
-    return [board for board in boards if any(id(record) not in in_suites for record in board.records)]
-
-
-def _tables_of(
-    panel: Sequence[tuple[Board, Board]], view: ReportOptions, unshown: Sequence[Board], uncompared: Sequence[Board]
-) -> Iterator[Table]:
-    if shown := [part for part, whole in panel if whole in unshown or "trials" in view.show]:
-        yield main_table(shown, view)
-    by_baseline: dict[str, list[Board]] = {}
-    for part, whole in panel:
-        if whole in uncompared and len(part.labels) > 1 and (baseline := baseline_row(part, view.baseline)):
-            by_baseline.setdefault(baseline, []).append(part)
-    for baseline, boards in by_baseline.items():
-        yield baseline_table(boards, view, baseline)
-    for board, _ in panel:
-        for name, build in DETAILS.items():
-            if name in view.show:
-                yield from filter(None, (build(condition, board, view) for condition in board.conditions))
+def _tables_of(panel: Sequence[Board], view: ReportOptions, shown: set[int], compared: set[int]) -> Iterator[Table]:
+    """Suites have `shown` some cells already, and `compared` some with the baseline. Both are by `id()`."""
+    if unshown := [board for board in panel if not shown.issuperset(map(id, board.records))]:
+        yield main_table(unshown, view)
+    uncompared = [board for board in panel if len(board.labels) > 1 and not compared.issuperset(map(id, board.records))]
+    baselines = {board: baseline_row(board, view.baseline) for board in uncompared}
+    for baseline in dict.fromkeys(filter(None, baselines.values())):
+        yield baseline_table([board for board in uncompared if baselines[board] == baseline], view, baseline)
+    for board in panel:
+        for build in (DETAILS[name] for name in DETAILS if name in view.show):
+            yield from filter(None, (build(board.only(condition), view) for condition in board.conditions))
 
 
 def check_baseline(boards: Sequence[Board], baseline: str | None) -> None:

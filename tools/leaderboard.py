@@ -2,7 +2,9 @@
 
 import argparse
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from plbench.base.console import count, say, show
@@ -20,6 +22,7 @@ _LEADERBOARD = re.compile(
     rb"|\\documentclass\{article\}\n\\usepackage\[a4paper,margin=15mm\]|% Written by plbench\. It needs"
     rb"|<!DOCTYPE html>(?s:.{,600})<title>plbench leaderboard<"
 )
+_BIBTEX = re.compile(rb"% Written by plbench: the papers of")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,16 +51,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from plbench.leaderboards.formats import latex, markdown, spreadsheet
-    from plbench.leaderboards.formats.bibtex import add_entries, check_bibtex
+    from plbench.leaderboards.formats.bibtex import add_entries
     from plbench.leaderboards.report import build_report
     from plbench.tracking.cells import read_project
 
     project = None if options.wandb is None else read_project(options.wandb)
     out, kind = options.out and user_path(options.out), _format(options)
+    bibtex = options.bibtex and user_path(options.bibtex)
     if out:
-        check_replaceable(out, "a leaderboard", _LEADERBOARD.match)
-        check_writable(out.parent, "Name another place in --out.")
-    bibtex = options.bibtex and check_bibtex(user_path(options.bibtex))
+        _check_output(out, "a leaderboard", _LEADERBOARD.match, "--out")
+    if bibtex:
+        _check_output(bibtex, "plbench's BibTeX", _BIBTEX.search, "--bibtex")
     results, suite_runs, view = _chosen(options)
     plots = options.plots and writable_folder(user_path(options.plots), "Name another folder in --plots.")
     tables = build_report(results, replace(view, for_programs=kind == "csv"), suite_runs)
@@ -77,15 +81,20 @@ def run(options: argparse.Namespace) -> int:
     if bibtex:
         add_entries(bibtex, tables)
     if plots:
-        from plbench.leaderboards.formats.plot_files import write_plots
+        from plbench.leaderboards.formats.plots import write_plots
 
         say(f"Drew {count(len(write_plots(results, view, plots)), 'plot')} in {plots}.")
     if project:
         from plbench.leaderboards.formats.wandb_board import publish
 
         tables = build_report(results, view, suite_runs) if kind == "csv" else tables
-        return int(not publish(tables, results, suite_runs, view, *project))
+        return int(not publish(tables, results, suite_runs, view, project))
     return 0
+
+
+def _check_output(path: Path, kind: str, is_kind: Callable[[bytes], object], flag: str) -> None:
+    check_replaceable(path, kind, is_kind, flag)
+    check_writable(path.parent, f"Name another place in {flag}.")
 
 
 def _format(options: argparse.Namespace) -> str:
@@ -100,8 +109,7 @@ def _format(options: argparse.Namespace) -> str:
 def _chosen(options: argparse.Namespace) -> tuple[Any, ...]:
     """The results, the runs of suites among them, and how to show them."""
     from plbench.base.arguments import read_names
-    from plbench.leaderboards.merging import read_folders
-    from plbench.leaderboards.narrowing import narrow
+    from plbench.leaderboards.merging import narrow, read_folders
     from plbench.leaderboards.report import read_report_options
     from plbench.plugins.registry import load_plugins
     from plbench.results.user_metrics import USER_METRICS, find_metric

@@ -8,10 +8,7 @@ from ..base.errors import InputError
 from ..results.reproduce import command_for
 from ..results.schema import Description, Evaluation, Result
 from ..results.selection import RULES, WEIGHTS
-from .sending import Upload, send
-
-Project = tuple[str | None, str]
-"""The entity, if one is named, and the project."""
+from .sending import Project, Upload, send
 
 
 def read_project(text: str) -> Project:
@@ -24,10 +21,9 @@ def read_project(text: str) -> Project:
 
 
 def log_cells(records: Sequence[Result], entity: str | None, project: str) -> bool:
-    """A run for each cell, grouped by dataset, setting and proportion."""
-    uploads = [
-        Upload(record.id, run_options(record), partial(_fill, record), record.status == "failed") for record in records
-    ]
+    """A run for each cell, grouped by dataset, setting and proportion. A cell with several roles trained once."""
+    cells = {record.id: record for record in records}.values()
+    uploads = [Upload(cell.id, run_options(cell), partial(_fill, cell), cell.status == "failed") for cell in cells]
     return send(uploads, entity, project)
 
 

@@ -4,21 +4,20 @@ A process of its own sends them, so that no outage can stop or slow training. It
 `cells.log_cells` resumes each run and adds what is missing.
 """
 
+import functools
 import json
 import os
-import queue
 import subprocess
 import sys
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from ..base.errors import describe
 from ..results.schema import Description
-from .cells import Project, run_options
-from .sending import Sender, was_deleted
+from .cells import run_options
+from .sending import Project, Sender, was_deleted
 
 _SECONDS_TO_FINISH = 30
 
@@ -32,12 +31,8 @@ class Curve(NamedTuple):
     """Once it has ended."""
 
 
-class Follower(Protocol):
-    def __call__(self, cell: Description, curve: Curve) -> None: ...
-
-
 @contextmanager
-def following(project: Project) -> Iterator[Follower]:
+def following(project: Project) -> Iterator[Callable[[Description, Curve], None]]:
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, json.dumps(project)],
         stdin=subprocess.PIPE,
@@ -67,45 +62,32 @@ def following(project: Project) -> Iterator[Follower]:
         process.wait()
 
 
-def _send(project: Project) -> None:
-    inbox: queue.Queue[bytes] = queue.Queue()
-    has_ended = threading.Event()
+def _relay(project: Project) -> None:
+    """This thread only reads, since a full pipe would hold up the grid."""
+    messages, runs, sender = os.fdopen(os.dup(2), "w"), {}, functools.cache(lambda: Sender(*project))
+    os.dup2(1, 2)  # W&B's own messages would break into the progress bar
 
-    def listen() -> None:
-        """Always, or a full pipe would hold up the grid."""
-        with open(0, "rb") as lines:
-            while line := lines.readline().strip():
-                inbox.put(line)
-        has_ended.set()
-        inbox.put(b"")
+    def send(cell: str, options: dict[str, Any] | None, points: dict[str, Any], exit_code: int | None) -> None:
+        try:
+            if options and sender().is_online:
+                runs[cell] = sender().start(cell, options, resume="allow")
+            for epoch, values in points.items() if cell in runs else ():
+                runs[cell].log(values, step=int(epoch), commit=True)
+            if cell in runs and exit_code is not None:
+                finishing.submit(runs.pop(cell).finish, exit_code)
+        except Exception as error:
+            if not was_deleted(error):
+                print(f"W&B takes no live curves ({describe(error)}). Training goes on.", file=messages, flush=True)
+                os._exit(0)
 
-    threading.Thread(target=listen, daemon=True).start()
-    sender, runs = Sender(*project), {}
-    if not (sender.online and sender.wandb.login(prompt=False)):
-        return
-    with ThreadPoolExecutor() as finishing:  # a run that was deleted is slow to give up, and must hold up no other
-        while (line := inbox.get()) and not has_ended.is_set():
-            cell, options, points, exit_code = json.loads(line)
-            try:
-                if options:
-                    runs[cell] = sender.start(cell, options, resume="allow")
-            except Exception as error:
-                if not was_deleted(error):
-                    raise
-            if run := runs.get(cell):
-                for epoch, values in points.items():
-                    run.log(values, step=int(epoch), commit=True)
-                if exit_code is not None:
-                    finishing.submit(runs.pop(cell).finish, exit_code)
-        for run in runs.values():
-            finishing.submit(run.finish)
+    # A run that was deleted is slow to give up, and must hold up no other.
+    with ThreadPoolExecutor() as finishing, ThreadPoolExecutor(1) as sending, open(0, "rb") as lines:
+        while line := lines.readline().strip():
+            sending.submit(send, *json.loads(line))
+        sending.shutdown(cancel_futures=True)
+        finishing.map(lambda run: run.finish(), runs.values())
 
 
 if __name__ == "__main__":
-    messages = os.fdopen(os.dup(2), "w")
-    os.dup2(1, 2)  # W&B's own messages would break into the progress bar
-    try:
-        _send(json.loads(sys.argv[1]))
-    except Exception as error:
-        print(f"W&B takes no live curves ({describe(error)}). Training goes on.", file=messages, flush=True)
+    _relay(json.loads(sys.argv[1]))
     os._exit(0)  # W&B's exit hooks would wait for a server that may be down

@@ -2,20 +2,22 @@
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..base.console import count, progress_bar, say, warn
 from ..base.errors import describe
 from ..base.hashing import digest
 
 _INIT_SECONDS, _FINISH_SECONDS = 30, 120
+Project = tuple[str | None, str]
+"""The entity, if one is named, and the project."""
 
 
-@dataclass(frozen=True)
-class Upload:
+class Upload(NamedTuple):
     """One W&B run. Its id follows from its content, so sending it again cannot make a second."""
 
     id: str
@@ -41,84 +43,69 @@ def was_deleted(error: Exception) -> bool:
 
 
 class Sender:
-    """A receipt in `wandb/plbench` says that a run was `sent`, `saved` offline, or `deleted` by its owner."""
-
     def __init__(self, entity: str | None, project: str) -> None:
         import wandb
 
         self.wandb, self.settings = wandb, wandb.setup().settings
         self.entity, self.project = entity or self.settings.entity, project
-        self.online = self.settings.mode not in ("offline", "dryrun", "disabled")
-        self.has_given_up = False
-        self.folder = Path(self.settings.wandb_dir)
-        self.url = ""
+        self.folder, self.url, self.has_given_up = Path(self.settings.wandb_dir), "", False
 
     def send(self, uploads: Sequence[Upload]) -> bool:
         if self.settings.mode == "disabled":
             say("W&B is disabled (WANDB_MODE), so nothing was logged.")
             return True
-        sent_before = self._count(uploads, "sent")
-        todo = [upload for upload in uploads if not self._count([upload], "sent") + self._count([upload], "deleted")]
-        if todo and self.online:
-            self._log_in()
-        saved = 0
-        with progress_bar("W&B", len(todo)) as bar:
-            for upload in todo:
-                if self.online:
-                    self._send_online(upload)
-                if not self.online:
-                    self._save_offline(upload)
-                    saved += 1
+        fates = Counter[str]()
+        with progress_bar("W&B", len(uploads)) as bar:
+            for upload in uploads:
+                fates[self._deliver(upload)] += 1
                 bar.update()
-        if (sent := self._count(todo, "sent")) or sent_before:
-            say(f"W&B: {count(sent, 'run')} sent, {sent_before} sent before. {self.url}".strip())
-        if saved:
+        if fates["sent"] or fates["sent before"]:
+            say(f"W&B: {count(fates['sent'], 'run')} sent, {fates['sent before']} sent before. {self.url}".strip())
+        if saved := fates["saved"]:
             where = shlex.quote(str(self.folder))
             say(f"W&B: {count(saved, 'run')} saved offline. To upload: wandb sync {where}/offline-run-*")
-        if deleted := self._count(uploads, "deleted"):
+        if deleted := fates["deleted"]:
             warn(f"W&B: {count(deleted, 'run')} left out, which you deleted there. Only another project can take them.")
         return not (self.has_given_up or deleted)
 
-    def _receipt(self, upload: Upload, kind: str) -> Path:
+    def _deliver(self, upload: Upload) -> str:
+        """Gives its fate. A receipt in `wandb/plbench` says that it was sent, saved offline or deleted there."""
         name = digest(self.settings.base_url, self.entity, self.project, upload.id, upload.failed)
-        return self.folder / "plbench" / f"{name}.{kind}"
+        sent, saved, deleted = (self.folder / "plbench" / f"{name}.{fate}" for fate in ("sent", "saved", "deleted"))
+        sent.parent.mkdir(parents=True, exist_ok=True)
+        if sent.exists():
+            return "sent before"
+        if not deleted.exists() and self.is_online:
+            try:
+                self._run(upload, resume="allow")
+                sent.touch()
+                return "sent"
+            except Exception as error:
+                if was_deleted(error):
+                    deleted.touch()
+                else:
+                    self._give_up(f"W&B did not take the run {upload.id} ({describe(error)}).")
+        if not (deleted.exists() or (saved.exists() and (self.folder / saved.read_text()).is_dir())):
+            saved.write_text(self._run(upload, mode="offline").name)
+        return "deleted" if deleted.exists() else "saved"
 
-    def _count(self, uploads: Sequence[Upload], kind: str) -> int:
-        return sum(self._receipt(upload, kind).exists() for upload in uploads)
-
-    def _write_receipt(self, upload: Upload, kind: str, text: str = "") -> None:
-        receipt = self._receipt(upload, kind)
-        receipt.parent.mkdir(parents=True, exist_ok=True)
-        receipt.write_text(text)
-
-    def _give_up(self, reason: str) -> None:
-        self.online, self.has_given_up = False, True
-        warn(f"{reason} The results are on disk, and their W&B runs are saved offline.")
-
-    def _log_in(self) -> None:
+    @cached_property
+    def is_online(self) -> bool:
+        """It logs in when first asked, and never with a prompt: nobody may be watching by the time that a grid ends."""
+        if self.settings.mode in ("offline", "dryrun", "disabled"):
+            return False
         try:
-            # Never a prompt: nobody may be watching by the time that a grid ends.
             if self.wandb.run is None and not self.wandb.login(prompt=False):
                 self._give_up("W&B has no API key: run `wandb login`, or set WANDB_API_KEY.")
         except Exception as error:
             self._give_up(f"W&B cannot be reached, or refuses the key ({describe(error)}).")
+        return not self.has_given_up
 
-    def _send_online(self, upload: Upload) -> None:
-        try:
-            self._run(upload, resume="allow")
-            self._write_receipt(upload, "sent")
-        except Exception as error:
-            if was_deleted(error):
-                self._write_receipt(upload, "deleted")
-                return
-            self._give_up(f"W&B did not take the run {upload.id} ({describe(error)}).")
-            if self.wandb.run is None:  # the client holds on to the id of a run that failed to start
-                self.wandb.teardown()
-
-    def _save_offline(self, upload: Upload) -> None:
-        receipt = self._receipt(upload, "saved")
-        if not (receipt.exists() and (self.folder / receipt.read_text()).is_dir()):
-            self._write_receipt(upload, "saved", self._run(upload, mode="offline").name)
+    def _give_up(self, reason: str) -> None:
+        self.is_online, self.has_given_up = False, True
+        warn(f"{reason} The results are on disk, and their W&B runs are saved offline.")
+        if self.wandb.run is None:  # the client holds on to the id of a run that failed to start
+            self.wandb.teardown()
 
     def start(self, run_id: str, options: Mapping[str, Any], **how: Any) -> Any:
         settings = self.wandb.Settings(

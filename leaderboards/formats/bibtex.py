@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
 
-from plbench.base.errors import InputError
-from plbench.base.files import atomic_write, check_writable
+from plbench.base.files import atomic_write
 
 from ..tables.model import Row, Table
 
@@ -19,26 +18,12 @@ def keys_of(row: Row) -> list[str]:
     return [key for key in row.shown.cite.split(",") if re.fullmatch(r"[\w:./-]+", key, re.ASCII)]
 
 
-def check_bibtex(path: Path) -> Path:
-    """Refuse, before any work, a file that a slip may have named."""
-    check_writable(path.parent, "Name another place in --bibtex.")
-    if path.is_dir():
-        raise InputError(f"--bibtex {path} is a folder. Name a file in it.")
-    if (content := _read(path)) and _HEADER not in content:
-        raise InputError(f"{path} holds something other than plbench's BibTeX, and is kept. Name another in --bibtex.")
-    return path
-
-
 def add_entries(path: Path, tables: Iterable[Table]) -> None:
     """Append those that the file lacks. It is handled as bytes, since an editor may have saved it in any encoding."""
-    content = _read(path) or _HEADER + b"\n"
+    content = (path.read_bytes() if path.exists() else b"") or _HEADER + b"\n"
     wanted = {key.encode() for table in tables for row in table.rows for key in keys_of(row)}
     wanted -= set(_KEY.findall(content.lower()))  # BibTeX ignores a key's case
     entries = [entry for entry in _PAPERS.read_bytes().strip().split(b"\n\n") if _KEY.findall(entry)[0] in wanted]
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         file.write(content + b"".join(b"\n" + entry + b"\n" for entry in entries))
-
-
-def _read(path: Path) -> bytes:
-    return path.read_bytes() if path.exists() else b""

@@ -11,9 +11,10 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator
 
-from ..tables.model import Entry
+from ..entries import Entry
 
 COLUMN_INCHES = 3.25
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -59,10 +60,16 @@ def styled() -> Iterator[None]:
         yield
 
 
-def new_axes(rows: int = 0) -> Axes:
-    """As high as so many named rows need, if it has any."""
-    height = 0.75 + 0.125 * rows if rows else 2.5
-    return Figure(figsize=(COLUMN_INCHES, max(height, 1.2)), layout="constrained").subplots()
+def new_axes(height: float = 2.5, **properties: Any) -> Axes:
+    return Figure(figsize=(COLUMN_INCHES, height), layout="constrained").add_subplot(**properties)
+
+
+def named_rows(names: Sequence[str], **properties: Any) -> Axes:
+    """From the top down, and as high as they need."""
+    axes = new_axes(max(0.875 + 0.125 * len(names), 1.2), ylim=(len(names) - 0.4, -0.6), **properties)
+    axes.set_yticks(range(len(names)), _shortened(names))
+    axes.tick_params(axis="y", length=0)
+    return axes
 
 
 def look(place: int | None) -> dict[str, Any]:
@@ -89,13 +96,6 @@ def band(axes: Axes, places: Sequence[Any], entries: Sequence[Entry], style: Map
     return axes.plot(places, means, markevery=is_marked.tolist(), **style)[0]
 
 
-def name_rows(axes: Axes, names: Sequence[str]) -> None:
-    """From the top down."""
-    axes.set_yticks(range(len(names)), _shortened(names))
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-
-
 def _shortened(names: Iterable[str]) -> list[str]:
     """In the middle, since rows of one method differ at the end. They stay whole if two would look alike."""
     whole, half = list(map(without_folders, names)), _LONGEST_NAME // 2
@@ -114,17 +114,18 @@ def logarithmic(axes: Axes, side: str) -> None:
 
 
 def spans_decades(values: Sequence[float]) -> bool:
-    finite = [value for value in values if math.isfinite(value)]
-    return bool(finite) and min(finite) > 0 and max(finite) / min(finite) >= 100
+    return 0 < 100 * min(values) <= max(values)
 
 
 def legend(axes: Axes, artists: Mapping[str, Any]) -> None:
-    """Above the axes, where it hides nothing."""
+    """Above the axes, where it hides nothing. The grey lines share one entry."""
+    if grey := [name for name, line in artists.items() if isinstance(line, Line2D) and line.get_color() == GREY]:
+        artists = {name: artists[name] for name in artists if name not in grey} | {
+            f"{len(grey)} more": artists[grey[0]]
+        }
     # With a space before it, a name that starts with an underscore is not taken for a hidden one.
     names = [f" {name}" for name in _shortened(artists)]
     columns = max(1, 52 // (max(map(len, names), default=0) + 5))
-    figure = axes.get_figure()
-    assert figure is not None
-    figure.legend(
+    axes.figure.legend(
         artists.values(), names, loc="outside upper center", ncols=columns, columnspacing=1, handletextpad=0.2
     )

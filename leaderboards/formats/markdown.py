@@ -6,7 +6,8 @@ from tabulate import tabulate
 
 from plbench.base.markup import escape
 
-from ..tables.model import Entry, Row, Table, header_rows
+from ..entries import Entry
+from ..tables.model import Row, Table, header_rows
 
 
 def render_markdown(tables: Iterable[Table], with_details: bool = True) -> str:

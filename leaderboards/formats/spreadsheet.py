@@ -3,34 +3,44 @@
 import csv
 import io
 from collections.abc import Iterable
+from typing import Any
 
+from ..entries import Entry
 from ..tables.model import Table
 
-_COLUMNS = (
-    *("table", "section", "row", "weights", "column", "value", "std", "seeds", "note", "rank", "ties_with_best"),
-    *("interval_low", "interval_high", "quoted_from_paper", "minus_paper", "marks", "cells", "caption"),
-    *("verdict", "p_value"),
-)
+
+def fields(entry: Entry) -> dict[str, Any]:
+    """What programs get of an entry."""
+    gap = entry.difference
+    return {
+        "value": entry.mean if entry.values else None,
+        "std": entry.spread,
+        "seeds": len(entry.values) or None,
+        "note": entry.text or None,
+        "rank": entry.rank,
+        "ties_with_best": (entry.verdict == "equivalent" and not entry.operands) or None,
+        "interval_low": gap.low if gap and entry.operands else None,
+        "interval_high": gap.high if gap and entry.operands else None,
+        "quoted_from_paper": float(entry.published) if entry.published else None,
+        "minus_paper": entry.from_published,
+    }
 
 
 def render_csv(tables: Iterable[Table]) -> str:
     """A table's caption is on its first line."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_COLUMNS)
+    place, about = ("table", "section", "row", "weights", "column"), ("marks", "cells", "caption", "verdict", "p_value")
+    writer.writerow([*place, *fields(Entry()), *about])
     for table in tables:
         caption = " ".join(table.caption)
         for row in table.rows:
             for column, entry in zip(table.columns, row.entries, strict=True):
-                gap, judged = entry.difference, entry.difference or entry.from_best
                 values = (
                     *(table.title, row.section if table.section_corner else "", row.label, row.weights, column),
-                    *(entry.value, entry.spread, len(entry.values) or None, entry.text, entry.rank),
-                    (not gap and entry.verdict == "equivalent") or None,
-                    *((gap.low, gap.high) if gap else (None, None)),
-                    *(entry.published_value, entry.from_published),
-                    *(row.marks, " ".join(record.id for record in entry.records), caption),
-                    *(entry.verdict, judged.p_value if judged else None),
+                    *fields(entry).values(),
+                    *(" ".join(row.marks), " ".join(record.id for record in entry.records), caption),
+                    *(entry.verdict, entry.difference and entry.difference.p_value),
                 )
                 writer.writerow(map(_field, values))
                 caption = ""

@@ -5,7 +5,7 @@ The samples depend on the number of groups alone, so methods are paired.
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,10 +24,10 @@ class Resampled(NamedTuple):
 
 
 @functools.lru_cache(maxsize=2)
-def _counts(groups: int, resamples: int) -> np.ndarray:
+def _counts(groups: int) -> np.ndarray:
     """[groups, resamples]: how often each group is drawn."""
-    rng, counts = generator_for("bootstrap", groups), np.empty((groups, resamples), np.float32)
-    for sample in range(resamples):
+    rng, counts = generator_for("bootstrap", groups), np.empty((groups, RESAMPLES), np.float32)
+    for sample in range(RESAMPLES):
         counts[:, sample] = np.bincount(rng.integers(groups, size=groups), minlength=groups)
     return counts
 
@@ -45,19 +45,14 @@ def _totals(bins: np.ndarray, rows: np.ndarray, size: int, counts: np.ndarray) -
     return csr_array((np.ones(len(rows), np.float32), (bins, rows)), shape=(size, len(counts))) @ counts
 
 
-def resampled_map(
-    scores: np.ndarray,
-    labels: Labels,
-    groups: np.ndarray,
-    classes: Sequence[int] | None = None,
-    resamples: int = RESAMPLES,
-) -> np.ndarray:
+def resampled_map(scores: np.ndarray, labels: Labels, groups: np.ndarray, classes: Sequence[int] = ()) -> np.ndarray:
     """Over `classes`, or all, that a sample can score. `groups` numbers the images' groups from 0, with no gap."""
-    counts, (rows, columns, values, scores) = _counts(int(groups.max()) + 1, resamples), _known(scores, labels, groups)
+    rows, columns, values, scores = _known(scores, labels, groups)
+    counts = _counts(int(groups.max()) + 1)
     ends = np.bincount(columns, minlength=labels.shape[1]).cumsum()[:-1]
     by_class = np.split(np.argsort(columns, kind="stable"), ends)
-    total, scored = np.zeros(resamples), np.zeros(resamples)
-    for entries in by_class if classes is None else (by_class[column] for column in classes):
+    total, scored = np.zeros(RESAMPLES), np.zeros(RESAMPLES)
+    for entries in [by_class[column] for column in classes] or by_class:
         positive = values[entries] == 1
         if not positive.any():
             continue
@@ -72,16 +67,10 @@ def resampled_map(
     return 100 * total / np.where(scored > 0, scored, np.nan)
 
 
-def resampled_decisions(
-    scores: np.ndarray,
-    labels: Labels,
-    groups: np.ndarray,
-    cut: float | np.ndarray,
-    metric: str,
-    resamples: int = RESAMPLES,
-) -> np.ndarray:
-    """One of the precision, recall and F1 scores, with the threshold held fixed."""
-    counts, (rows, columns, values, scores) = _counts(int(groups.max()) + 1, resamples), _known(scores, labels, groups)
+def resampled_decisions(scores: np.ndarray, labels: Labels, groups: np.ndarray, cut: Any, metric: str) -> np.ndarray:
+    """One of the precision, recall and F1 scores, with `cut`, a threshold or one for each class, held fixed."""
+    rows, columns, values, scores = _known(scores, labels, groups)
+    counts = _counts(int(groups.max()) + 1)
     predicted, positive = scores >= (cut[columns] if isinstance(cut, np.ndarray) else cut), values == 1
     kinds = predicted & positive, predicted, positive, ~positive
     totals = [_totals(columns[kept], rows[kept], labels.shape[1], counts).T.astype(int) for kept in kinds]

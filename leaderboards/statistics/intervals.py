@@ -3,9 +3,10 @@
 Each pair has its own variance, so methods may differ in their noise and in how alike they are.
 """
 
+import bisect
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,7 @@ CONFIDENCE = 0.95
 EQUIVALENT = 0.5
 """In points of the metric. Two methods are equivalent if their difference is surely smaller."""
 MOST_SEEDS = 10_000
+_LEAST_LOG_TAIL = math.log(1e-17)
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 
 
@@ -55,6 +57,13 @@ class Difference:
     def high(self) -> float:
         return self.mean + self.margin
 
+    def no_surer_than(self, variance: float) -> "Difference":
+        first, *others = self.noises
+        return replace(self, noises=[first._replace(variance=max(first.variance, variance)), *others])
+
+    def interval(self, digits: int = 2) -> str:
+        return f"{self.low:+.{digits}f} to {self.high:+.{digits}f}"
+
     @property
     def distinct(self) -> bool:
         return abs(self.mean) > self.margin
@@ -68,16 +77,15 @@ class Difference:
     @property
     def p_value(self) -> float:
         """Adjusted for the family, so that it is under 0.05 exactly if the interval leaves out 0."""
-        from scipy.special import stdtr
+        from scipy.optimize import brentq
 
-        error = max(math.sqrt(sum(noise.variance for noise in self.noises)), 1e-12)
-        # Bisect for the tail at which the margin just reaches 0. Each source's degrees of freedom give a bound on it.
-        bounds = [max(float(stdtr(noise.freedom, -abs(self.mean) / error)), 1e-100) for noise in self.noises]
-        low, high = min(bounds), max(bounds)
-        while high > low * (1 + 1e-12):
-            middle = math.sqrt(low * high)
-            low, high = (middle, high) if self._margin_at(middle) > abs(self.mean) else (low, middle)
-        return -math.expm1(self.comparisons * math.log1p(-2 * high)) if high < 0.5 else 1.0
+        def beyond_zero(log_tail: float) -> float:
+            return self._margin_at(math.exp(log_tail)) - abs(self.mean)
+
+        if not self.mean or beyond_zero(_LEAST_LOG_TAIL) <= 0:
+            return float(not self.mean)
+        tail = math.exp(brentq(beyond_zero, _LEAST_LOG_TAIL, math.log(0.5)))
+        return 1 - (1 - 2 * tail) ** self.comparisons
 
     @property
     def seeds_needed(self) -> int | None:
@@ -85,8 +93,12 @@ class Difference:
         variance, freedom, seeds = self.noises[0]
         if len(self.noises) > 1 or not seeds:
             return None
-        shares = _margin_shares(seeds, freedom, self._tail)
-        return seeds + min(int((math.sqrt(variance) * shares > EQUIVALENT).sum()), len(shares) - 1)
+
+        def is_enough(more: int) -> bool:
+            growth = more / seeds
+            return _quantile((freedom + 1) * growth - 1, self._tail) * math.sqrt(variance / growth) <= EQUIVALENT
+
+        return bisect.bisect_left(range(MOST_SEEDS), True, lo=seeds, key=is_enough)
 
 
 def seed_noises(differences: np.ndarray, deals: Iterable[Sequence[Hashable]]) -> list[Noise]:
@@ -96,18 +108,14 @@ def seed_noises(differences: np.ndarray, deals: Iterable[Sequence[Hashable]]) ->
     errs on the safe side. A single search shows no luck, so the interval then holds only for its hyperparameters.
     """
     each_seed = tuple(range(len(differences)))
-    clusterings = {_numbered(deal) for deal in deals if len(set(deal)) > 1} | {each_seed}
+    # Each search is named by its first seed, so that equal deals are one.
+    clusterings = {tuple(map(deal.index, deal)) for deal in deals if len(set(deal)) > 1} | {each_seed}
 
     def lies_within(finer: tuple[int, ...], coarser: tuple[int, ...]) -> bool:
         return finer != coarser and len(set(zip(finer, coarser, strict=True))) == len(set(finer))
 
     widest = [one for one in sorted(clusterings) if not any(lies_within(one, other) for other in clusterings)]
     return [_jackknife(differences, clusters) for clusters in widest]
-
-
-def _numbered(deal: Sequence[Hashable]) -> tuple[int, ...]:
-    numbers: dict[Hashable, int] = {}
-    return tuple(numbers.setdefault(search, len(numbers)) for search in deal)
 
 
 def _jackknife(differences: np.ndarray, clusters: tuple[int, ...]) -> Noise:
@@ -122,7 +130,7 @@ def _jackknife_design(clusters: tuple[int, ...]) -> tuple[np.ndarray, float, flo
 
     The last two are for the worst case, in which all noise is the searches'. Unequal clusters then count as fewer.
     """
-    members = np.eye(max(clusters) + 1)[:, list(clusters)]
+    members = np.equal.outer(np.unique(clusters), clusters).astype(float)
     moves = (1 - members) / (1 - members).sum(axis=1, keepdims=True) - 1 / len(clusters)
     covariance = (moves @ members.T) @ (moves @ members.T).T
     total = np.trace(covariance)
@@ -135,14 +143,7 @@ def image_noise(resampled: np.ndarray, groups: float) -> Noise:
     return Noise(float(kept.var(ddof=1)) / (1 - 1 / groups), min(len(kept), groups) - 1)
 
 
-@cache
-def _margin_shares(seeds: int, freedom: float, tail: float) -> np.ndarray:
-    """The margin with `seeds`, `seeds + 1` and so on up to `MOST_SEEDS`, in standard errors of the first."""
-    growth = np.arange(seeds, max(MOST_SEEDS, seeds) + 1) / seeds
-    return _quantile((freedom + 1) * growth - 1, tail) / np.sqrt(growth)
-
-
-def _quantile(freedom: float | np.ndarray, tail: float) -> np.ndarray:
+def _quantile(freedom: float, tail: float) -> float:
     from scipy.special import stdtrit  # Student's t quantile, without the second that scipy.stats takes to import
 
-    return -stdtrit(freedom, tail)
+    return -float(stdtrit(freedom, tail))

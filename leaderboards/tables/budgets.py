@@ -1,87 +1,78 @@
 """Whether the methods of a table were tuned alike, in the sentences that its caption gives."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from plbench.base.console import count
 from plbench.base.errors import some
+from plbench.results.schema import Result
+from plbench.results.selection import Rule
 
-from ..conditions import Board, budget_of, listed
+from ..conditions import Board, Condition, budget_of, listed
 from .model import Caution, ReportOptions
 
 _EDGE = 0.1
 """The share of a range, at each end, that counts as its edge."""
 
 
-def describe_tuning(board: Board, view: ReportOptions) -> list[str]:
-    if any(record.tuning for record in board.records):
-        return [_searches(board)]
-    return [*_trials(board, view), *_unlike_sweeps(board)]
+def labels_chosen_on(rule: Rule) -> str:
+    labels = {"clean_mAP": "clean validation labels", "mAP": "test mAP (ORACLE, so it is optimistic)"}
+    return labels.get(rule.criterion, "partial validation labels")
 
 
-def _searches(board: Board) -> str:
-    if all(record.folds for record in board.records):
-        return f"Values chosen by {len(board.first.folds)}-fold cross-validation, and then trained on all images."
+def tuning_in_short(conditions: Sequence[Condition]) -> str:
+    budgets = {budget for condition in conditions for row in condition.trials for budget in _budgets(condition, row)}
+    if len(budgets) > 1:
+        return "unequal tuning"
+    return "no tuning" if "not tuned" in budgets else f"tuned with {min(budgets)}"
+
+
+def describe_tuning(board: Board, view: ReportOptions) -> Iterator[str]:
     labels_by_budget: dict[str, set[str]] = {}
-    searched = {name for record in board.records for name in record.tuned if "." not in name}
     for condition in board.conditions:
-        for label, by_seed in condition.trials.items():
-            records = [record for trials in by_seed.values() for record in trials]
-            searches = len({record.tuning.search for record in records if record.tuning})
-            for record in records:
-                budget = budget_of(record)
-                if record.tuning and record.tuning.trials:
-                    budget = f"{searches} {'search' if searches == 1 else 'searches'} of {budget}"
-                elif not record.tuning:
-                    values = record.recipe.values
-                    budget += f", with {listed({name: values[name] for name in searched})}" if searched else ""
+        for label in condition.trials:
+            for budget in _budgets(condition, label):
                 labels_by_budget.setdefault(budget, set()).add(label)
     if len(labels_by_budget) > 1:
         each = sorted(f"{some(sorted(labels), 3)}: {budget}" for budget, labels in labels_by_budget.items())
-        return Caution(f"Ranked together, though not tuned alike ({'; '.join(each)}).")
-    if not any(record.tuning and record.tuning.trials for record in board.records):
-        return "Tuned elsewhere: values from a file of winners."
-    return (
-        f"Tuned for each method and condition by {min(labels_by_budget)}, on partial validation labels of other seeds."
-    )
+        yield Caution(f"Ranked together, though tuning is UNEQUAL ({'; '.join(each)}).")
+    if trials := [record for record in board.records if record.tuned and not record.tuning and not board.each_trial]:
+        yield f"Each seed's trial was chosen on {labels_chosen_on(view.rule)}."
+        if bare := sorted({record.method.name for record in trials if not record.method.declares_search}):
+            yield f"Declared nothing of their own to tune: {', '.join(bare)}."
+        if edges := sorted(set(_winners_on_edges(board, view))):
+            yield Caution(f"A winner lies on the edge of its range, so a wider one may score more: {some(edges, 9)}.")
+        yield from itertools.islice(_unlike_sweeps(board), 1)
 
 
-def _trials(board: Board, view: ReportOptions) -> Iterator[str]:
-    budgets: dict[str, set[int]] = {}
-    for condition in board.conditions:
-        for label, by_seed in condition.trials.items():
-            budgets.setdefault(label, set()).update(map(len, by_seed.values()))
-    sizes = set().union(*budgets.values())
-    if max(sizes) == 1:
-        return
-    labels = {"clean_mAP": "clean validation labels", "mAP": "the test split (ORACLE)"}
-    chosen = f"chosen for each seed on {labels.get(view.rule.criterion, 'partial validation labels')}"
-    if len(sizes) == 1:
-        yield f"Tuning: {max(sizes)} trials for each method, {chosen}."
-    else:
-        each = ", ".join(f"{label} {'/'.join(map(str, sorted(budgets[label])))}" for label in sorted(budgets))
-        yield Caution(f"Tuning is UNEQUAL (trials: {each}), {chosen}.")
-    tuned = [record for record in board.records if record.tuned]
-    if bare := sorted({record.method.name for record in tuned if not record.method.declares_search}):
-        yield f"Declared nothing of their own to tune: {', '.join(bare)}."
-    if failed := sum(record.status == "failed" for record in tuned):
-        yield Caution(f"{count(failed, 'trial')} failed and could not be chosen.")
-    if edges := sorted(set(_winners_on_edges(board, view))):
-        yield Caution(f"A winner lies on the edge of its range, so a wider one may score more: {', '.join(edges)}.")
+def _budgets(condition: Condition, label: str) -> Iterator[str]:
+    """For each of a row's seeds."""
+    searches = len({cell.tuning.search for cell in condition.cells_of(label) if cell.tuning})
+    searched = {name for cell in condition.records if cell.tuning for name in cell.tuned if "." not in name}
+    for trials in condition.trials[label].values():
+        if (tuning := trials[0].tuning) and tuning.folds:
+            yield f"{len(tuning.folds)}-fold cross-validation"
+        elif tuning and tuning.trials:
+            yield f"{searches} {'search' if searches == 1 else 'searches'} of {budget_of(trials[0])}"
+        elif tuning or len(trials) > 1:
+            yield budget_of(trials[0]) if tuning else count(len(trials), "trial")
+        else:
+            by_hand = listed({name: trials[0].recipe.values[name] for name in searched})
+            yield f"not tuned, with {by_hand}" if by_hand else "not tuned"
 
 
-def _unlike_sweeps(board: Board) -> list[str]:
+def _unlike_sweeps(board: Board) -> Iterator[str]:
     """Equal numbers of trials are still unequal if they tried other recipe values."""
-    for condition in board.conditions if not board.each_trial else ():
-        for seed in sorted(condition.seeds):
-            tried: dict[str, set[str]] = {}
-            for label, by_seed in sorted(condition.trials.items()):
-                for trial in by_seed.get(seed, ()):
-                    recipe_values = {name: value for name, value in trial.tuned_values.items() if "." not in name}
-                    tried.setdefault(label, set()).add(listed(recipe_values))
-            if len(set(map(frozenset, tried.values()))) > 1:
-                each = "; ".join(f"{label} {some(sorted(values), 3)}" for label, values in tried.items())
-                return [Caution(f"The recipe values tried are UNEQUAL (seed {seed}: {each}).")]
-    return []
+    for condition, seed in itertools.product(board.conditions, sorted({record.seed for record in board.records})):
+        rows = sorted((label, by_seed[seed]) for label, by_seed in condition.trials.items() if seed in by_seed)
+        tried = {label: sorted(set(map(_recipe_values, trials))) for label, trials in rows}
+        if len(set(map(tuple, tried.values()))) > 1:
+            each = "; ".join(f"{label} {some(values, 3)}" for label, values in tried.items())
+            yield Caution(f"The recipe values tried are UNEQUAL (seed {seed}: {each}).")
+
+
+def _recipe_values(trial: Result) -> str:
+    return listed({name: value for name, value in trial.tuned_values.items() if "." not in name})
 
 
 def _winners_on_edges(board: Board, view: ReportOptions) -> Iterator[str]:

@@ -1,7 +1,7 @@
-"""What a reader must know to trust a table: a summary of about 60 words, and a caption that holds all the rest."""
+"""What a reader must know to trust a table: a lead of about 60 words, cautions, and details."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from plbench.base.console import count
 from plbench.base.errors import some
@@ -12,51 +12,40 @@ from plbench.results.selection import PARTIAL_CRITERION
 from plbench.results.titles import backbone_title, dataset_title
 
 from ..comparison import NO_INTERVAL, Coverage
-from ..conditions import Board, Condition, conditions_of, in_words, listed
+from ..conditions import Board, Condition, conditions_of, in_words, listed, seeds_in_words
 from ..statistics.intervals import CONFIDENCE, EQUIVALENT
-from .budgets import describe_tuning
-from .model import MARKS, Caution, ReportOptions, Row, Table, without_common_parts
+from .budgets import describe_tuning, tuning_in_short
+from .model import Caution, Disclosure, Lead, ReportOptions, Table, without_common_parts
+
+_MARKS = {
+    "§": "§ uses outside pretraining.",
+    "(unverified)": "Unverified: built from a description, and may differ from what its authors ran.",
+}
 
 
 def captioned(
-    table: Table,
-    boards: Sequence[Board],
-    view: ReportOptions,
-    metrics: Sequence[str] = (),
-    notes: Iterable[str] = (),
-    ranked_within: str = "column",
+    table: Table, boards: Sequence[Board], view: ReportOptions, metrics: Sequence[str] = (), within: str = "column"
 ) -> Table:
-    """The table, with the boards' sentences after those that it has, then `notes`, and then what its marks mean."""
-    name_setting = len({board.first.setting.name for board in boards}) > 1
-    sentences = [sentence for board in boards for sentence in describe_board(board, view, metrics, name_setting)]
-    marks = _explain_marks(table.rows, view, ranked_within)
-    table.caption = list(dict.fromkeys([*table.caption, *sentences, *notes, *marks]))  # boards repeat one another
-    # A table of nothing trained has no summary. Its caption is short enough to show whole.
-    table.summary = (
-        f"{table.summary} {summary(conditions_of(boards), view, table.rows, metrics)}".strip() if boards else ""
-    )
+    """The table, with sentences on its boards, its marks and its verdicts after those that it has."""
+    sentences = [*table.caption, *([summary(conditions_of(boards), view, table, metrics)] if boards else [])]
+    for board in boards:
+        sentences += [*describe_board(board, view, metrics), board.kept_apart]
+    sentences += [Disclosure(_MARKS[mark]) for row in table.rows for mark in row.marks]
+    table.caption = list(filter(None, dict.fromkeys([*sentences, *_explain_verdicts(table, within)])))  # boards repeat
     return table
 
 
-def cautions(boards: Iterable[Board], view: ReportOptions) -> list[str]:
-    sentences = dict.fromkeys(sentence for board in boards for sentence in describe_board(board, view))
-    return [sentence for sentence in sentences if isinstance(sentence, Caution)]
-
-
-def describe_board(
-    board: Board, view: ReportOptions, metrics: Sequence[str] = (), name_setting: bool = False
-) -> Iterator[str]:
+def describe_board(board: Board, view: ReportOptions, metrics: Sequence[str] = ()) -> Iterator[str]:
     first, records = board.first, board.records
-    for conditions in board.by_dataset:
-        yield (f"Under {first.setting.name}, " if name_setting else "") + _describe_data(conditions)
+    yield from map(_describe_data, board.by_dataset)
     for condition in board.conditions:
         yield from map(Caution, _about_data(condition))
     if options := first.given_options("setting"):
         yield Caution(f"Setting options: {listed(options)}.")
     yield describe_training(first)
-    seeds = sorted({record.seed for record in records})
-    yield f"Seed {seeds[0]}." if len(seeds) == 1 else f"Mean ± standard deviation over seeds {some(seeds, 10)}."
-    yield (Caution if view.rule.split == "test" else str)(f"{view.rule.caption}.")
+    yield f"{seeds_in_words(record.seed for record in records).capitalize()}."
+    if view.rule.split == "test":
+        yield Caution(f"{view.rule.caption}.")
     yield from describe_tuning(board, view)
     if alone := sorted({f"{record.method.name} {name}" for record in records for name in record.recipe.shared}):
         yield Caution(f"Ranked together, though some recipe values were set for one method alone: {some(alone, 10)}.")
@@ -67,7 +56,8 @@ def describe_board(
         yield f"In choosing for {case.setting.title}, seed {case.seed}, some classes are {case.mask.validation_note}."
     if _need_threshold(metrics):
         yield f"F1 at {_threshold(view)}; CF1 is the harmonic mean of CP and CR."
-    yield from map(Caution, [*_about_methods(records), *_mishaps(records)])
+    yield from _about_methods(records)
+    yield from map(Caution, _mishaps(records))
 
 
 def _describe_data(conditions: Sequence[Condition]) -> str:
@@ -86,7 +76,7 @@ def _describe_data(conditions: Sequence[Condition]) -> str:
     if chance := [record.dataset.floor for record in conditions[0].records if record.dataset.floor is not None]:
         parts.append(f"chance level: class frequencies alone score {chance[0]:.2f} mAP")
     options = f"{listed(given)}; " if (given := first.given_options("dataset")) else ""
-    return f"{dataset.name} ({options}data {dataset.hash[:8]}): {'; '.join(parts)}."
+    return f"Under {first.setting.name}, {dataset.name} ({options}data {dataset.hash[:8]}): {'; '.join(parts)}."
 
 
 def _about_data(condition: Condition) -> Iterator[str]:
@@ -97,13 +87,13 @@ def _about_data(condition: Condition) -> Iterator[str]:
         yield f"{dataset_title(dataset)}: {'; '.join(notes)}."
     if not (dataset.test_labels.negatives and dataset.test_labels.positives):
         yield f"The test labels of {dataset.name} lack known negatives or positives, so nothing is ranked."
-    if condition.seeds_left_out:
-        yield describe_seeds_left_out(condition.seeds_left_out)
+    yield from describe_seeds_left_out(condition.seeds_left_out)
 
 
-def describe_seeds_left_out(seeds: Sequence[int]) -> Caution:
-    which = f"seed{'s' if len(seeds) > 1 else ''} {some(seeds, 10)}"
-    return Caution(f"Left out: {which}, which only some methods have. Name all seeds in --seeds to include them.")
+def describe_seeds_left_out(seeds: Collection[int]) -> Iterator[str]:
+    if seeds:
+        which = seeds_in_words(seeds)
+        yield Caution(f"Left out: {which}, which only some methods have. Name all seeds in --seeds to include them.")
 
 
 def describe_training(record: Result) -> str:
@@ -131,13 +121,12 @@ def _about_methods(records: Sequence[Result]) -> Iterator[str]:
     methods = [record.method for record in records]
     if cached := sorted({method.name for method in methods if method.cached_strong_views}):
         views = count(records[0].recipe.values["cached_strong_views"], "cached strong view")
-        yield f"Approximation: {', '.join(cached)} saw {views} of each image, not fresh ones."
-    yield from (mark.meaning for mark in MARKS if any(map(mark.applies, methods)))
+        yield Disclosure(f"Approximation: {', '.join(cached)} saw {views} of each image, not fresh ones.")
     noted: dict[str, set[str]] = {}
     for method in methods:
         for note in method.notes:
             noted.setdefault(note.rstrip("."), set()).add(method.shown.title)
-    yield from (f"Note on {', '.join(sorted(names))}: {note}." for note, names in sorted(noted.items()))
+    yield from (Caution(f"Note on {', '.join(sorted(names))}: {note}.") for note, names in sorted(noted.items()))
 
 
 def _mishaps(records: Sequence[Result]) -> Iterator[str]:
@@ -154,50 +143,46 @@ def _mishaps(records: Sequence[Result]) -> Iterator[str]:
     yield from sorted({caution for record in records for caution in record.cautions})
 
 
-def _explain_marks(rows: Sequence[Row], view: ReportOptions, within: str) -> Iterator[str]:
-    entries = [entry for row in rows for entry in row.entries if entry.rank]
-    if not entries:
+def _explain_verdicts(table: Table, within: str) -> Iterator[str]:
+    if not (comparisons := [comparison for _, comparison in table.comparisons if comparison.rivals]):
         return
-    yield "Best in bold, second underlined; raw and EMA weights are ranked apart."
-    if any(entry.from_best for entry in entries):
-        coverage = Coverage(entries, view.interval)
-        yield (
-            f"Against the best of each {within} (paired, with Šidák's correction for all pairs): ≈ equivalent, within "
-            f"±{EQUIVALENT}; ? undecided; any other ranked entry is worse{coverage.proviso}."
+    coverage, is_ranked = Coverage(*comparisons), any(entry.rank for entry in table.entries)
+    intervals = f"By {CONFIDENCE:.0%} intervals over {coverage.over}"
+    if is_ranked:
+        apart = len({row.weights for row in table.rows if not row.is_quoted}) > 1
+        yield Lead(f"Best in bold, second underlined{'; EMA is ranked apart' if apart else ''}.")
+    if not coverage.differences:
+        if all(len(comparison.seeds) < 2 for comparison in comparisons):
+            yield NO_INTERVAL if is_ranked else Lead(NO_INTERVAL)
+        return
+    if not is_ranked:
+        yield Lead(
+            f"{intervals}, a method is better or worse (in bold) if its interval leaves out 0, and equivalent if that "
+            f"lies within ±{EQUIVALENT}{coverage.proviso}."
         )
-        yield from coverage.sentences(entry.from_best for entry in entries)
-    elif all(len(entry.values) < 2 for entry in entries):
-        yield NO_INTERVAL
+    elif verdicts := {entry.verdict for entry in table.entries if entry.difference and entry.rank != 1}:
+        meanings = {"equivalent": f"≈ (within ±{EQUIVALENT})", "undecided": "? (undecided)"}
+        exceptions = " or ".join(meaning for verdict, meaning in meanings.items() if verdict in verdicts)
+        worse = f"rivals not marked {exceptions}" if exceptions else "all rivals"
+        yield Lead(f"{intervals}, {worse} are worse than the best{coverage.proviso}.")
+    yield f"The intervals are {coverage.procedure}, and hold together in each {within}."
+    yield from coverage.sentences()
 
 
 def summary(
-    conditions: Sequence[Condition], view: ReportOptions, rows: Sequence[Row] = (), metrics: Sequence[str] = ()
-) -> str:
-    """The data, the labels known, the model, the selection, the seeds, the tuning and the marks."""
-    kinds_of_weights = {row.weights for row in rows if not row.is_quoted}
+    conditions: Sequence[Condition], view: ReportOptions, table: Table | None = None, metrics: Sequence[str] = ()
+) -> Lead:
+    """The data, the labels known, the model, the selection, the seeds and the tuning."""
     selection = ["Epoch chosen on the test split" if view.rule.split == "test" else view.rule.caption]
-    if kinds_of_weights == {"ema"}:
+    if table.is_all_ema if table else view.main_weights == "ema":
         selection.append("EMA weights")
     if _need_threshold(metrics):
         selection.append("F1 at fitted thresholds" if isinstance(view.threshold, str) else f"F1 at {view.threshold}")
-    entries = [entry for row in rows for entry in row.entries]
     counts = {len(condition.seeds) for condition in conditions}
-    has_spread = any(len(entry.values) > 1 and not entry.difference for entry in entries)
+    has_spread = table and any("±" in entry.remark for entry in table.entries)
     seeds = "One seed" if counts == {1} else f"{'Mean ± s.d. over ' if has_spread else ''}{_span(counts)} seeds"
-    sentences = [_data(conditions), _model(conditions), ", ".join(selection), f"{seeds}; {_tuning(conditions)}"]
-    if any(entry.rank for entry in entries):
-        sentences.append(
-            f"Best in bold, second underlined{'; EMA is ranked apart' if len(kinds_of_weights) > 1 else ''}"
-        )
-    if verdicts := {entry.verdict for entry in entries if entry.from_best and entry.rank != 1}:
-        meanings = {"equivalent": f"≈ (within ±{EQUIVALENT})", "undecided": "? (undecided)"}
-        exceptions = " or ".join(meaning for verdict, meaning in meanings.items() if verdict in verdicts)
-        coverage = Coverage(entries, view.interval)
-        worse = f"rivals not marked {exceptions}" if exceptions else "all rivals"
-        sentences.append(
-            f"By {CONFIDENCE:.0%} intervals over {coverage.over}, {worse} are worse than the best{coverage.proviso}"
-        )
-    return " ".join(f"{sentence}." for sentence in sentences)
+    sentences = _data(conditions), _model(conditions), ", ".join(selection), f"{seeds}; {tuning_in_short(conditions)}"
+    return Lead(f"{'. '.join(sentences)}.")
 
 
 def _span(numbers: Iterable[float]) -> str:
@@ -234,12 +219,3 @@ def _model(conditions: Sequence[Condition]) -> str:
     if backbones == "features":
         return f"The data's own features, {length}"
     return f"{backbones}, {in_words(map(training, records))}, {length}"
-
-
-def _tuning(conditions: Sequence[Condition]) -> str:
-    if tunings := [record.tuning for condition in conditions for record in condition.records if record.tuning]:
-        budgets = {tuning.trials for tuning in tunings if tuning.trials}
-        partly = "" if all(record.tuning for condition in conditions for record in condition.records) else "partly "
-        return partly + (f"tuned on validation with {_span(budgets)} trials" if budgets else "tuned elsewhere")
-    sizes = {len(trials) for condition in conditions for row in condition.trials.values() for trials in row.values()}
-    return "no tuning" if sizes == {1} else f"best of {_span(sizes)} trials for each seed"

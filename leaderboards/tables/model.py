@@ -3,46 +3,33 @@
 import itertools
 import math
 import re
-import statistics
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from plbench.results.metrics import DEFAULT_THRESHOLD
 from plbench.results.rescoring import Threshold
-from plbench.results.schema import MethodInfo, Result, Shown
+from plbench.results.schema import MethodInfo, Shown
 from plbench.results.selection import RULES, WEIGHTS, Rule
 from plbench.results.titles import retitled
 
-from ..statistics.bootstrap import Resampled
-from ..statistics.intervals import Difference, Verdict
+from ..comparison import Comparison
+from ..entries import Entry
 
-
-class Mark(NamedTuple):
-    """What must be known of a method."""
-
-    sign: str
-    meaning: str
-    applies: Callable[[MethodInfo], bool]
-
-
-MARKS = (
-    Mark("§", "§ uses outside pretraining.", lambda method: method.outside_pretraining),
-    Mark(
-        "(unverified)",
-        "Unverified: built from a description, and may differ from what its authors ran.",
-        lambda method: method.verified == "unverified",
-    ),
-)
-VERDICT_MARKS = {"equivalent": "≈", "undecided": "?"}
 WEIGHTS_TITLES = {"raw": "Raw", "ema": "EMA"}
-_LONGEST_WARNING = 240
 Head = tuple[str, ...]
 """A column's heading, from its widest group down to its own name."""
 
 
+class Lead(str):
+    """A sentence of a caption that stands right under its table. Plain sentences are details."""
+
+
 class Caution(str):
     """A sentence of a caption that must stay in sight."""
+
+
+class Disclosure(Caution):
+    """One that a paper's readers need too, or a number would mislead them."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +40,11 @@ class ReportOptions:
     threshold: Threshold = DEFAULT_THRESHOLD
     baseline: str | None = None
     show: frozenset[str] = frozenset()
-    interval: str | None = None
-    """What intervals cover. By default seeds."""
-    metrics: tuple[str, ...] = ()
+    interval: str = "seeds"
     weights: str | None = None
     """"raw", "ema" or "both". By default a suite's own, both for programs, and otherwise raw."""
     digits: int = 2
+    metrics: tuple[str, ...] = ()
     has_chosen_seeds: bool = False
     """If not, seeds that only some methods have are left out."""
     for_programs: bool = False
@@ -71,104 +57,15 @@ class ReportOptions:
 
     @property
     def main_weights(self) -> str:
-        """For what has room for one kind."""
         return self.kinds_of_weights[0]
 
     @property
     def main_metric(self) -> str:
         return self.metrics[0] if self.metrics else "mAP"
 
-
-@dataclass
-class Entry:
-    """One place in a table: a value for each seed, a difference, or text."""
-
-    values: Mapping[int, float] = field(default_factory=dict)
-    text: str = ""
-    """Alone, or beside the values: why there are none, or what they lack."""
-    records: Sequence[Result] = ()
-    """The cells that the values came from."""
-    searches: Sequence[Mapping[int, Hashable]] = ()
-    """For each tuned score that went into it, the search that chose each seed's hyperparameters."""
-    operands: Sequence["Entry"] = ()
-    """Of a difference or a gain: the method's entry, and the baseline's."""
-    peers: Hashable = None
-    """Equal for the entries of a column that may be ranked together. None for one that is not ranked."""
-    rank: int | None = None
-    from_best: Difference | None = None
-    """None for the best itself."""
-    resample: Callable[[], Resampled] | None = field(default=None, compare=False)
-    """Gives its mean on bootstrap samples of the test images."""
-    difference: Difference | None = None
-    published: str | None = None
-    """A paper's figure for this place, as it prints it."""
-    digits: int = 2
-
-    @property
-    def is_whole(self) -> bool:
-        return bool(self.values) and not self.text
-
-    @property
-    def mean(self) -> float:
-        return statistics.fmean(self.values.values())
-
-    @property
-    def spread(self) -> float | None:
-        # Not statistics.stdev, whose exact fractions are slow over thousands of entries.
-        seeds = len(self.values)
-        return math.dist(list(self.values.values()), [self.mean] * seeds) / math.sqrt(seeds - 1) if seeds > 1 else None
-
-    @property
-    def value(self) -> float | None:
-        """The number that it shows, if any."""
-        return self.difference.mean if self.difference else self.mean if self.values else None
-
-    @property
-    def verdict(self) -> Verdict | None:
-        """Against the baseline in a table of differences, and else against the best."""
-        difference = self.difference or self.from_best
-        return difference.verdict if difference else None
-
-    @property
-    def published_value(self) -> float | None:
-        return float(self.published) if self.published else None
-
-    @property
-    def from_published(self) -> float | None:
-        return self.mean - float(self.published) if self.published and self.is_whole else None
-
-    # What every format prints, in this order: `number` with its emphasis, `remark`, and below them `quote`.
-
-    @property
-    def number(self) -> str:
-        sign = "+" if self.operands or self.difference else ""
-        return "" if self.value is None else f"{self.value:{sign}.{self.digits}f}"
-
-    @property
-    def emphasis(self) -> str | None:
-        if self.difference:
-            return "bold" if self.difference.distinct else None
-        return {1: "bold", 2: "underline"}.get(self.rank or 0)
-
-    @property
-    def mark(self) -> str:
-        """Its verdict against the best. One that shares the first rank is a best itself."""
-        return VERDICT_MARKS.get(self.verdict or "", "") if self.rank != 1 else ""
-
-    @property
-    def remark(self) -> str:
-        if difference := self.difference:
-            return f"({difference.low:+.{self.digits}f} to {difference.high:+.{self.digits}f}) {difference.verdict}"
-        if not self.values:
-            return self.text
-        spread = "" if self.spread is None else f"± {self.spread:.{self.digits}f}"
-        return " ".join(filter(None, (spread, self.mark, self.text and f"({self.text})")))
-
-    @property
-    def quote(self) -> str:
-        """The paper's figure, and ours minus it."""
-        gap = self.from_published
-        return (self.published or "") + ("" if gap is None else f" ({gap:+z.{self.digits}f})")
+    def of(self, weights: str | None = None, metric: str | None = None) -> "ReportOptions":
+        """For what has room for one kind of weights and one metric: by default, the main ones."""
+        return replace(self, weights=weights or self.main_weights, metrics=(metric or self.main_metric,))
 
 
 @dataclass
@@ -182,18 +79,21 @@ class Row:
     is_method: bool = True
     cite: str = ""
     """The BibTeX key that a suite gave it."""
-    method: MethodInfo | None = None
-    """For a row whose entries have no records to name it by."""
+    methods: Sequence[MethodInfo] = ()
+    """By default, those of its entries' cells."""
+
+    def __post_init__(self) -> None:
+        if self.is_method and not self.methods:
+            self.methods = [record.method for entry in self.entries for record in entry.records[:1]]
 
     @property
-    def methods(self) -> list[MethodInfo]:
-        recorded = [record.method for entry in self.entries for record in entry.records[:1] if self.is_method]
-        return [self.method] if self.method else recorded
-
-    @property
-    def marks(self) -> str:
+    def marks(self) -> list[str]:
         """What must be known of its method. The caption explains them."""
-        return " ".join(mark.sign for mark in MARKS if any(map(mark.applies, self.methods)))
+        marks = {
+            "§": any(method.outside_pretraining for method in self.methods),
+            "(unverified)": any(method.verified == "unverified" for method in self.methods),
+        }
+        return [mark for mark, applies in marks.items() if applies]
 
     @property
     def shown(self) -> Shown:
@@ -220,17 +120,17 @@ class Table:
     columns: list[str]
     rows: list[Row]
     caption: list[str] = field(default_factory=list)
-    """All that there is to say, a sentence each."""
+    """A sentence each. With no `Lead` among them, all are shown as one paragraph."""
     corner: str = "Method"
     section_corner: str = ""
     """The heading over the rows' sections, if they have any."""
     name: str = ""
     heads: Sequence[Head] = ()
-    summary: str = ""
-    """The caption in short. A table with none shows its whole caption."""
     section_titles: dict[str, str] = field(default_factory=dict)
     latex_labels: Mapping[str, str] = field(default_factory=dict)
     """LaTeX source for some rows' labels."""
+    comparisons: Sequence[tuple[str, Comparison]] = ()
+    """Those behind its ranks or its differences, each with its place in words."""
 
     def __post_init__(self) -> None:
         self.name = self.name or self.title
@@ -244,13 +144,17 @@ class Table:
         return [entry for row in self.rows for entry in row.entries]
 
     @property
+    def by_column(self) -> list[tuple[Head, list[Entry]]]:
+        return [(head, [row.entries[place] for row in self.rows]) for place, head in enumerate(self.heads)]
+
+    @property
     def headings(self) -> list[str]:
         return [self.section_corner, self.corner] if self.section_corner else [self.corner]
 
     def names(self, row: Row) -> list[str]:
         """What goes under `headings`. Where all rows have EMA weights, the caption says so instead."""
         marks_ema = row.weights == "ema" and row.is_method and "EMA" not in row.label and not self.is_all_ema
-        title = " ".join(filter(None, (row.shown.title, "(EMA)" if marks_ema else "", row.marks)))
+        title = " ".join(filter(None, (row.shown.title, "(EMA)" if marks_ema else "", *row.marks)))
         return [self.section_titles.get(row.section, row.section), title] if self.section_corner else [title]
 
     @property
@@ -259,18 +163,19 @@ class Table:
 
     @property
     def lead(self) -> str:
-        return self.summary or " ".join(self.caption)
+        return " ".join(self.sentences(Lead) or self.caption)
 
     @property
     def warnings(self) -> list[str]:
-        """A long one is cut short, and is whole among the details."""
-        cautions = [text for text in self.caption if self.summary and isinstance(text, Caution)]
-        return [text if len(text) <= _LONGEST_WARNING else f"{text[:_LONGEST_WARNING].rstrip()} …" for text in cautions]
+        return self.sentences(Caution, Disclosure)
 
     @property
     def details(self) -> list[str]:
-        shown = self.warnings
-        return [sentence for sentence in self.caption if self.summary and sentence not in shown]
+        return self.sentences(str)
+
+    def sentences(self, *kinds: type) -> list[str]:
+        has_lead = Lead in map(type, self.caption)
+        return [sentence for sentence in self.caption if has_lead and type(sentence) in kinds]
 
 
 def header_rows(heads: Sequence[Head]) -> list[list[tuple[str, int]]]:
@@ -289,6 +194,12 @@ def without_common_parts(heads: Sequence[Head]) -> list[Head]:
     """What all columns share belongs in the title. A lone column keeps the end of its heading."""
     varying = [level for level, parts in enumerate(zip(*heads, strict=True)) if len(set(parts)) > 1]
     return [tuple(head[level] for level in varying or [-1]) for head in heads]
+
+
+def slices(length: int, most: int) -> list[slice]:
+    """Of a table's rows or columns: as few as will do, of about equal size."""
+    size = math.ceil(length / math.ceil(length / most)) if length else 1
+    return [slice(start, start + size) for start in range(0, max(length, 1), size)]
 
 
 def slug(title: str) -> str:

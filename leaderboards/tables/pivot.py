@@ -1,10 +1,11 @@
-"""From records to a table's entries: a row's score under some conditions, and rows of such scores, ranked."""
+"""From records to a table of methods against columns, and from that to their ranks or their differences."""
 
 import functools
+import math
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from plbench.results.schema import Result
 from plbench.results.score_files import stored_classes, stored_groups, stored_split
 from plbench.results.user_metrics import compute
 
-from ..comparison import mark_columns
-from ..conditions import Board, Condition, Pick
+from ..comparison import Comparison
+from ..conditions import Board, Condition, Pick, labels_of
+from ..entries import Entry, average, minus
 from ..statistics.bootstrap import Resampled, resampled_decisions, resampled_map
-from .model import Entry, Head, ReportOptions, Row
+from .model import WEIGHTS_TITLES, Head, ReportOptions, Row, Table, without_common_parts
 
 NOT_RUN = "–"
 Measure = Callable[[Pick], Mapping[str, float | None]]
@@ -33,79 +35,133 @@ class Column(NamedTuple):
     """Several for an average."""
     metric: str
     measure: Measure | None = None
+    weights: str | None = None
+    """By default, those of the row."""
 
 
-def pivot(labels: Iterable[str], columns: Sequence[Column], view: ReportOptions) -> list[Row]:
-    """A row for each label and each kind of weights that it has."""
+def pivot(title: str, name: str, columns: Sequence[Column], view: ReportOptions) -> Table:
+    """A row for each method, best first, with both kinds of weights side by side. Programs get rows by name."""
 
     def entry(label: str, weights: str, column: Column) -> Entry:
         if not any(label in condition.trials for condition in column.board.conditions):
             return Entry(text=NOT_RUN)
-        return score(column.conditions, label, view, column.metric, weights, column.measure)
+        return score(column.conditions, label, view.of(column.weights or weights, column.metric), column.measure)
 
+    boards, kinds = {column.board for column in columns}, view.kinds_of_weights
+    if len(kinds) > 1 and not view.for_programs:
+        columns = [
+            column._replace(name=f"{column.name} {kind}", head=(*column.head, WEIGHTS_TITLES[kind]), weights=kind)
+            for column in columns
+            for kind in kinds
+        ]
     rows = [
         Row(label, weights, [entry(label, weights, column) for column in columns])
-        for weights in view.kinds_of_weights
-        for label in labels
+        for weights in (kinds if view.for_programs else kinds[:1])
+        for label in labels_of(boards)
     ]
-    return [row for row in rows if row.weights == view.main_weights or any(entry.values for entry in row.entries)]
+    if view.for_programs:
+        rows = [row for row in rows if row.weights == kinds[0] or any(entry.values for entry in row.entries)]
+    else:  # an average would count its columns twice
+        plain = [at for at, column in enumerate(columns) if len(column.conditions) == 1 and column.weights != "ema"]
+        rows = _best_first(rows, [at for at in plain if columns[at].metric == view.main_metric] or plain)
+    heads = without_common_parts([column.head for column in columns])
+    return Table(title, [column.name for column in columns], rows, name=name, heads=heads)
 
 
-def ranked(rows: list[Row], view: ReportOptions) -> list[Row]:
-    mark_columns(rows, view.interval, view.digits)
-    return rows
+def _best_first(rows: Sequence[Row], places: Iterable[int]) -> list[Row]:
+    """By the mean distance from each column's mean, so that a gap neither helps nor hurts. Ties keep their order."""
+    distances: dict[str, list[float]] = {row.label: [] for row in rows}
+    for place in places:
+        means = {row.label: row.entries[place].mean for row in rows if row.entries[place].is_whole}
+        for label, mean in means.items():
+            if len(means) > 1 or not distances[label]:
+                distances[label].append(mean - statistics.fmean(means.values()))
+    return sorted(rows, key=lambda row: -statistics.fmean(distances[row.label] or [-math.inf]))
 
 
-def score(
-    conditions: Sequence[Condition],
-    label: str,
-    view: ReportOptions,
-    metric: str | None = None,
-    weights: str | None = None,
-    measure: Measure | None = None,
-) -> Entry:
-    """A row's score for each seed, averaged over the conditions. By default, of the view's main metric and weights."""
-    metric, weights = metric or view.main_metric, weights or view.main_weights
-    entry = average([_score(condition, label, view, metric, weights, measure) for condition in conditions])
-    entry.peers = weights, metric, tuple(conditions)
+def _comparisons(table: Table, view: ReportOptions, **how: Any) -> list[tuple[str, Comparison]]:
+    """One for the entries of each column that are each other's peers, with their place in words."""
+    groups: dict[tuple[str, Hashable], dict[str, Entry]] = {}
+    for row in table.rows:
+        for column, (head, entry) in enumerate(zip(table.heads, row.entries, strict=True)):
+            if entry.peers:
+                place = " ".join(filter(None, [table.section_titles.get(row.section), *head]))
+                groups.setdefault((place, (row.section, column, entry.peers)), {})[row.label] = entry
+    return [(place, Comparison(entries, view.interval, **how)) for (place, _), entries in groups.items()]
+
+
+def ranked(scores: Table, view: ReportOptions, families: int = 1) -> Table:
+    """The same table, with each entry's rank and its verdict against the best."""
+    scores.comparisons = _comparisons(scores, view, families=families)
+    for _, comparison in scores.comparisons:
+        comparison.mark()
+    return scores
+
+
+def minus_baseline(scores: Table, baseline: str, view: ReportOptions) -> Table:
+    """A table with each row minus the baseline's of its section and weights."""
+    comparisons = _comparisons(scores, view, baseline=baseline)
+    gaps = {
+        comparison.entries[label]: comparison.differences.get(label)
+        for _, comparison in comparisons
+        for label in comparison.rivals
+    }
+
+    def difference(entry: Entry, base: Entry) -> Entry:
+        if entry in gaps:
+            return minus(entry, base, gaps[entry])
+        if not entry.is_whole:
+            return Entry(text=entry.text)
+        return Entry(text=f"baseline: {base.text}" if base.text else "not compared")
+
+    bases = {(row.section, row.weights): row for row in scores.rows if row.label == baseline}
+    rows = [
+        replace(row, entries=list(map(difference, row.entries, bases[row.section, row.weights].entries)))
+        for row in scores.rows
+        if row.label != baseline and (row.section, row.weights) in bases and any(entry.peers for entry in row.entries)
+    ]
+    return replace(scores, rows=rows, caption=[], comparisons=comparisons)
+
+
+def score(conditions: Sequence[Condition], label: str, view: ReportOptions, measure: Measure | None = None) -> Entry:
+    """A row's score for each seed, averaged over the conditions, of the view's main metric and weights."""
+    entry = average([_score(condition, label, view, measure) for condition in conditions])
+    entry.peers, entry.digits = (view.main_weights, view.main_metric, tuple(conditions)), view.digits
     return entry
 
 
-def _score(
-    condition: Condition, label: str, view: ReportOptions, metric: str, weights: str, measure: Measure | None
-) -> Entry:
-    picks, by_seed = condition.picks(label, view.rule, weights), condition.trials.get(label, {})
-    if measure is None and metric.startswith("mAP"):  # it needs no threshold, and so no stored scores
+def _score(condition: Condition, label: str, view: ReportOptions, measure: Measure | None) -> Entry:
+    picks, by_seed = condition.picks(label, view.rule, view.main_weights), condition.trials.get(label, {})
+    if (metric := view.main_metric).startswith("mAP") and not measure:  # it needs no threshold, and so no scores
         measured: Mapping[int, Mapping[str, float | None]] = {seed: picks[seed].evaluation.test for seed in picks}
     elif measure or metric in METRICS:
-        measured = _measured(condition, label, view, weights, measure)
+        measured = _measured(condition, label, replace(view, metrics=()), measure)
     else:
         measured = {seed: compute([metric], *pick) for seed, pick in picks.items()}
     values = {seed: value for seed in measured if (value := measured[seed].get(metric)) is not None}
     if not values:
-        records = [record for trials in by_seed.values() for record in trials]
+        records = condition.cells_of(label)
         stopped = [status for status in ("failed", "declined") if any(record.status == status for record in records)]
         return Entry(text=stopped[0] if stopped else "n/a" if records else "missing", records=records)
     entry = Entry(values, condition.lacking(label, len(values)), [picks[seed].record for seed in values])
-    if any(record.tuning for record in entry.records):
-        # Where a row is the best of several methods, each of their searches had a say.
-        entry.searches = [{seed: frozenset(r.tuning and r.tuning.search for r in by_seed[seed]) for seed in values}]
+    if any(record.tuning or (record.tuned and len(by_seed[record.seed]) > 1) for record in entry.records):
+        # Trials are a search for each seed. Where a row is the best of several methods, each of their searches counts.
+        searches = (frozenset(cell.tuning.search if cell.tuning else seed for cell in by_seed[seed]) for seed in values)
+        entry.searches = [dict(zip(values, searches, strict=True))]
     if metric in METRICS or metric.startswith("mAP "):
         entry.resample = functools.cache(lambda: _resampled([picks[seed] for seed in values], metric, view))
     return entry
 
 
 @functools.lru_cache(maxsize=16)
-def _measured(
-    condition: Condition, label: str, view: ReportOptions, weights: str, measure: Measure | None
-) -> dict[int, Mapping[str, float | None]]:
+def _measured(condition: Condition, label: str, view: ReportOptions, measure: Measure | None) -> dict[int, Any]:
     """All of a row's values by seed. They may come from its stored scores, so its columns share them."""
-    picks = condition.picks(label, view.rule, weights).items()
+    picks = condition.picks(label, view.rule, view.main_weights).items()
     return {seed: measure(pick) if measure else metrics_at(*pick, view.rule, view.threshold) for seed, pick in picks}
 
 
 def _resampled(picks: Sequence[Pick], metric: str, view: ReportOptions) -> Resampled:
-    classes = stored_classes(picks[0].record)[1][metric.removeprefix("mAP ")] if " " in metric else None
+    classes = stored_classes(picks[0].record)[1][metric.removeprefix("mAP ")] if " " in metric else ()
     by_seed = []
     for pick in picks:
         (scores, labels), groups = stored_split(*pick, "test"), _test_groups(pick.record)
@@ -113,7 +169,6 @@ def _resampled(picks: Sequence[Pick], metric: str, view: ReportOptions) -> Resam
             by_seed.append(resampled_map(scores, labels, groups, classes))
         else:
             cut = cut_at(*pick, view.rule, view.threshold)
-            assert cut is not None  # or it would have no value
             by_seed.append(resampled_decisions(scores, labels, groups, cut, metric))
     return Resampled(np.mean(by_seed, axis=0), len(groups) ** 2 / np.square(np.bincount(groups)).sum())
 
@@ -128,37 +183,5 @@ def _test_groups(record: Result) -> np.ndarray:
         )
     groups = np.arange(record.dataset.test_images) if stored is None else np.unique(stored, return_inverse=True)[1]
     if not groups.any():
-        raise InputError(
-            f"The test images of {name} are all one group, so none can be resampled. Use --interval seeds."
-        )
+        raise InputError(f"The test images of {name} are all one group, and cannot be resampled. Use --interval seeds.")
     return groups
-
-
-def average(parts: Sequence[Entry]) -> Entry:
-    return parts[0] if len(parts) == 1 else combine(parts, statistics.fmean)
-
-
-def combine(parts: Sequence[Entry], function: Callable[[Sequence[float]], float]) -> Entry:
-    """For each seed, a function of the parts' values, such as their mean. Nothing is computed across a gap."""
-    records = [record for part in parts for record in part.records]
-    if len({part.text for part in parts}) == 1 and not any(part.values for part in parts):
-        return Entry(text=parts[0].text, records=records)
-    if not all(part.is_whole and part.values.keys() == parts[0].values.keys() for part in parts):
-        return Entry(text="incomplete")
-    values = {seed: function([part.values[seed] for part in parts]) for seed in parts[0].values}
-    searches = [deal for part in parts for deal in part.searches]
-    entry = Entry(values, records=records, searches=searches, digits=parts[0].digits)
-
-    def resample() -> Resampled:
-        samples, groups = zip(*(part.resample() for part in parts if part.resample), strict=True)
-        return Resampled(np.array(list(map(function, zip(*samples, strict=True)))), min(groups))
-
-    entry.resample = functools.cache(resample) if all(part.resample for part in parts) else None
-    return entry
-
-
-def minus(entry: Entry, base: Entry) -> Entry:
-    """For each seed, one score minus another."""
-    if not (entry.is_whole and base.is_whole):
-        return Entry(text="incomplete")
-    return replace(combine([entry, base], lambda pair: pair[0] - pair[1]), operands=(entry, base))

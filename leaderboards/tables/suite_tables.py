@@ -2,25 +2,24 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from plbench.base.errors import InputError
 from plbench.base.names import normalise
-from plbench.results.layout import AVERAGE, LABEL_COUNTS
+from plbench.results.layout import AVERAGE, LABEL_COUNTS, SuiteRow
 from plbench.results.runs import Placement, SuiteRun
 from plbench.results.schema import Result
-from plbench.results.titles import dataset_title
 
 from ..comparison import shared_seeds
-from ..conditions import Condition, arrange, conditions_of, in_words
-from ..papers import axis_title, heading, published_tables
+from ..conditions import Condition, arrange, conditions_of, in_words, rule_among_methods
+from ..entries import Entry, average, minus
+from ..papers import axis_title, heading, paper_of
 from .captions import captioned, describe_seeds_left_out
-from .differences import difference_table
-from .model import Entry, ReportOptions, Row, Table
-from .pivot import average, minus, ranked, score
-from .suite_runs import describe_entries, describe_rows, opening, records_of
+from .model import Head, ReportOptions, Row, Table
+from .pivot import minus_baseline, ranked, score
+from .suite_runs import describe_quotes, describe_run, in_order, records_of, rows_of, values_on
 
 _AXES = ("backbone", "dataset", "setting", "proportion", "metric")
 Place = Mapping[str, Any]
@@ -29,48 +28,38 @@ Place = Mapping[str, Any]
 
 def suite_tables(run: SuiteRun, records: Mapping[str, Result], view: ReportOptions, suffix: str) -> list[Table]:
     """Its table, the differences if a row is the baseline, and the paper's table if that has no place in ours."""
-    layout = _Layout(_as_chosen(run, view), records, view)
-    table, paper, metrics = layout.table(), layout.paper, layout.values["metric"]
-    table.caption = [opening(layout.run, records, view, table, paper), *describe_entries(layout.run, table)]
-    table.summary = f"Test {metrics[0]}." if len(metrics) == 1 else ""
-    captioned(table, layout.boards, view, metrics, describe_rows(layout.run, records, view, metrics, layout.oracles))
-    table.caption += run.suite.notes
-    if left_out := sorted({slot.seed for slot in run.slots} - set(layout.seeds)):
-        table.caption.append(describe_seeds_left_out(left_out))
+    seeds: dict[tuple[Any, ...], set[int]] = {}
+    for placement in run.slots:
+        seeds.setdefault(placement.key[:-1], set()).add(placement.seed)
+    left_out = set() if view.has_chosen_seeds else set(values_on(run, "seed")) - shared_seeds(list(seeds.values()))
+    run = run.model_copy(update={"slots": [placement for placement in run.slots if placement.seed not in left_out]})
+    layout = _Layout(run, records, view)
+    table, paper, metrics = ranked(layout.table(), view), paper_of(run), layout.values["metric"]
     is_quoted_apart = paper and paper.figures and not any(row.has_quotes for row in table.rows)
+    notes = [*describe_run(run, records, view, metrics), *describe_seeds_left_out(left_out)]
+    table.caption = [*describe_quotes(run, table), *run.suite.notes]
     table.caption += paper.caption if paper and not is_quoted_apart else []
     tables, baseline = [table], baseline_label(run, view.baseline)
     if layout.boards and (bases := [row for row in table.rows if row.label.removesuffix(" (oracle)") == baseline]):
-        differences = difference_table(table, lambda row: row.label == bases[0].label, layout.boards, view, metrics)
+        differences = minus_baseline(table, bases[0].label, view)
         differences.title += f": {in_words(metrics)} minus {baseline}"
         differences.name += f": {in_words(metrics)} minus {bases[0].shown.title}"
         tables += [differences] if differences.rows else []
     for ours in tables:
-        ours.add_to_title(suffix)
+        ours.caption[:0] = notes
+        captioned(ours, layout.boards, view, metrics).add_to_title(suffix)
     return [*tables, paper.table()] if paper and is_quoted_apart else tables
 
 
 def baseline_label(run: SuiteRun, baseline: str | None) -> str | None:
     """The row with this label, or else the one row of this method with the suite's own weights."""
-    name, slots = normalise(baseline or ""), [slot for slot in run.slots if slot.methods and not slot.has_other_recipe]
-    labelled = {slot.row for slot in slots if normalise(slot.row) == name}
-    rows = labelled or {slot.row for slot in slots if slot.methods == [name] and slot.weights == run.suite.weights}
+    name = normalise(baseline or "")
+    ranked_rows = [row for row in rows_of(run).values() if row.methods and not row.has_other_recipe]
+    rows = [row.row for row in ranked_rows if normalise(row.row) == name]
+    rows = rows or [row.row for row in ranked_rows if (row.methods, row.weights) == ([name], run.suite.weights)]
     if len(rows) > 1:
         raise InputError(f"The baseline {baseline} has several rows. Name one, such as --baseline '{min(rows)}'.")
     return min(rows, default=None)
-
-
-def _as_chosen(run: SuiteRun, view: ReportOptions) -> SuiteRun:
-    """On the seeds that its rows share, and with the reader's weights in each row that names none of its own."""
-    seeds: dict[tuple[Any, ...], set[int]] = {}
-    for slot in run.slots:
-        seeds.setdefault(slot.key[:-1], set()).add(slot.seed)
-    kept = shared_seeds(list(seeds.values()))
-    slots = [slot for slot in run.slots if view.has_chosen_seeds or slot.seed in kept]
-    if view.weights:
-        fixed = {row.label for row in run.suite.all_rows if row.weights}
-        slots = [slot if slot.row in fixed else slot.model_copy(update={"weights": view.weights}) for slot in slots]
-    return run.model_copy(update={"slots": slots})
 
 
 class _Layout:
@@ -78,39 +67,26 @@ class _Layout:
 
     def __init__(self, run: SuiteRun, records: Mapping[str, Result], view: ReportOptions) -> None:
         self.run, self.suite, self.view = run, run.suite, view
-        self.paper = published_tables().get(run.name) if run.built_in else None
-        self.declared = {row.label: row for row in self.suite.all_rows}
-        self.seeds = sorted({slot.seed for slot in run.slots})
-        self.boards = arrange(records_of((slot for slot in run.slots if not slot.has_other_recipe), records), view.rule)
-        self.ranked_under = {
-            id(record): condition for condition in conditions_of(self.boards) for record in condition.records
-        }
-        self.slots: dict[tuple[Any, ...], list[Placement]] = {}
+        self.declared, self.seeds = {row.label: row for row in self.suite.all_rows}, sorted(values_on(run, "seed"))
+        self.rows = rows_of(run)
+        alike = [placement for placement in run.slots if not placement.has_other_recipe]
+        self.boards = arrange(records_of(alike, records), view.rule)
+        self.ranked_under = {id(record): peers for peers in conditions_of(self.boards) for record in peers.records}
+        self.placements: dict[tuple[Any, ...], list[Placement]] = {}
         """By row, backbone, dataset and setting."""
         self.shares: dict[tuple[str, str], set[float | None]] = {}
         self.conditions: dict[tuple[Any, ...], Condition] = {}
-        for slot in run.slots:
-            self.slots.setdefault(slot.key[:4], []).append(slot)
-            self.shares.setdefault((slot.dataset, slot.setting), set()).add(slot.proportion)
-            condition = self.conditions.setdefault(slot.key[1:5], Condition([]))
-            condition.trials.setdefault(slot.row, {seed: [] for seed in self.seeds})[slot.seed] = records_of(
-                [slot], records
-            )
-            condition.contenders[slot.row] = len(slot.methods)
-        self.oracles = {
-            label
-            for condition in self.conditions.values()
-            for label, contenders in condition.contenders.items()
-            if contenders > 1 and condition.rule_for(label, view.rule).split == "test"
-        }
-        self.values = {
-            "row": _ordered((slot.row for slot in run.slots), list(self.declared)),
-            "backbone": _ordered((slot.backbone for slot in run.slots), self.suite.backbones),
-            "dataset": _ordered((slot.dataset for slot in run.slots), self.suite.datasets),
-            "setting": _ordered((slot.setting for slot in run.slots), self.suite.settings),
-            "proportion": self._proportions(),
-            "metric": list(view.metrics if self.suite.rows and view.metrics else self.suite.metrics),
-        }
+        contenders = {label: len(row.methods) for label, row in self.rows.items()}
+        for placement in run.slots:
+            self.placements.setdefault(placement.key[:4], []).append(placement)
+            self.shares.setdefault((placement.dataset, placement.setting), set()).add(placement.proportion)
+            condition = self.conditions.setdefault(placement.key[1:5], Condition([], contenders=contenders))
+            by_seed = condition.trials.setdefault(placement.row, {seed: [] for seed in self.seeds})
+            by_seed[placement.seed] = records_of([placement], records)
+        self.values = {axis: in_order(values_on(run, axis), getattr(self.suite, f"{axis}s")) for axis in _AXES[:3]}
+        self.values["row"] = in_order(self.rows, list(self.declared))
+        self.values["proportion"] = self._proportions()
+        self.values["metric"] = list(view.metrics if self.suite.rows and view.metrics else self.suite.metrics)
 
     def _proportions(self) -> list[Any]:
         """None stands for the one proportion that a dataset and setting have, or for their having none."""
@@ -128,90 +104,85 @@ class _Layout:
             return shares - {None}
         return shares if self.values["proportion"] == [None] else shares & {place["proportion"]}
 
-    def _slots_at(self, place: Place) -> list[Placement]:
-        slots = self.slots.get((place["row"], place["backbone"], place["dataset"], place["setting"]), [])
-        return slots if self._covered(place) else []
+    def _placed_at(self, place: Place) -> list[Placement]:
+        key = place["row"], place["backbone"], place["dataset"], place["setting"]
+        return self.placements.get(key, []) if self._covered(place) else []
 
     def _places(self, axes: Sequence[str]) -> list[Place]:
-        return [
-            dict(zip(axes, values, strict=True)) for values in itertools.product(*map(self.values.__getitem__, axes))
-        ]
+        combinations = itertools.product(*(self.values[axis] for axis in axes))
+        return [dict(zip(axes, values, strict=True)) for values in combinations]
 
     def table(self) -> Table:
-        across = list(dict.fromkeys(self.suite.across))
+        across, title = list(dict.fromkeys(self.suite.across)), self.suite.title
         down = [axis for axis in _AXES if axis not in across]
         lines = self._places([*down, "row"])
-        columns = [
-            column for column in self._places(across) if any(self._slots_at({**line, **column}) for line in lines)
-        ]
+        columns = [head for head in self._places(across) if any(self._placed_at({**line, **head}) for line in lines)]
         named = [axis for axis in across if len(self.values[axis]) > 1 or axis in ("dataset", "proportion")]
         dividing = [axis for axis in down if len(self.values[axis]) > 1]
-        corner = ", ".join(dividing).capitalize()
-        table = Table(
-            self.run.name + (f": {self.suite.title}" if self.suite.title else ""), [], [], name=self.suite.title
-        )
+        names, heads = zip(*(self._names(column, named, self.values["metric"][0]) for column in columns), strict=True)
+        table = Table(self.run.name + (title and f": {title}"), list(map(" ".join, names)), [], name=title, heads=heads)
         table.latex_labels = {row.label: row.latex for row in self.suite.all_rows if row.latex}
-        for column in columns:
-            names, titles = self._names(column, named)
-            table.columns.append(" ".join(names) or column.get("metric", self.values["metric"][0]))
-            table.heads = [*table.heads, tuple(titles or table.columns[-1:])]
         for section in self._places(down):
-            name, title = map(", ".join, self._names(section, dividing))
+            name, table.section_titles[name] = map(", ".join, self._names(section, dividing, ""))
             table.rows += self._section(section, name, columns)
-            table.section_titles[name] = title
         if self.suite.rows:
-            return dataclasses.replace(table, section_corner=corner)
-        rows = [
-            Row(row.section or self.values["dataset"][0], "raw", row.entries, is_method=False) for row in table.rows
-        ]
-        return dataclasses.replace(table, rows=rows, corner=corner or "Dataset")
+            table.section_corner = ", ".join(dividing).capitalize()
+        else:  # each section is one line of label counts
+            table.corner = ", ".join(dividing).capitalize() or "Dataset"
+            table.rows = [Row(row.section or self.values["dataset"][0], "raw", row.entries) for row in table.rows]
+        return table
 
-    def _names(self, place: Place, axes: Sequence[str]) -> tuple[list[str], list[str]]:
+    def _names(self, place: Place, axes: Sequence[str], default: str) -> tuple[Head, Head]:
         """Its values on these axes for programs, and for people unless that would make two places look alike."""
         names, titles = [], []
         for axis in (axis for axis in axes if place[axis]):
-            every = {
-                value: dataset_title(self.run.datasets.get(value, value))
-                if axis == "dataset"
-                else axis_title(axis, value)
-                for value in filter(None, self.values[axis])
-            }
+            every = {name: axis_title(axis, self.run.datasets.get(name, name)) for name in self.values[axis] if name}
             names.append(heading(place[axis]))
             titles.append(every[place[axis]] if len(set(every.values())) == len(every) else names[-1])
-        return names, titles
+        return tuple(names or [default]), tuple(titles or [default])
 
     def _section(self, section: Place, name: str, columns: Sequence[Place]) -> list[Row]:
         rows = {}
         for label in self.values["row"]:
             places = [{**section, **column, "row": label} for column in columns]
-            if slots := [slot for place in places for slot in self._slots_at(place)]:
-                entries = list(map(self._entry, places))
-                marks = (" (oracle)" if label in self.oracles else "") + (" ‡" if slots[0].has_other_recipe else "")
-                if not slots[0].methods:
+            if any(map(self._placed_at, places)):
+                row, entries = self.rows[label], list(map(self._entry, places))
+                cells = (record for entry in entries for record in entry.records)
+                is_oracle = len(row.methods) > 1 and rule_among_methods(cells, self.view.rule).split == "test"
+                marks = (" (oracle)" if is_oracle else "") + (" ‡" if row.has_other_recipe else "")
+                if not row.methods:
                     entries, marks = [Entry(published=entry.published) for entry in entries], " †"
-                cite = self.declared[label].cite if label in self.declared else ""
-                rows[label] = Row(label + marks, slots[0].weights, entries, name, cite=cite)
-        if self.suite.gain and all(label in rows for label in self.suite.gain):
-            gains = []
-            for column, better, base in zip(columns, *(rows[label].entries for label in self.suite.gain), strict=True):
-                published = better.published and self._quoted({**section, **column, "row": "Gain"})
-                gains.append(dataclasses.replace(minus(better, base), published=published))
-            return [*ranked(list(rows.values()), self.view), Row("Gain", "raw", gains, name, is_method=False)]
-        return ranked(list(rows.values()), self.view)
+                rows[label] = Row(label + marks, self._weights(label), entries, name, cite=self._declared(label).cite)
+        if not (self.suite.gain and all(label in rows for label in self.suite.gain)):
+            return list(rows.values())
+        gains = []
+        for column, better, base in zip(columns, *(rows[label].entries for label in self.suite.gain), strict=True):
+            published = better.published and self._quoted({**section, **column, "row": "Gain"})
+            gains.append(dataclasses.replace(minus(better, base), published=published))
+        return [*rows.values(), Row("Gain", "raw", gains, name, is_method=False)]
+
+    def _declared(self, label: str) -> SuiteRow:
+        """A row that was added by a flag has the defaults."""
+        return self.declared.get(label) or SuiteRow.model_construct(label=label)
+
+    def _weights(self, label: str) -> str:
+        """The reader's, in a row that names none of its own."""
+        return self._declared(label).weights or self.view.weights or self.rows[label].weights
 
     def _entry(self, place: Place) -> Entry:
-        slots, shares, metric = self._slots_at(place), self._covered(place), place["metric"]
-        if not slots:  # another run of the suite may have had this column, and not this row
-            settings = self.declared[place["row"]].settings if place["row"] in self.declared else []
-            return Entry(text="missing" if shares and (not settings or place["setting"] in settings) else "")
+        placed, shares, metric = self._placed_at(place), self._covered(place), place["metric"]
+        if not placed:  # another run of the suite may have had this column, and not this row
+            settings = self._declared(place["row"]).settings or [place["setting"]]
+            return Entry(text="missing" if shares and place["setting"] in settings else "")
         if metric in LABEL_COUNTS:
-            entry = average([self._count([s for s in slots if s.proportion == share], metric) for share in shares])
+            entry = average([self._count([s for s in placed if s.proportion == share], metric) for share in shares])
         else:
-            conditions = [self.conditions.get((*slots[0].key[1:4], share), Condition([])) for share in shares]
-            entry = score(conditions, place["row"], self.view, metric, slots[0].weights)
+            conditions = [self.conditions.get((*placed[0].key[1:4], share), Condition([])) for share in shares]
+            view = self.view.of(self._weights(place["row"]), metric)
+            entry = score(conditions, place["row"], view)
             # A row with values of its own may have trained unlike the others.
             alike = frozenset(self.ranked_under.get(id(record)) for record in entry.records)
-            entry.peers = None if slots[0].has_other_recipe else (slots[0].weights, metric, alike)
+            entry.peers = None if placed[0].has_other_recipe else (view.weights, metric, alike)
         declared = set(self.suite.proportions_on(place["dataset"]))
         if shares == declared if place["proportion"] == AVERAGE else shares - {None} <= declared:
             entry.published = self._quoted(place)
@@ -226,10 +197,10 @@ class _Layout:
         if row and row.figures:
             return self._users_figure(place, suite.quoted_figures(row))
         is_declared = place["dataset"] in suite.datasets and place["setting"] in suite.settings
-        if not (self.paper and is_declared and (row or place["row"] in ("Gain", ""))):
+        if not ((paper := paper_of(self.run)) and is_declared and (row or place["row"] in ("Gain", ""))):
             return None
         backbone = place["backbone"] if place["backbone"] in suite.backbones else next(iter(suite.backbones), "")
-        return self.paper.figure({**place, "backbone": backbone})
+        return paper.figure({**place, "backbone": backbone})
 
     def _users_figure(self, place: Place, figures: Mapping[tuple[Any, ...], str]) -> str | None:
         """Where a dataset and setting have one proportion, a figure may name it or not."""
@@ -242,17 +213,12 @@ class _Layout:
                     return figures[key]
         return None
 
-    def _count(self, slots: Sequence[Placement], metric: str) -> Entry:
+    def _count(self, placed: Sequence[Placement], metric: str) -> Entry:
         values = {}
-        for slot in slots:
-            if mask := slot.mask:
+        for placement in placed:
+            if mask := placement.mask:
                 known = mask.positives + mask.negatives
                 part = mask.positives if metric.startswith("positive") else known
-                values[slot.seed] = 100 * part / (known + mask.unknown) if metric.endswith("%") else part
+                values[placement.seed] = 100 * part / (known + mask.unknown) if metric.endswith("%") else part
         text = f"{len(values)} of {len(self.seeds)} seeds" if len(values) < len(self.seeds) else ""
-        return Entry(values, text if values else "missing", digits=2 if metric.endswith("%") else 0)
-
-
-def _ordered(values: Iterable[Any], declared: Sequence[Any]) -> list[Any]:
-    """Each once: in the suite's order, then those that it does not name."""
-    return sorted(dict.fromkeys(values), key=lambda value: [*declared, value].index(value))
+        return Entry(values, text if values else "missing", digits=self.view.digits if metric.endswith("%") else 0)

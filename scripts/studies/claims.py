@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from plbench.leaderboards.comparison import INTERVALS
+from plbench.leaderboards.entries import Entry
 from plbench.leaderboards.statistics.intervals import CONFIDENCE, EQUIVALENT, Difference, image_noise, seed_noises
-from plbench.leaderboards.tables.model import Entry, Row, Table
+from plbench.leaderboards.tables.model import Row, Table
 
 from .study import Score, Study, sample_key, where
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping
 
+from plbench.leaderboards.entries import Entry
 from plbench.leaderboards.papers import published_tables
-from plbench.leaderboards.tables.model import Entry, Row, Table
+from plbench.leaderboards.tables.model import Row, Table
 
 from .study import Score, Study
 

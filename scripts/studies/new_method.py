@@ -1,7 +1,8 @@
 """The search for a better method: candidates are compared on validation, and the best is confirmed on fresh seeds."""
 
-from plbench.leaderboards.tables.model import Entry, ReportOptions, Row, Table
-from plbench.leaderboards.tables.pivot import average, score
+from plbench.leaderboards.entries import Entry, average
+from plbench.leaderboards.tables.model import ReportOptions, Row, Table
+from plbench.leaderboards.tables.pivot import score
 
 from .claims import Claim, beats
 from .study import Study, where
@@ -14,7 +15,7 @@ def _on_validation(study: Study) -> dict[str, list[Entry]]:
     view, scores = ReportOptions(), dict[str, list[Entry]]()
     for condition in filter(None, map(study.condition, PROPORTIONS)):
         for method in condition.trials:
-            entry = score([condition], method, view, "clean_mAP", measure=lambda pick: pick.evaluation.validation)
+            entry = score([condition], method, view.of(metric="clean_mAP"), lambda pick: pick.evaluation.validation)
             scores.setdefault(method, []).append(entry)
     scores = {method: [*entries, average(entries)] for method, entries in scores.items()}
     return dict(sorted(scores.items(), key=lambda item: -item[1][-1].mean))

@@ -93,7 +93,7 @@ def add_grid(grid: Path, results: Path, name: str) -> None:
 
 
 def rebuild(results: Path) -> None:
-    from plbench.leaderboards.formats.plot_files import write_plots
+    from plbench.leaderboards.formats.plots import write_plots
 
     studies = read_studies(results)
     for path, text in pages(studies).items():

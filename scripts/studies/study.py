@@ -8,8 +8,9 @@ import numpy as np
 from plbench.base.errors import InputError
 from plbench.base.hashing import digest
 from plbench.leaderboards.conditions import Condition, arrange, conditions_of
+from plbench.leaderboards.entries import Entry
 from plbench.leaderboards.tables import pivot
-from plbench.leaderboards.tables.model import Entry, ReportOptions
+from plbench.leaderboards.tables.model import ReportOptions
 from plbench.results.comparability import training_key
 from plbench.results.schema import Result
 

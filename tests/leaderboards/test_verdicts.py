@@ -129,7 +129,7 @@ def test_values_set_by_hand_are_compared_with_tuned_ones(published, tmp_path, co
     tiny_grid(tmp_path, "asl", seeds="0-1", overrides={"lr": 0.02}, **PROBE)
     assert command("pack", published, "--out", pack := tmp_path / "elsewhere" / "all.records.xz")[0] == 0
     assert set(plbench.compare([tmp_path, pack], "an").dropna(subset="low")["method"]) == {"an", "ai", "asl"}
-    assert "not tuned alike (ai, an: " in (output := command("compare", tmp_path, pack)[1])
+    assert "tuning is UNEQUAL (ai, an: " in (output := command("compare", tmp_path, pack)[1])
     assert "asl: not tuned, with lr=0.02" in output
 
 
@@ -148,7 +148,7 @@ def test_a_smaller_budget_and_a_larger_one_do_not_displace_each_other(published,
     for label, folder in (("an", published), ("an (2 trials)", tmp_path)):
         assert scores[label] == pytest.approx(plbench.load_results(folder).query("method == 'an'")["mAP"].mean())
     lines, caption = next(iter(cells_of(command("leaderboard", tmp_path, published)[1]).values()))
-    assert {line[0] for line in lines[1:]} == {"AN", "AI", "AN (2 trials)"} and "not tuned alike" in caption
+    assert {line[0] for line in lines[1:]} == {"AN", "AI", "AN (2 trials)"} and "UNEQUAL" in caption
 
 
 @pytest.fixture(scope="module")

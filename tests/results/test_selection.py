@@ -108,7 +108,7 @@ def test_each_rule_picks_the_best_by_its_own_labels(swept, rule):
 
 def test_tables_state_the_budget_and_mark_an_oracle(swept, command):
     output = command("leaderboard", swept, "--show", "values,ranks")[1]
-    assert "2 trials for each method, chosen for each seed on partial validation labels" in output
+    assert "tuned with 2 trials" in output and "Each seed's trial was chosen on partial validation labels" in output
     assert "Declared nothing of their own to tune: an." in output
     assert "edge of its range" in output and "an lr (high)" in output
     assert (
@@ -233,7 +233,7 @@ def test_bad_sweeps_are_refused(tmp_path, command, arguments, expected):
 
 def test_a_sweep_of_one_methods_value_is_marked_as_unequal(tmp_path, command):
     arguments = ["--methods", "an,apl", "--settings", "bdl", "--sweep", "apl.tau_top=0.7,0.8,0.9", *flags(TINY)]
-    assert "UNEQUAL (trials: an 1, apl 3)" in command("run", *arguments, "--out", tmp_path)[1]
+    assert "UNEQUAL (an: not tuned; apl: 3 trials)" in command("run", *arguments, "--out", tmp_path)[1]
 
 
 def test_sweeps_over_other_values_are_marked_as_unequal(tmp_path, command):

@@ -13,7 +13,7 @@ from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
 from plbench.results.runs import read_suite_runs
 from plbench.suites.suite_files import built_in_suites, open_suite
-from tests.boards import cells_of, made_up_score, pretend
+from tests.boards import cells_of, made_up_score, pretend, without_details
 from tests.helpers import TINY, flags, plan, tiny_grid, write_plugin
 
 SUITES = list(built_in_suites())
@@ -67,7 +67,7 @@ def test_every_suite_runs_shrunk_onto_the_built_in_data(name, shrunk_out, comman
     status, output, _ = command("run", "--suite", name, *SHRUNK, *narrowed, "--out", shrunk_out)
     (lines, caption), *quoted = cells_of(output).values()
     has_results = not any(backbone.startswith("clip-") for backbone in suite.backbones)
-    verdict = "NOT the paper's experiment. It departs:" if has_results else "with no result yet"
+    verdict = "NOT the paper's experiment.\n- It departs:" if has_results else "with no result yet"
     assert status == 0 and verdict in caption and ("data shapes, not" in caption) == has_results
     assert len(quoted) == bool(published_tables()[name].figures) and "paper" not in str(lines)
     for row in suite.all_rows:
@@ -140,7 +140,7 @@ def test_overrides_are_departures_and_keep_their_own_table(tmp_path, command):
         r"\[as declared\]",
         r"\[backbone resnet18; set epochs=2\]",
     ]
-    assert "NOT the paper's experiment. It departs: backbone resnet18; set epochs=2" in list(tables.values())[1][1]
+    assert "NOT the paper's experiment.\n- It departs: backbone resnet18; set epochs=2" in list(tables.values())[1][1]
     assert "reproduc" not in str(tables)
 
 
@@ -187,7 +187,7 @@ def test_label_counts_come_from_the_masks(tmp_path, command):
     masks = [cell.mask.visible for cell in plan(["an"], {}, settings=["partial", "bdl"], proportions=[0.1])]
     expected = [f"{100 * np.mean(known):.2f}" for mask in masks for known in (mask != 0, mask == 1)]
     assert next(iter(cells_of(output).values()))[0][1] == ["shapes", *expected] and expected[2] == "16.67"
-    assert not read_results([tmp_path]) and command("leaderboard", tmp_path)[1].startswith(output)
+    assert not read_results([tmp_path]) and without_details(command("leaderboard", tmp_path)[1]) == output
 
 
 def test_supervised_sees_the_labelled_images_alone(tmp_path):

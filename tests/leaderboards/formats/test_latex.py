@@ -33,7 +33,7 @@ def test_labels_stay_in_both_tables_and_notes_are_comments(runs, command, flags)
     scores, differences, _ = printed.split(r"\end{tabular}")
     for table in (scores, differences):
         assert all(label in table for label in (r"{Ours ($\lambda=0$)} &", r"{\textsc{Apl} (tau\_top=0.9)} &"))
-    assert r"Plain \$5 &" in scores and r"{$\beta$-net} $\dagger$ &" in scores and "quoted, and not measured" in scores
+    assert r"Plain \$5 &" in scores and r"{$\beta$-net} $\dagger$ &" in scores and "Table 9; not measured" in scores
     for note in ("Ask Ann about this.", "Departs from its suite"):
         assert note in comments and note not in printed
     assert status == 0 and "Departs from its suite" in message
@@ -48,7 +48,14 @@ def test_other_formats_print_the_plain_label(runs, command):
 def test_readers_are_told_that_quoted_scores_are_of_another_experiment(tmp_path, command):
     text = command("leaderboard", pretend(tmp_path, suite="bdl-table5", overrides={"epochs": 2}), "--fragment")[1]
     (caption,) = (line for line in text.splitlines() if line.startswith(r"\caption"))
-    assert "Paper: the quoted score" in caption and "This is not the paper's experiment." in caption
+    assert "Marked paper: its figure" in caption and "NOT the paper's experiment." in caption
+    assert "epochs=2" not in caption
+
+
+def test_the_notes_of_a_suite_that_only_counts_labels_are_comments_too(tmp_path, command):
+    (tmp_path / "suite.toml").write_text(SUITE.partition("rows")[0] + 'metrics = ["known %"]')
+    text = command("leaderboard", pretend(tmp_path / "runs", suite=tmp_path / "suite.toml"), "--fragment")[1]
+    assert [line[0] for line in text.splitlines() if "Ask Ann" in line] == ["%"]
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ def simulated(rng, images, skills=(0.8, 0.6)):
 
 def difference(labels, first, second, groups):
     observed = mean_average_precision(first, labels) - mean_average_precision(second, labels)
-    samples = resampled_map(first, labels, groups, resamples=100) - resampled_map(second, labels, groups, resamples=100)
+    samples = resampled_map(first, labels, groups) - resampled_map(second, labels, groups)
     return Difference(observed, [image_noise(samples, groups.max() + 1)], comparisons=1)
 
 
@@ -54,6 +54,6 @@ def test_a_resampled_metric_is_the_metric_of_the_resampled_rows(groups):
     ]
     expected = [mean_average_precision(scores[rows], labels[rows]) for rows in samples]
     for arrays in ((scores, labels), (scores[labels != 0], csr_array(labels))):
-        np.testing.assert_allclose(resampled_map(*arrays, groups, resamples=30), expected, rtol=1e-5)
+        np.testing.assert_allclose(resampled_map(*arrays, groups)[:30], expected, rtol=1e-5)
     expected = [evaluate(scores[rows], labels[rows])["CF1"] for rows in samples]
-    np.testing.assert_allclose(resampled_decisions(scores, labels, groups, 0.0, "CF1", 30), expected, rtol=1e-5)
+    np.testing.assert_allclose(resampled_decisions(scores, labels, groups, 0.0, "CF1")[:30], expected, rtol=1e-5)
