@@ -30,7 +30,7 @@ def forget_plugins():
     search_path = list(sys.path)
     yield
     for registry in _registries:
-        for plugin in registry._entries().values():
+        for plugin in list(registry._plugins.values()):
             if not plugin.built_in:
                 registry.forget_module(plugin.source.module)
     _loaded_files.clear()

@@ -113,7 +113,7 @@ def _training(cell: Cell, choice: Choice) -> list[str]:
         f"Data: {cell.data.name}, setting {record.setting.title}, "
         f"with {record.mask.known_share:.0%} of the labels known. "
         f"{len(cell.mask.training_rows):,} training and {len(cell.mask.validation_rows):,} validation images.",
-        f"Method: {cell.method.name}{_values(cell.options)}." + (f" {about.citation}" if about else ""),
+        f"Method: {cell.method.name}{_values(cell.options)}. {about.citation}".strip(),
         "Backbone: none, since the dataset gives the features."
         if cell.backbone.name == GIVEN_FEATURES
         else f"Backbone: {cell.backbone.name}, from {start}, {frozen}.",

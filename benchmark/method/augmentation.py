@@ -52,15 +52,17 @@ def register_augmentation(name: str) -> Callable[[Augment], Augment]:
     name = plugin_name(name, "register_augmentation")
 
     def register(function: Augment) -> Augment:
-        check_augmentation(name, function)
-        source = Source(function)
+        source = Source(find_augmentation(name, function))
         AUGMENTATIONS.add(Plugin(name=name, target=function, options={}, reserved=frozenset(), source=source))
         return function
 
     return register
 
 
-def check_augmentation(name: str, function: Any) -> None:
+def find_augmentation(name: str, given: Any) -> Callable[..., Any]:
+    """For the plugin `name`, which gives a registered augmentation's name, or a function."""
+    function = AUGMENTATIONS.get(given).target if isinstance(given, str) else given
     is_function = callable(function) and not inspect.isclass(function)
     if not is_function or any(p.default is REQUIRED and p.name != "seed" for p in parameters_of(function)[1:]):
         raise InputError(f"{name}: an augmentation is a function of one image, and of `seed` if it asks for that.")
+    return function

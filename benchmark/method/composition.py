@@ -1,8 +1,9 @@
 """Combinations such as `sr+apl`: one method's head, pooling or mixing, trained with another's loss."""
 
+import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..base.errors import InputError
@@ -22,7 +23,8 @@ def compose(*given: Method) -> Method:
     parts = _name_options(methods)
     loss = parts[-1]
     families = {family for method in methods for family in method.dataset_defaults}
-    return Method(
+    return dataclasses.replace(
+        loss.method,  # the last part gives the loss
         name="+".join(method.name for method in methods),
         title=" + ".join(method.title or method.name for method in methods),
         source=JoinedSources([method.source for method in methods]),
@@ -31,15 +33,8 @@ def compose(*given: Method) -> Method:
         parts={part.method.name: part.names for part in parts},
         summary_of_parts=" ".join(method.summary for method in methods).strip(),
         composable=False,
-        # The last part gives the loss.
-        target=loss.method.target,
         constructor=loss.piece(loss.method.constructor),
         step=loss.method.step.renamed(loss.names),
-        reduction=loss.method.reduction,
-        trains=loss.method.trains,
-        views=loss.method.views,
-        mixable=loss.method.mixable,
-        owns_step=loss.method.owns_step,
         # At most one part has each of these.
         head=_only(part.piece(part.method.head) for part in parts),
         pooling=_only(part.piece(part.method.pooling) for part in parts),
@@ -52,9 +47,12 @@ def compose(*given: Method) -> Method:
         bias=all(method.bias for method in methods),
         preparations=tuple(piece.renamed(part.names) for part in parts for piece in part.method.preparations),
         reserved=frozenset(name for part in parts for name in part.method.reserved if name in part.uses),
-        options=_merged(parts, lambda method: method.options),
-        search=_merged(parts, lambda method: method.search),
-        dataset_defaults={family: _defaults_on(family, parts) for family in families},
+        options=_merged(parts, [method.options for method in methods]),
+        search=_merged(parts, [method.search for method in methods]),
+        dataset_defaults={
+            family: _merged(parts, [method.dataset_defaults.get(family, {}) for method in methods])
+            for family in families
+        },
     )
 
 
@@ -85,17 +83,10 @@ def _name_options(methods: Sequence[Method]) -> list[_Part]:
     return parts
 
 
-def _merged(parts: Sequence[_Part], values_of: Callable[[Method], Mapping[str, Any]]) -> dict[str, Any]:
+def _merged(parts: Sequence[_Part], by_part: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The parts' values by hyperparameter, under the combination's names."""
-    merged: dict[str, Any] = {}
-    for part in parts:
-        values = values_of(part.method)
-        merged |= {new: values[old] for old, new in part.names.items() if old in values}
-    return merged
-
-
-def _defaults_on(family: str, parts: Sequence[_Part]) -> dict[str, Any]:
-    return _merged(parts, lambda method: method.dataset_defaults.get(family, {}))
+    pairs = zip(parts, by_part, strict=True)
+    return {new: values[old] for part, values in pairs for old, new in part.names.items() if old in values}
 
 
 def _only(candidates: Iterable[T | None]) -> T | None:
@@ -148,27 +139,16 @@ def _pieces(part: Method, with_loss: bool) -> list[Piece]:
     return [piece for piece in (*loss, part.head, part.pooling, part.mixing, *part.preparations) if piece]
 
 
-def _joined(parts: Sequence[_Part]) -> About | None:
-    abouts = [part.method.about for part in parts if part.method.about]
-    if not abouts:
-        return None
-
-    def check_with(method: Method) -> Mapping[str, Any]:
-        return method.about.check_with if method.about else {}
-
-    of_recipe = {
-        name: value
-        for part in parts
-        for name, value in check_with(part.method).items()
-        if name not in part.method.options
-    }
+def _joined(parts: Sequence[_Part]) -> About:
+    abouts, of_methods = [part.method.about for part in parts], {name for part in parts for name in part.method.options}
+    of_recipe = {name: value for about in abouts for name, value in about.check_with.items() if name not in of_methods}
     return About(
-        citation=" ".join(about.citation for about in abouts),
+        citation=" ".join(about.citation for about in abouts).strip(),
         cite=",".join(dict.fromkeys(about.cite for about in abouts if about.cite)),
-        url=abouts[0].url,
-        defaults=" ".join(about.defaults for about in abouts),
+        url=_only(about.url for about in abouts) or "",
+        defaults=" ".join(about.defaults for about in abouts).strip(),
         verified=max((about.verified for about in abouts if about.verified), key=VERIFICATIONS.index, default=None),
         departures=tuple(departure for about in abouts for departure in about.departures),
         outside_pretraining=any(about.outside_pretraining for about in abouts),
-        check_with=of_recipe | _merged(parts, check_with),
+        check_with=of_recipe | _merged(parts, [about.check_with for about in abouts]),
     )

@@ -81,7 +81,7 @@ class Method(Plugin):
     trains: bool
     first_stage: str | None
     revision: int
-    about: About | None
+    about: About
     views: Mapping[str, Callable[..., Any]]
     pooled: bool
     raw_features: bool
@@ -93,7 +93,7 @@ class Method(Plugin):
 
     @property
     def shown(self) -> Shown:
-        about = self.about or About()
+        about = self.about
         summary = self.summary_of_parts or self.summary
         return Shown(title=self.title or self.name, url=about.url, cite=about.cite, summary=summary)
 

@@ -3,18 +3,15 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..base.errors import Decline, InputError
 from ..base.labels import Labels
-from .augmentation import View
-from .interface import HOOKS, MASK_REPORTS, Method, Outputs, Piece, Report
-
-if TYPE_CHECKING:
-    from ..models.backbone import Backbone
+from ..models.backbone import Backbone
+from .interface import HOOKS, MASK_REPORTS, Method, Piece, Report
 
 DECLINED = "declined"
 
@@ -33,8 +30,8 @@ class Setup:
     initial_bias: float = 0.0
     scaled_per_image: bool = False
     prepared: Mapping[str, Any] = field(default_factory=dict)
-    backbone: "Backbone | None" = None
-    teacher: "Backbone | None" = None
+    backbone: Backbone | None = None
+    teacher: Backbone | None = None
     teacher_features: Callable[[], Tensor] | None = None
     """Gives [N, D] on the CPU."""
     new_network: Callable[..., Any] | None = None
@@ -51,7 +48,7 @@ class Setup:
 
 
 def prepare(
-    method: Method, options: Mapping[str, Any], class_names: Sequence[str], backbone: "Backbone", download: bool
+    method: Method, options: Mapping[str, Any], class_names: Sequence[str], backbone: Backbone, download: bool
 ) -> dict[str, Any]:
     """What the method's preparations give. If one declines, the cell does so when it starts."""
     values = {**options, "class_names": class_names, "backbone": backbone, "download": download}
@@ -75,10 +72,6 @@ def bind(piece: Piece | None, values: Mapping[str, Any]) -> Callable[..., Any] |
     return functools.partial(piece.target, **piece.arguments(values)) if piece else None
 
 
-def no_report(**values: Any) -> None:
-    """The `report` of a step that nobody watches."""
-
-
 class Objective(nn.Module):
     """A method's loss with its hyperparameters and its state. Its head belongs to the network."""
 
@@ -90,17 +83,14 @@ class Objective(nn.Module):
         self.pool, self._mix = bind(method.pooling, values), bind(method.mixing, values)
         self.weight = options[method.weight_option] if method.weight_option else None
         self._mixing_weights: Tensor | None = None
-        self._hooks = [name for name in HOOKS if hasattr(self.loss, name)]
+        self.hooks = [name for name in HOOKS if hasattr(self.loss, name)]
         if method.owns_step and any(isinstance(value, torch.optim.Optimizer) for value in vars(self.loss).values()):
             raise InputError(f"{method.name} would lose its optimiser's state when it resumes. Use `new_optimizer`.")
 
-    def has_hook(self, name: str) -> bool:
-        return name in self._hooks
-
+    @torch.no_grad()
     def call_hook(self, name: str, *arguments: Any) -> None:
-        if self.has_hook(name):
-            with torch.no_grad():
-                getattr(self.loss, name)(*arguments)
+        if name in self.hooks:
+            getattr(self.loss, name)(*arguments)
 
     def asked_of_step(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """All keywords of its loss or its training step, given what the runner has to offer."""
@@ -118,38 +108,20 @@ class Objective(nn.Module):
         self._mixing_weights = weights  # for the loss of this batch
         return weights, mixed
 
-    def forward(
-        self,
-        logits: Tensor,
-        labels: Tensor,
-        *,
-        epoch: int,
-        indices: Tensor,
-        logits_strong: Tensor | None = None,
-        report: Report = no_report,
-        outputs: Outputs | None = None,
-        head: nn.Module | None = None,
-        step: int = 0,
-        logits_ema: Tensor | None = None,
-        views: Mapping[str, View] | None = None,
-        prior: Tensor | None = None,
-    ) -> Tensor:
+    def forward(self, logits: Tensor, labels: Tensor, *, indices: Tensor, **offered: Any) -> Tensor:
+        """`offered` is whatever else the runner has for this step, under the names by which a loss asks for it."""
         dtype = torch.promote_types(logits.dtype, torch.float32)
         # A cohort shares these tensors, and only the built-in methods are known to leave them alone.
         copy = not self.method.source.is_ours
         logits, labels = logits.to(dtype, copy=copy), labels.to(dtype, copy=copy)
-        values = {
-            "epoch": epoch,
-            "step": step,
+        strong, outputs = offered.get("logits_strong"), offered.get("outputs", {})
+        report = offered.get("report", lambda **values: None)
+        values = offered | {
             "indices": indices.clone() if copy else indices,
-            "logits_strong": None if logits_strong is None else logits_strong.to(dtype, copy=copy),
-            "logits_ema": logits_ema,
-            "features": (outputs or {}).get("features"),
-            "views": views,
-            "prior": self.arguments.get("prior") if prior is None else prior,
+            "logits_strong": None if strong is None else strong.to(dtype, copy=copy),
+            "features": outputs.get("features"),
             "report": functools.partial(_without_masks, report) if self._mix else report,
-            "outputs": {**(outputs or {}), "logits": logits},
-            "head": head,
+            "outputs": {**outputs, "logits": logits},
             "mixing_weights": self._mixing_weights,
         }
         loss = self._one_number(self.loss(logits, labels, **self.asked_of_step(values)))

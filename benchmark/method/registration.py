@@ -13,7 +13,7 @@ from ..plugins.fingerprint import REVISIONS
 from ..plugins.registry import plugin_name
 from ..plugins.source import Source
 from .about import About
-from .augmentation import AUGMENTATIONS, check_augmentation
+from .augmentation import find_augmentation
 from .interface import PLANNING_NAMES, Method
 from .registry import METHODS
 from .search_space import check_space
@@ -92,10 +92,10 @@ def register_method(
     """
     name = plugin_name(name, "register_method")
     for argument in unknown:
-        raise unknown_name(
-            "argument of register_method:", argument, [parameter.name for parameter in parameters_of(register_method)]
-        )
-    augmentations = _augmentations(name, views or {})
+        raise unknown_name("argument of register_method:", argument, register_method.__kwdefaults__ or ())
+    if "weak" in (views or {}):
+        raise InputError(f'{name}: the view "weak" is the recipe\'s. Give your own another name.')
+    augmentations = {view: find_augmentation(name, given) for view, given in (views or {}).items()}
     if reduction not in ("sum", "mean"):
         raise unknown_name(f"reduction of {name}", reduction, ("sum", "mean"))
     if same_scores is not None and not (isinstance(same_scores, tuple | list) and len(same_scores) == 2):
@@ -107,9 +107,7 @@ def register_method(
     def register(target: Target) -> Target:
         signatures = Signatures(name)
         constructor, step = signatures.of_loss(target)
-        head_piece = signatures.of_class(head) if head else None
-        pooling_piece = signatures.of_function(pooling) if pooling else None
-        mixing_piece = signatures.of_function(mixing) if mixing else None
+        head_piece, pooling_piece, mixing_piece = map(signatures.of_part, (head, pooling, mixing))
         preparations = (signatures.piece(prepare, PLANNING_NAMES, parameters_of(prepare)),) if prepare else ()
         if loss_weight:
             signatures.options["loss_weight"] = Option(loss_weight, Positive)
@@ -126,7 +124,7 @@ def register_method(
                 *code, declared=declared, has_revision=revision is not None, pinned=pinned, same_scores=same_scores
             ),
             revision=1 if revision is None else revision,
-            about=about,
+            about=about or About(),
             constructor=constructor,
             step=step,
             head=head_piece,
@@ -162,16 +160,6 @@ def register_group(name: str, methods: Iterable[str]) -> None:
     """Register one name that `--methods` accepts in place of several methods."""
     members = [normalise(member) for member in (methods.split(",") if isinstance(methods, str) else methods)]
     METHODS.add_group(plugin_name(name, "register_group"), members, Source().module)
-
-
-def _augmentations(method: str, views: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:
-    if "weak" in views:
-        raise InputError(f'{method}: the view "weak" is the recipe\'s. Give your own another name.')
-    functions = {}
-    for name, view in views.items():
-        functions[name] = AUGMENTATIONS.get(view).target if isinstance(view, str) else view
-        check_augmentation(method, functions[name])
-    return functions
 
 
 def _refuse_contradictions(method: Method) -> None:

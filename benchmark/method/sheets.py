@@ -24,7 +24,7 @@ def _span(values: Any) -> str:
 def verification_of(method: Method) -> str:
     if method.name in WHOLE_RUNS:
         return "by whole runs of the authors' program"
-    return _VERIFIED.get(method.about.verified, "unverified") if method.about and method.about.verified else ""
+    return _VERIFIED.get(method.about.verified, "unverified") if method.about.verified else ""
 
 
 def kind_of(method: Method) -> str:
@@ -35,14 +35,14 @@ def kind_of(method: Method) -> str:
 def facts_of(method: Method) -> list[tuple[str, str]]:
     about = method.about
     facts = [
-        ("Kind", kind_of(method) + "; outside pretraining" * bool(about and about.outside_pretraining)),
-        ("Paper", f"{about.citation} {about.url}".strip() if about else ""),
+        ("Kind", kind_of(method) + "; outside pretraining" * about.outside_pretraining),
+        ("Paper", f"{about.citation} {about.url}".strip()),
         ("Verified", verification_of(method)),
         ("Defaults", _listed({name: option.default for name, option in method.options.items()})),
         *((f"On {family}", _listed(values)) for family, values in sorted(method.dataset_defaults.items())),
-        ("Their source", about.defaults if about and method.options else ""),
+        ("Their source", about.defaults if method.options else ""),
         ("Search", ", ".join(f"{name} {_span(span)}" for name, span in method.search.items()) or "nothing of its own"),
-        *(("Departure", departure) for departure in (about.departures if about else ())),
+        *(("Departure", departure) for departure in about.departures),
     ]
     return [(name, text) for name, text in facts if text]
 

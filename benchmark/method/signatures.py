@@ -54,24 +54,20 @@ class Signatures:
         if is_module:
             _refuse_misspelt_hooks(self.method, target)
         if owns_step(target):
-            parameters = self._after_tensors(parameters_of(target.training_step)[1:], "a training_step", "inputs")
-            constructor = self.of_class(target, CUSTOM_SETUP_NAMES)
-            return constructor, self.piece(target, SETUP_NAMES | CUSTOM_STEP_NAMES, parameters)
-        parameters = parameters_of(target.forward)[1:] if is_module else parameters_of(target)
-        parameters = self._after_tensors(parameters, "a method", "logits")
-        return self.of_class(target) if is_module else None, self.piece(target, SETUP_NAMES | STEP_NAMES, parameters)
-
-    def _after_tensors(self, parameters: list[inspect.Parameter], owner: str, first: str) -> list[inspect.Parameter]:
+            parameters, kind, first = parameters_of(target.training_step)[1:], "a training_step", "inputs"
+            constructor, provided = self.of_part(target, SETUP_NAMES | CUSTOM_SETUP_NAMES), CUSTOM_STEP_NAMES
+        else:
+            parameters = parameters_of(target.forward)[1:] if is_module else parameters_of(target)
+            kind, first, constructor, provided = "a method", "logits", self.of_part(is_module and target), STEP_NAMES
         if len(parameters) < 2 or parameters[1].kind == inspect.Parameter.KEYWORD_ONLY:
-            raise InputError(f"{self.method}: {owner}'s first two arguments are the {first} and the labels.")
-        return parameters[2:]
+            raise InputError(f"{self.method}: {kind}'s first two arguments are the {first} and the labels.")
+        return constructor, self.piece(target, SETUP_NAMES | provided, parameters[2:])
 
-    def of_class(self, target: Any, further_names: frozenset[str] = frozenset()) -> Piece:
-        return self.piece(target, SETUP_NAMES | further_names, parameters_of(target.__init__)[1:])
-
-    def of_function(self, target: Any) -> Piece:
-        """One whose first argument is a tensor."""
-        return self.piece(target, SETUP_NAMES, parameters_of(target)[1:])
+    def of_part(self, part: Any, provided: frozenset[str] = SETUP_NAMES) -> Piece | None:
+        """A module's constructor, or a function whose first argument is a tensor, if the method has that part."""
+        if not part:
+            return None
+        return self.piece(part, provided, parameters_of(part.__init__ if is_module_class(part) else part)[1:])
 
     def piece(self, target: Any, provided: Collection[str], parameters: list[inspect.Parameter]) -> Piece:
         names = {parameter.name for parameter in parameters}

@@ -36,10 +36,7 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor) -> dict[str, Tensor]:
         """`inputs` are what the frozen part gives, or pooled features [B, D]. The result has at least "logits"."""
-        # Copied because the cohort shares `inputs`, and a stage or a head may begin with an operation in place.
-        inputs = inputs.clone() if self.stages or self.head is not None else inputs
-        features = self.layout.to_map(self.stages(inputs) if self.stages else inputs)
-        extras = {}
+        features, extras = self.features(inputs), {}
         if "features" in self.extra_outputs:
             precise = features.to(torch.promote_types(features.dtype, torch.float32))
             extras["features"] = precise.mean(dim=(2, 3)) if features.ndim == 4 else precise.clone()
@@ -52,6 +49,11 @@ class Network(nn.Module):
                 by_position = features.to(self.classifier.weight.dtype).permute(0, 2, 3, 1)
                 extras["maps"] = self.classifier(by_position).permute(0, 3, 1, 2)
             return {"logits": self.logits(self.classifier(self.classifier_inputs(features))), **extras}
+
+    def features(self, inputs: Tensor) -> Tensor:
+        # Copied because the cohort shares `inputs`, and a stage or a head may begin with an operation in place.
+        inputs = inputs.clone() if self.stages or self.head is not None else inputs
+        return self.layout.to_map(self.stages(inputs) if self.stages else inputs)
 
     def classifier_inputs(self, features: Tensor) -> Tensor:
         """[B, H, W, D] with a pooling rule, [B, D] without."""
@@ -79,13 +81,3 @@ def head_outputs(head: nn.Module, features: Tensor) -> dict[str, Tensor]:
         name: value.to(torch.promote_types(value.dtype, torch.float32)) if value.is_floating_point() else value
         for name, value in outputs.items()
     }
-
-
-def initial_classifier(features: int, classes: int, bias: float | None, seed: int) -> nn.Linear:
-    """The same weights for every method."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        classifier = nn.Linear(features, classes, bias=bias is not None)
-    if bias is not None:
-        nn.init.constant_(classifier.bias, bias)
-    return classifier

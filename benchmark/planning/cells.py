@@ -237,8 +237,8 @@ class Cell:
             cached_strong_views=self.recipe.cache_features and self.method.needs_strong_view and has_pixels,
             prepared=self.prepared.hash,
             notes=self._notes(),
-            verified=about.verified if about else None,
-            outside_pretraining=bool(about and about.outside_pretraining),
+            verified=about.verified,
+            outside_pretraining=about.outside_pretraining,
         )
 
 

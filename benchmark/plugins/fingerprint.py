@@ -12,6 +12,7 @@ import importlib.machinery
 import importlib.util
 import inspect
 import os
+import re
 import sys
 import sysconfig
 import threading
@@ -34,6 +35,7 @@ _READS_FILES = frozenset(
 _READS_ENVIRONMENT = frozenset({"environ", "getenv"})
 _WRITES_FILES = frozenset({"w", "a", "wb", "ab", "w+", "a+", "write_text", "write_bytes", "save", "savetxt", "to_csv"})
 """Modes and names."""
+_MODULE_NAME = re.compile(r"\.*[^\W\d]\w*(\.[^\W\d]\w*)*")
 _REFLECTION = frozenset({"getattr", "vars", "globals", "eval", "exec", "__dict__"})
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), GetSetDescriptorType, MemberDescriptorType)
 _LIBRARIES = Path(sysconfig.get_path("stdlib"))
@@ -99,21 +101,17 @@ class Fingerprint:
             (number, name, value)
             for number, module in enumerate(self._used_whole)
             for name, value in sorted(vars(module).items())
-            if (number, name) not in hashes and not _is_special(name) and self._may_be_read(name)
+            if (number, name) not in hashes and not _is_special(name)
+            if name in self._names or self._names & _REFLECTION
         ]:
             for number, name, value in wanted:
                 hashes[number, name] = self._read(name, value)
         return [(*key, value) for key, value in hashes.items()]
 
-    def _may_be_read(self, attribute: str) -> bool:
-        return attribute in self._names or not self._names.isdisjoint(_REFLECTION)
-
     def _read(self, name: str, value: Any) -> str:
         outer, self._place = self._place, name
-        try:
-            return self._hash(value)
-        finally:
-            self._place = outer
+        hashed, self._place = self._hash(value), outer
+        return hashed
 
     def _hash(self, value: Any) -> str:
         self._texts |= _texts_among([value])
@@ -249,7 +247,7 @@ class Fingerprint:
         names = list(_import_statements(code))
         if {"import_module", "__import__"}.intersection(code.co_names):
             texts = [*code.co_consts, *map(function.__globals__.get, code.co_names)]
-            given = [text for text in texts if isinstance(text, str) and self._may_be_module(text)]
+            given = [text for text in texts if isinstance(text, str) and _MODULE_NAME.fullmatch(text)]
             if not any(self._import(name, function) for name in given):
                 self.unseen.add(f"the module that {code.co_qualname} imports by a name that it works out")
             names += given
@@ -257,10 +255,6 @@ class Fingerprint:
             if (module := self._import(name, function)) and self._is_users(module.__name__):
                 self.imported_late.add(module.__name__)
                 yield module
-
-    @staticmethod
-    def _may_be_module(text: str) -> bool:
-        return all(part.isidentifier() for part in text.lstrip(".").split("."))
 
     def _import(self, name: str, function: FunctionType) -> ModuleType | None:
         with suppress(Exception, SystemExit):  # if it is a fault, the cell will meet it

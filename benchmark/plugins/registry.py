@@ -12,8 +12,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from mmengine.registry import Registry
-
 from ..base.errors import InputError, describe, unknown_name
 from ..base.files import PathName, user_path
 from ..base.hashing import digest
@@ -22,8 +20,6 @@ from .fingerprint import is_built_in
 from .plugin import Plugin
 
 ENTRY_POINT_GROUP = "plbench.plugins"
-
-
 P = TypeVar("P", bound=Plugin)
 
 
@@ -36,7 +32,7 @@ def plugin_name(name: object, decorator: str) -> str:
 
 
 class PluginRegistry(Generic[P]):
-    """An mmengine Registry that finds its own plugins and explains its refusals."""
+    """The plugins of one kind, by name. The built-in ones are imported from `home` at the first look-up."""
 
     def __init__(self, kind: str, home: str) -> None:
         self.kind = kind
@@ -44,26 +40,25 @@ class PluginRegistry(Generic[P]):
         self._group_homes: dict[str, str] = {}
         self._home = home
         self._home_imported = False
-        self._registry = Registry(kind, scope="plbench")
+        self._plugins: dict[str, P] = {}
         _registries.append(self)
 
     def add(self, plugin: P) -> None:
         if not plugin.built_in:
             self._import_home()
-        earlier = self._entries().get(plugin.name)
+        earlier = self._plugins.get(plugin.name)
         if plugin.name in self.groups or (earlier and not _redefined_interactively(earlier, plugin)):
             owner = _origin(earlier) if earlier else "plbench"
             raise InputError(
                 f"The {self.kind} name '{plugin.name}' in {_origin(plugin)} is already taken by {owner}. "
                 "Give yours another name."
             )
-        # mmengine stores callables only.
-        self._registry.register_module(plugin.name, force=True, module=lambda: plugin)
+        self._plugins[plugin.name] = plugin
 
     def add_group(self, name: str, members: list[str], module: str) -> None:
         if not is_built_in(module):
             self._import_home()
-        if name in self._entries() or self._group_homes.get(name, module) != module:
+        if name in self._plugins or self._group_homes.get(name, module) != module:
             raise InputError(f"The {self.kind} name '{name}' is already taken. Give your group another name.")
         self.groups[name], self._group_homes[name] = members, module
 
@@ -85,17 +80,12 @@ class PluginRegistry(Generic[P]):
     def all(self) -> dict[str, P]:
         self._import_home()
         _load_entry_points()
-        return dict(sorted(self._entries().items()))
+        return dict(sorted(self._plugins.items()))
 
     def forget_module(self, module: str) -> None:
         for name in [name for name, home in self._group_homes.items() if home == module]:
             del self.groups[name], self._group_homes[name]
-        for name, plugin in self._entries().items():
-            if plugin.source.module == module:
-                del self._registry.module_dict[name]
-
-    def _entries(self) -> dict[str, P]:
-        return {name: fetch() for name, fetch in self._registry.module_dict.items()}
+        self._plugins = {name: plugin for name, plugin in self._plugins.items() if plugin.source.module != module}
 
     def _import_home(self) -> None:
         if self._home_imported:
@@ -144,8 +134,7 @@ def load_plugins(plugins: PathName | Iterable[PathName] | None) -> list[str]:
         elif plugin.endswith(".py") or not all(part.isidentifier() for part in plugin.split(".")):
             raise InputError(f"The plugin file {plugin} does not exist. Give --plugin a .py file or a module's name.")
         else:
-            _search_also(Path.cwd())
-            with _loading(plugin):
+            with _loading(plugin, Path.cwd()):
                 importlib.import_module(plugin)
     return names
 
@@ -162,20 +151,17 @@ def _load_file(path: Path) -> None:
     _loaded_files.pop(name, None)
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
-    _search_also(path.parent)
-    with _loading(str(path)):
+    with _loading(str(path), path.parent):
         # Compiled here, since a cached .pyc can outlive an edit made within the same second.
         exec(compile(source, path, "exec"), vars(module))
     _loaded_files[name] = source
 
 
-def _search_also(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-
-
 @contextmanager
-def _loading(plugin: str) -> Iterator[None]:
+def _loading(plugin: str, folder: Path | None = None) -> Iterator[None]:
+    """From now on, the plugin's imports are looked for in `folder` too."""
+    if folder and str(folder) not in sys.path:
+        sys.path.append(str(folder))
     try:
         yield
     except InputError:

@@ -19,10 +19,10 @@ from torch.overrides import TorchFunctionMode
 
 from ..base.console import say
 from ..base.errors import describe
-from ..method.interface import HOOKS, MASK_REPORTS
+from ..method.interface import MASK_REPORTS
 from ..method.objective import Objective
 from .compiling import compiled
-from .contract import Step, contained, method_failure
+from .contract import Step, contained
 from .hardware import is_from_loader
 from .learner import Learner
 from .reports import one_number
@@ -31,6 +31,7 @@ State = dict[str, Tensor]
 """A loss's buffers, and its prior."""
 Reported = dict[str, Tensor]
 _PRIOR = "prior"
+_CONSTANTS = (int, float, str, slice, np.generic, np.ndarray)
 _noted: set[tuple[str, str]] = set()
 # vmap runs an operation that it has no rule for in a loop, which is no matter for the user.
 warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented the batching rule")
@@ -106,20 +107,19 @@ class BatchedLoss:
     def _try(self, outputs: Tensor, step: Step) -> str:
         """The operations that the loss runs at this step. Raises whatever keeps it from being batched."""
         objective = self._first.objective
-        if hook := next(filter(objective.has_hook, HOOKS), None):
-            raise _Unbatchable(f"it has the hook {hook}")
+        if objective.hooks:
+            raise _Unbatchable(f"it has the hook {objective.hooks[0]}")
         if any(True for _ in objective.parameters()):
             raise _Unbatchable("it has parameters")
         if any(True for _ in objective.buffers()) and "step" in objective.method.reserved:
             raise _Unbatchable("it has state, and may run other code at each step")
         trial = _copy_of(objective)
         before = _python_state(trial)
-        tensors = _state_of(trial), outputs.clone(), step.labels[id(self._first.labels)].clone()
+        state = {name: tensor[None] for name, tensor in _state_of(trial).items()}
+        labels = step.labels[id(self._first.labels)]
         with contained(), _Recorder() as recorder:
             loss = torch.func.grad(self._function(trial, step), argnums=1, has_aux=True)
-            torch.vmap(loss, (0, 0, 0, None))(
-                *torch.utils._pytree.tree_map(lambda tensor: tensor[None], tensors), step.indices
-            )
+            torch.vmap(loss, (0, 0, 0, None))(state, outputs[None].clone(), labels[None].clone(), step.indices)
         if _python_state(trial) != before:
             raise _Unbatchable("it keeps state outside its buffers, or draws random numbers")
         return repr(recorder.operations)
@@ -137,9 +137,8 @@ class BatchedLoss:
                         kept = value.detach().bool() if name in MASK_REPORTS else one_number(name, value)
                         reported[name] = kept if isinstance(kept, Tensor) else outputs.new_full((), kept).detach()
 
-            weak, *strong = (
-                first.network.logits(outputs).chunk(2) if first.need.strong_view else [first.network.logits(outputs)]
-            )
+            logits = first.network.logits(outputs)
+            weak, *strong = logits.chunk(2) if first.need.strong_view else [logits]
             given = {"epoch": step.epoch, "step": step.number, "indices": indices, "report": report}
             given |= {"logits_strong": strong[0] if strong else None, "prior": state.get(_PRIOR)}
             buffers = {name: value for name, value in state.items() if name != _PRIOR}
@@ -177,9 +176,8 @@ class BatchedLoss:
         # Cut for a whole batch, even where a resumed epoch starts with its last and shorter one.
         whole = outputs.new_zeros(rows * first.need.view_count, *outputs.shape[1:])
         examples = whole, whole.new_zeros(rows, whole.shape[-1]), step.indices.new_zeros(rows)
-        return compiled(
-            self._function(trial, step), {name: tensor.clone() for name, tensor in _state_of(trial).items()}, examples
-        )
+        state = {name: tensor.clone() for name, tensor in _state_of(trial).items()}
+        return compiled(self._function(trial, step), state, examples)
 
     def _run_compiled(self, kernel: Callable[..., Any], outputs: Tensor, step: Step) -> None:
         """The kernel is for one cell, so that it serves stacks of any size."""
@@ -208,11 +206,9 @@ def _reason(error: Exception) -> str:
         return str(error)
     if "randomness" in str(error):
         return "it draws random numbers"
-    return (
-        "it reads a tensor's values, as `.item()`, `if tensor` and a boolean index do"
-        if "vmap" in str(error)
-        else describe(error)[:100]
-    )
+    if "vmap" in str(error):
+        return "it reads a tensor's values, as `.item()`, `if tensor` and a boolean index do"
+    return describe(error)[:100]
 
 
 class _Recorder(TorchFunctionMode):
@@ -223,14 +219,10 @@ class _Recorder(TorchFunctionMode):
         self.operations: list[Any] = []
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        leaves = torch.utils._pytree.tree_leaves((args, kwargs))
-        constants = [leaf.tobytes() if isinstance(leaf, np.ndarray) else leaf for leaf in leaves if _is_constant(leaf)]
+        leaves = [leaf for leaf in torch.utils._pytree.tree_leaves((args, kwargs)) if isinstance(leaf, _CONSTANTS)]
+        constants = [leaf.tobytes() if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
         self.operations.append((getattr(function, "__name__", ""), constants))
         return function(*args, **(kwargs or {}))
-
-
-def _is_constant(value: Any) -> bool:
-    return isinstance(value, int | float | str | slice | np.generic | np.ndarray)
 
 
 def _state_of(objective: Objective) -> State:
@@ -262,12 +254,7 @@ def _gradient_alone(learner: Learner, outputs: Tensor, step: Step) -> Tensor:
     """Zero once the cell has failed."""
     leaf = outputs.clone().requires_grad_()
     if not learner.failure:
-        try:
-            with contained():
-                logits = learner.network.logits(leaf)
-        except Exception as error:
-            learner.failure = method_failure(error)
-        else:
-            views = logits.unflatten(0, (2, -1)) if learner.need.strong_view else logits
-            learner.failure = learner.backpropagate_loss({"logits": views}, step)
+        with learner.guarded():
+            logits = learner.network.logits(leaf).unflatten(0, (learner.need.view_count, -1))
+            learner.backpropagate_loss({"logits": logits}, step.labels[id(learner.labels)], step)
     return torch.zeros_like(leaf) if learner.failure or leaf.grad is None else leaf.grad

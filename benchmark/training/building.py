@@ -3,16 +3,19 @@
 import itertools
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..base.errors import Decline
 from ..base.hashing import seed_for
+from ..base.labels import Labels
 from ..method.objective import Setup, bind, build_head
-from ..models.network import Network, initial_classifier
+from ..models.network import Network
 from ..recipes import Recipe
 from .contract import LearnerSpec
-from .hardware import reseed
-from .streams import Stream
+from .hardware import autocast, reseed
+from .streams import Need, Stream
 
 
 def build_network(spec: LearnerSpec, setup: Setup, stream: Stream, number: int = 0) -> Network:
@@ -25,8 +28,10 @@ def build_network(spec: LearnerSpec, setup: Setup, stream: Stream, number: int =
     head, classifier = build_head(method, spec.options, setup), None
     if head is None:
         # Centring cached features removes the constant direction that stands in for a bias in the real network.
-        bias = recipe.initial_bias if method.bias or recipe.cache_features else None
-        classifier = initial_classifier(setup.num_features, spec.labels.shape[1], bias, seed)
+        has_bias = method.bias or recipe.cache_features
+        classifier = nn.Linear(setup.num_features, spec.labels.shape[1], has_bias)
+        if has_bias:
+            nn.init.constant_(classifier.bias, recipe.initial_bias)
         if backbone.trained is None and recipe.zero_head and not number:
             # On frozen features nothing needs a symmetry broken, and a short run never sheds the noise.
             nn.init.zeros_(classifier.weight)
@@ -34,6 +39,24 @@ def build_network(spec: LearnerSpec, setup: Setup, stream: Stream, number: int =
     network = Network(backbone, classifier, pool, recipe.dropout, head, method.extra_outputs)
     stream.ranks.synchronise_batch_norm(network)
     return network.to(stream.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+
+
+def solve_head(network: Network, stream: Stream, need: Need, labels: Labels) -> None:
+    """Fit a head to all training images at once: on the CPU in float32, and on every rank alike."""
+    head = network.head
+    if head is None or not (getattr(head, "pooled", False) and hasattr(head, "solve")):
+        return
+    if not isinstance(labels, np.ndarray):
+        raise Decline("it is solved on all labels at once, and these are too many to hold as a matrix")
+    pieces = []
+    with torch.no_grad():
+        network.eval()
+        for batch in stream.scoring_batches("train", [need], np.arange(len(labels))):
+            with autocast(stream.device, stream.precision):
+                features = network.features(batch.inputs[need]).float()
+            pieces.append((features.mean(dim=(2, 3)) if features.ndim == 4 else features).cpu())
+        head.cpu().solve(torch.cat(pieces), torch.tensor(labels, dtype=torch.float32))  # type: ignore[operator]
+    network.to(stream.device).train()
 
 
 def lr_scales(network: Network, recipe: Recipe, classes: int) -> list[tuple[Tensor, float]]:

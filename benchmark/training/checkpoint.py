@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from ..base.console import warn
 from ..base.errors import check_version, describe
@@ -17,21 +18,14 @@ FORMAT, VERSION = "plbench-checkpoint", 2
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
     """A checkpoint that cannot be written is no reason to stop training: the last one stays."""
     content = io.BytesIO()  # torch would turn a full disk into an error that does not say so
-    torch.save({"format": FORMAT, "version": VERSION, **_detached(state)}, content)
+    # Copied, since saving a view would save the whole stack behind it.
+    state = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().to("cpu", copy=True), state)
+    torch.save({"format": FORMAT, "version": VERSION, **state}, content)
     try:
         with atomic_write(path) as file:
             file.write(content.getbuffer())
     except OSError as error:
         warn(f"The checkpoint {path} could not be written ({error.strerror}). Training goes on without it.")
-
-
-def _detached(value: Any) -> Any:
-    """Saving a view would save the whole stack behind it."""
-    if isinstance(value, torch.Tensor):
-        return value.detach().to("cpu", copy=True)
-    if isinstance(value, dict):
-        return {key: _detached(item) for key, item in value.items()}
-    return value
 
 
 def load_checkpoint(path: Path) -> dict[str, Any] | None:

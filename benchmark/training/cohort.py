@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from ..results.schema import Weights
@@ -13,7 +12,7 @@ from . import hooks, preemption
 from .checkpoint import load_checkpoint, save_checkpoint
 from .contract import Failure, LearnerSpec, Step, contained, make_step
 from .diagnosis import diagnose, diverged
-from .hardware import OutOfMemory, autocast, environment
+from .hardware import OutOfMemory, environment
 from .learner import Learner
 from .stack import build_stacks
 from .streams import Batch, Stream
@@ -151,12 +150,13 @@ class Cohort(nn.Module):
 
     def _logits(self, part: str, wanted: Sequence[tuple[Learner, Weights]]) -> Iterator[tuple[np.ndarray, int, Tensor]]:
         """For each of this rank's batches and each (learner, weights): positions, place in `wanted`, and logits."""
-        networks = [learner.networks()[weights].eval() for learner, weights in wanted]
+        for learner, _ in wanted:
+            learner.network.eval()
         needs = {learner.need.in_scoring for learner, _ in wanted}
         for batch in self.stream.scoring_batches(part, needs) if wanted else ():
-            for place, ((learner, _), network) in enumerate(zip(wanted, networks, strict=True)):
-                with torch.no_grad(), contained(), autocast(self.stream.device, learner.precision):
-                    logits = network(batch.inputs[learner.need.in_scoring])["logits"]
+            for place, (learner, weights) in enumerate(wanted):
+                with contained():
+                    logits = learner.predict(weights, batch)["logits"]
                 yield batch.positions, place, logits
         for learner, _ in wanted:
             learner.network.train()

@@ -52,9 +52,8 @@ def method_failure(error: Exception) -> Failure:
     if breaks_device(error) or is_from_loader(error):
         raise error
     failure = Failure.of(error)
-    return dataclasses.replace(
-        failure, is_methods=not (failure.out_of_memory or isinstance(error, OSError | InputError))
-    )
+    is_machines = failure.out_of_memory or isinstance(error, OSError | InputError)
+    return dataclasses.replace(failure, is_methods=not is_machines)
 
 
 @contextmanager
@@ -136,16 +135,14 @@ class Step:
 def make_step(stream: Stream, batch: Batch, epoch: int, place: int, masks: Sequence[Labels]) -> Step:
     """`place` counts the batch within its epoch."""
     number, device, seed = epoch * stream.steps_per_epoch + place, stream.device, stream.spec.seed
+    distinct = {id(mask): mask for mask in masks}
     return Step(
         epoch=epoch,
         number=number,
         first_position=place * stream.spec.recipe.batch_size,
-        indices=to_device(torch.from_numpy(batch.positions), device),
+        indices=to_device(batch.positions, device),
         inputs=batch.inputs,
-        labels={
-            key: to_device(torch.from_numpy(dense_rows(labels, batch.positions)), device).float()
-            for key, labels in {id(mask): mask for mask in masks}.items()
-        },
+        labels={key: to_device(dense_rows(mask, batch.positions), device).float() for key, mask in distinct.items()},
         network_seed=seed_for(seed, "network", number, stream.ranks.rank),
         loss_seed=seed_for(seed, "loss", number),
     )

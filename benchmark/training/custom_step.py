@@ -17,7 +17,7 @@ from ..models.network import Network
 from ..recipes import Recipe
 from .building import lr_scales
 from .hardware import autocast, reseed
-from .optimizer import apply_schedule, build_optimizer, parameter_groups, schedule_at
+from .optimizer import build_optimizer, descend, parameter_groups, schedule_at
 from .ranks import Ranks
 
 _OPTIMIZER_VALUES = ("optimizer", "lr", "weight_decay", "schedule", "lr_drop_epochs", "clip_norm")
@@ -112,13 +112,8 @@ class Optimizer:
         # Another optimiser's loss may share this one's graph.
         context.scaler.scale(loss).backward(inputs=parameters, retain_graph=True)
         context.ranks.average([parameter.grad for parameter in parameters if parameter.grad is not None])
-        if self._recipe.clip_norm:
-            context.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(parameters, self._recipe.clip_norm)
-        apply_schedule(self.optimizer.param_groups, *schedule_at(self._recipe, context.step, context.steps_per_epoch))
-        context.scaler.step(self.optimizer)
-        context.scaler.update()
-        self.optimizer.zero_grad()
+        schedule = schedule_at(self._recipe, context.step, context.steps_per_epoch)
+        descend(self.optimizer, self._recipe, schedule, context.scaler, parameters)
 
 
 class _Share(torch.autograd.Function):

@@ -1,11 +1,10 @@
 """Why a cell's loss or weights are no longer finite. A step never waits to check, so that shows at the epoch's end."""
 
 import dataclasses
-import functools
 import math
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -64,19 +63,26 @@ def _replay(failed: Learner, last: int) -> str | None:
     """Train a copy of the cell from its checkpoint, and watch the gradients of step `last`."""
     if failed.ranks.size > 1:  # the other ranks would have to take part
         return None
-    stream = failed.stream
-    learner = Learner(dataclasses.replace(failed.spec, observer=None), stream)  # type: ignore[arg-type]
+    learner = Learner(dataclasses.replace(failed.spec, observer=None), failed.stream)  # type: ignore[arg-type]
     if state := load_checkpoint(failed.spec.checkpoint):
         learner.load_state_dict(state)
-    for epoch in range(learner.epochs_done, failed.epochs_done + 1):
+    steps = train_alone(learner, range(learner.epochs_done, failed.epochs_done + 1))
+    earlier = last - (learner.epochs_done * learner.steps_per_epoch + learner.steps_done)
+    for _ in range(earlier):
+        next(steps)
+    return source_of_nan(steps.__next__) if earlier >= 0 else None
+
+
+def train_alone(learner: Learner, epochs: Iterable[int]) -> Iterator[None]:
+    """Train a cell outside a cohort, pausing after each step. Nothing is scored or saved."""
+    for epoch in epochs:
+        learner.epochs_done = epoch
         hooks.before_epoch(learner, epoch)
-        for batch in stream.training_batches(epoch, [learner.need], learner.steps_done):
-            step = make_step(stream, batch, epoch, learner.steps_done, [learner.labels])
-            if step.number == last:
-                return source_of_nan(functools.partial(learner.train_step, step))
+        for batch in learner.stream.training_batches(epoch, [learner.need], learner.steps_done):
+            step = make_step(learner.stream, batch, epoch, learner.steps_done, [learner.labels])
             learner.train_step(step)
             hooks.after_step(learner, step)
             learner.steps_done += 1
+            yield
         hooks.after_epoch(learner, epoch)
         learner.steps_done = 0
-    return None

@@ -66,8 +66,9 @@ def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype=precision if reduced else None, enabled=reduced)
 
 
-def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+def to_device(values: torch.Tensor | np.ndarray, device: torch.device) -> torch.Tensor:
     """Copy to the device without waiting for it."""
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 

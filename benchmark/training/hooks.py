@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..base.errors import Decline, unknown_name
@@ -15,14 +14,14 @@ from ..base.labels import dense_rows
 from ..method.interface import Outputs
 from ..results.schema import Weights
 from ..results.selection import WEIGHTS
-from .contract import Step, contained, method_failure
-from .hardware import autocast, reseed, to_device
+from .contract import Step
+from .hardware import reseed, to_device
 from .learner import NEEDS_EMA, Learner
 
 
 def before_epoch(learner: Learner, epoch: int) -> None:
     # Resuming within an epoch, the hook sets the method's plain attributes again, and must change nothing else.
-    is_repeated = learner.steps_done and learner.objective.has_hook("before_epoch")
+    is_repeated = learner.steps_done and "before_epoch" in learner.objective.hooks
     modules = (learner.objective, learner.network) if is_repeated else ()
     kept = [(module, copy.deepcopy(module.state_dict())) for module in modules]
     seed = seed_for(learner.stream.spec.seed, "before epoch", epoch)
@@ -37,23 +36,18 @@ def after_epoch(learner: Learner, epoch: int) -> None:
 
 
 def after_step(learner: Learner, step: Step) -> None:
-    if learner.objective.has_hook("after_step"):
+    if "after_step" in learner.objective.hooks:
         _call(learner, "after_step", seed_for(step.loss_seed, "after step"), step.number)
 
 
 def _call(learner: Learner, name: str, seed: int, *arguments: Any) -> None:
-    if learner.failure or not learner.objective.has_hook(name):
+    if learner.failure or name not in learner.objective.hooks:
         return
     reseed(seed, learner.device)
-    failure = None
     learner.network.eval()
-    try:
-        with contained():
-            learner.objective.call_hook(name, *arguments)
-    except Exception as error:
-        failure = method_failure(error)
+    with learner.guarded():
+        learner.objective.call_hook(name, *arguments)
     learner.network.train()
-    learner.failure = learner.ranks.first(failure)
 
 
 def _scan(
@@ -64,13 +58,7 @@ def _scan(
         raise unknown_name("kind of weights", weights, WEIGHTS)
     if weights not in learner.networks():
         raise Decline(NEEDS_EMA)
-    need, network = learner.need.in_scoring, learner.networks()[weights]
     positions = np.arange(learner.labels.shape[0]) if only is None else only.cpu().numpy()
-    for batch in learner.stream.scoring_batches("train", [need], positions):
-        with autocast(learner.device, learner.precision):
-            outputs = network(batch.inputs[need])
-        indices, labels = (
-            to_device(torch.from_numpy(values), learner.device)
-            for values in (batch.positions, dense_rows(learner.labels, batch.positions))
-        )
-        yield indices, labels.float(), outputs
+    for batch in learner.stream.scoring_batches("train", [learner.need.in_scoring], positions):
+        labels = to_device(dense_rows(learner.labels, batch.positions), learner.device).float()
+        yield to_device(batch.positions, learner.device), labels, learner.predict(weights, batch)

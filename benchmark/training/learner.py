@@ -3,30 +3,31 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..base.errors import Decline
 from ..base.hashing import seed_for
 from ..method.augmentation import View
-from ..method.interface import Outputs, Report
+from ..method.interface import Outputs
 from ..method.objective import Objective
 from ..models.network import Network
 from ..results.schema import Weights
-from .building import build_network, lr_scales
+from .building import build_network, lr_scales, solve_head
 from .contract import Failure, LearnerSpec, Step, contained, method_failure
 from .custom_step import Optimizer, SharedNetwork, StepContext
-from .hardware import autocast, is_out_of_memory, reseed, to_device
-from .optimizer import apply_schedule, build_optimizer, parameter_groups, schedule_at
+from .hardware import autocast, is_out_of_memory, reseed
+from .optimizer import apply_schedule, build_optimizer, descend, parameter_groups, schedule_at
 from .recompute import recompute_activations
 from .reports import Reports
-from .solving import solve_head
-from .streams import Geometry, Need, Stream
+from .streams import Batch, Need, Stream
 
+Gradients = Sequence[tuple[Tensor, Tensor]]
+"""Parameters, each with a tensor that takes its gradient."""
 _EMA = " logits of the EMA"
 """Among a network's outputs. No head has such a name."""
 NEEDS_EMA = "it needs the EMA of the weights, which this recipe does not keep; use --set ema_decay=auto"
@@ -47,7 +48,10 @@ class Learner:
         self.loss_path = "alone"
         """How its loss is run, for the record."""
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == torch.float16)
-        _decline_if_lacking(spec)
+        if self.recipe.ema_decay is None and {"logits_ema", "network_ema"} & spec.method.reserved:
+            raise Decline(NEEDS_EMA)
+        if spec.method.views and self.recipe.cache_features:
+            raise Decline("its own views need images, and this recipe caches features; use --set cache_features=false")
 
         reseed(seed_for(stream.spec.seed, "method"), self.device)
         prior = None if spec.setup.prior is None else spec.setup.prior.to(self.device)
@@ -68,8 +72,8 @@ class Learner:
         self.ema_decay = self.recipe.ema_decay_for(self.recipe.epochs * self.steps_per_epoch)
         self.ema = None if self.ema_decay is None else copy.deepcopy(self.network).requires_grad_(False).eval()
         self._forward: Any = self.network
-        for network in (self.network, *self._further_networks()):
-            if spec.recompute and network.stages:
+        for network in self.all_networks():
+            if spec.recompute and network.stages and network is not self.ema:
                 recompute_activations(network.stages)
 
         self._scales = lr_scales(self.network, self.recipe, self.labels.shape[1])
@@ -97,15 +101,32 @@ class Learner:
     def schedule(self, step: Step) -> tuple[float, float]:
         return schedule_at(self.recipe, step.number, self.steps_per_epoch)
 
+    @contextmanager
+    def guarded(self, others_may_wait: Callable[[Exception], bool] = lambda error: False) -> Iterator[None]:
+        """Around a method's code. An error on any rank fails this cell on all, unless they could never hear of it."""
+        try:
+            with contained():
+                yield
+        except Exception as error:
+            if self.ranks.size > 1 and others_may_wait(error):
+                raise
+            self.failure = method_failure(error)
+        self.failure = self.ranks.first(self.failure)
+
     def train_step(self, step: Step) -> None:
         """Each rank runs the network on its share of the batch, and the loss on the whole batch.
 
         So the backward pass has two halves: the loss's, down to the gathered outputs, and then the network's.
-        A failure on any rank stops the cell on all.
         """
         if self.step_context:
             return self._custom_step(self.step_context, step)
-        outputs, labels = self._run_network(step)
+        views, inputs, labels = self.need.view_count, step.inputs[self.need], step.labels[id(self.labels)]
+        if self.need.unmixed:
+            inputs = self.ranks.gather(inputs.unflatten(0, (views, -1)), len(step.indices))
+        with self.guarded(lambda error: self.device.type == "cuda"):  # where BatchNorm is synchronised
+            if self.need.unmixed:
+                inputs, labels = self._mixed(inputs, step)
+            outputs = self._outputs(inputs, step)
         if self.failure:
             return
         gathered = {
@@ -113,71 +134,52 @@ class Learner:
             for name, value in outputs.items()
         }
         # A loss may use the head's parameters directly. DDP must see those gradients with the others, and not before.
-        head = [(parameter, torch.zeros_like(parameter)) for parameter in self._head_parameters()]
-        self.failure = self.ranks.first(self.backpropagate_loss(gathered, step, labels, head))
+        parameters = [] if self.network.head is None else self.network.head.parameters()
+        head = [(parameter, torch.zeros_like(parameter)) for parameter in parameters if parameter.requires_grad]
+        with self.guarded():
+            self.backpropagate_loss(gathered, labels, step, head)
         if self.failure:
             return
         self._backpropagate_network(outputs, gathered, head)
-        self._update(step)
+        descend(self.optimizer, self.recipe, self.schedule(step), self.scaler, self.network.parameters())
+        self._update_ema()
 
     def _custom_step(self, context: StepContext, step: Step) -> None:
-        views, failure = step.inputs[self.need].unflatten(0, (self.need.view_count, -1)), None
+        views = step.inputs[self.need].unflatten(0, (self.need.view_count, -1))
         # One layout on any number of ranks, since random numbers that are drawn like a tensor follow its layout.
         layout = torch.channels_last if views.ndim == 5 else torch.contiguous_format
         inputs, *strong = (view.clone(memory_format=layout) for view in self.ranks.gather(views, len(step.indices)))
         context.begin_step(step.number, step.network_seed, step.loss_seed)
-        try:
-            with contained():
-                loss = self.objective.training_step(
-                    inputs,
-                    step.labels[id(self.labels)].clone(),
-                    epoch=step.epoch,
-                    step=step.number,
-                    indices=step.indices.clone(),
-                    report=self.reporter(step),
-                    inputs_strong=strong[0] if strong else None,
-                    network=SharedNetwork(self.network, context),
-                    network_ema=self.ema and SharedNetwork(self.ema, context),
-                    optimizer=Optimizer(context, self.recipe, self._scales, self.optimizer),
-                )
+        with self.guarded(is_out_of_memory):
+            loss = self.objective.training_step(
+                inputs,
+                step.labels[id(self.labels)].clone(),
+                **self._offered(step) | {"indices": step.indices.clone()},
+                inputs_strong=strong[0] if strong else None,
+                network=SharedNetwork(self.network, context),
+                network_ema=self.ema and SharedNetwork(self.ema, context),
+                optimizer=Optimizer(context, self.recipe, self._scales, self.optimizer),
+            )
             self.losses[step.number % self.steps_per_epoch] = loss.detach()
             self._update_ema()
-        except Exception as error:
-            if self.ranks.size > 1 and is_out_of_memory(error):
-                raise  # the other ranks may be waiting for this one
-            failure = method_failure(error)
-        self.failure = self.ranks.first(failure)
 
-    def _run_network(self, step: Step) -> tuple[dict[str, Tensor], Tensor | None]:
-        """This rank's outputs [views, B, ...], and the labels of the mixtures if the method mixes images."""
-        views, inputs = self.need.view_count, step.inputs[self.need]
-        outputs, labels, failure = {}, None, None
-        if self.need.unmixed:
-            inputs = self.ranks.gather(inputs.unflatten(0, (views, -1)), len(step.indices))
-        try:
-            with contained():
-                if self.need.unmixed:
-                    inputs, labels = self._mixed(inputs, step)
-                reseed(step.network_seed, self.device)
-                with autocast(self.device, self.precision):
-                    outputs = {name: value.unflatten(0, (views, -1)) for name, value in self._forward(inputs).items()}
-                    if self.ema and "logits_ema" in self.spec.method.reserved:
-                        with torch.no_grad():
-                            outputs[_EMA] = self.ema(inputs[: len(inputs) // views])["logits"][None]
-        except Exception as error:
-            if self.device.type == "cuda" and self.ranks.size > 1:
-                raise  # other ranks may be waiting for this one inside a synchronised BatchNorm
-            failure = method_failure(error)
-        self.failure = self.ranks.first(failure)
-        return outputs, labels
+    def _offered(self, step: Step) -> dict[str, Any]:
+        """To a loss, and to a method's own step."""
+        report = functools.partial(self.reports.add, step.number, step.first_position)
+        return {"epoch": step.epoch, "step": step.number, "indices": step.indices, "report": report}
 
-    def _head_parameters(self) -> list[Tensor]:
-        head = self.network.head
-        return [] if head is None else [parameter for parameter in head.parameters() if parameter.requires_grad]
+    def _outputs(self, inputs: Tensor, step: Step) -> dict[str, Tensor]:
+        """This rank's, each [views, B, ...]."""
+        views = self.need.view_count
+        reseed(step.network_seed, self.device)
+        with autocast(self.device, self.precision):
+            outputs = {name: value.unflatten(0, (views, -1)) for name, value in self._forward(inputs).items()}
+            if self.ema and "logits_ema" in self.spec.method.reserved:
+                with torch.no_grad():
+                    outputs[_EMA] = self.ema(inputs[: len(inputs) // views])["logits"][None]
+        return outputs
 
-    def _backpropagate_network(
-        self, outputs: Outputs, gathered: Outputs, head: Sequence[tuple[Tensor, Tensor]]
-    ) -> None:
+    def _backpropagate_network(self, outputs: Outputs, gathered: Outputs, head: Gradients) -> None:
         """From this rank's share of the gradients in `gathered`, and the head's own, which are equal on all ranks."""
         roots = []
         for name, output in outputs.items():
@@ -187,69 +189,48 @@ class Learner:
         tensors, gradients = zip(*roots, *head, strict=True)
         torch.autograd.backward(tensors, self.scaler.scale(list(gradients)))
 
-    def _update(self, step: Step) -> None:
-        if self.recipe.clip_norm:
-            self.scaler.unscale_(self.optimizer)
-            self.clip()
-        apply_schedule(self.optimizer.param_groups, *self.schedule(step))
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad()
-        self._update_ema()
-
     def _mixed(self, whole: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         """From the batch [views, B, ...]: this rank's share of its mixtures, past the frozen stages, and all labels."""
         reseed(seed_for(step.loss_seed, "mixing"), self.device)
         weights, labels = self.objective.mix(step.labels[id(self.labels)])
-        rows = to_device(torch.from_numpy(self.ranks.share_of(np.arange(len(weights)))), self.device)
-        mixed = (weights[rows].to(whole.dtype) @ whole.flatten(2)).view(-1, *whole.shape[2:])
+        mixed = (self.ranks.rows_of(weights).to(whole.dtype) @ whole.flatten(2)).view(-1, *whole.shape[2:])
         mixed = mixed.contiguous(memory_format=torch.channels_last) if mixed.ndim == 4 else mixed
         return self.stream.run_frozen(mixed), labels
 
-    def backpropagate_loss(
-        self, outputs: Outputs, step: Step, labels: Tensor | None = None, head: Sequence[tuple[Tensor, Tensor]] = ()
-    ) -> Failure | None:
-        """Take the loss of `outputs`, [views, B, ...] or only logits [B, C], and update the method's own parameters.
+    def backpropagate_loss(self, outputs: Outputs, labels: Tensor, step: Step, head: Gradients = ()) -> None:
+        """Take the loss of `outputs`, each [views, B, ...], and update the method's own parameters.
 
-        `head` pairs the head's parameters with tensors to take their gradients, which DDP must not see yet.
+        `head` takes the gradients of the head's parameters, which DDP must not see yet.
         """
         reseed(step.loss_seed, self.device)
-        views = self._views(outputs, step) if self.need.geometry else None
-        try:
-            logits = outputs["logits"]
-            weak, *strong = logits.unbind()[: 1 + self.need.strong_view] if logits.ndim == 3 else (logits,)
-            with contained():
-                loss = self.objective(
-                    weak,
-                    step.labels[id(self.labels)] if labels is None else labels,
-                    epoch=step.epoch,
-                    indices=step.indices,
-                    logits_strong=strong[0] if strong else None,
-                    step=step.number,
-                    logits_ema=outputs[_EMA][0] if _EMA in outputs else None,
-                    views=views,
-                    report=self.reporter(step),
-                    outputs={name: value[0] for name, value in outputs.items() if name not in ("logits", _EMA)},
-                    head=self.network.head,
-                )
-            loss = self.rescaled(loss, weak)
-            if "head" in self.spec.method.reserved:
-                _backward_around(loss, [*outputs.values(), *self.objective.parameters()], head)
-            else:
-                loss.backward()
-            self.losses[step.number % self.steps_per_epoch] = loss.detach()
-            if self.method_optimizer:
-                apply_schedule(self.method_optimizer.param_groups, *self.schedule(step))
-                self.method_optimizer.step()
-                self.method_optimizer.zero_grad()
-        except Exception as error:
-            return method_failure(error)
-        return None
+        weak, *others = outputs["logits"].unbind()
+        loss = self.objective(
+            weak,
+            labels,
+            **self._offered(step),
+            logits_strong=others[0] if self.need.strong_view else None,
+            logits_ema=outputs[_EMA][0] if _EMA in outputs else None,
+            views=self._views(outputs, step) if self.need.geometry else None,
+            outputs={name: value[0] for name, value in outputs.items() if name not in ("logits", _EMA)},
+            head=self.network.head,
+        )
+        if not loss.requires_grad:
+            raise TypeError("the loss has no gradient; with nothing to learn from, return 0 * logits.sum()")
+        loss = self.rescaled(loss, weak)
+        if "head" in self.spec.method.reserved:
+            _backward_around(loss, [*outputs.values(), *self.objective.parameters()], head)
+        else:
+            loss.backward()
+        self.losses[step.number % self.steps_per_epoch] = loss.detach()
+        if self.method_optimizer:
+            apply_schedule(self.method_optimizer.param_groups, *self.schedule(step))
+            self.method_optimizer.step()
+            self.method_optimizer.zero_grad()
 
     def _views(self, outputs: Outputs, step: Step) -> dict[str, View]:
         """Cached features are of the whole image."""
-        if Geometry(self.need) in step.inputs:
-            geometry = self.ranks.gather(step.inputs[Geometry(self.need)], len(step.indices)).clone()
+        if (self.need, "geometry") in step.inputs:
+            geometry = self.ranks.gather(step.inputs[self.need, "geometry"], len(step.indices)).clone()
         else:
             geometry = torch.zeros(1, len(step.indices), 5, device=self.device)
             geometry[..., 2:4] = 1
@@ -267,27 +248,22 @@ class Learner:
         is_too_large = self.recipe.optimizer == "sgd" and method.reduction == "sum" and not method.weight_option
         return loss / (logits.shape[-2] * logits.shape[-1]) if is_too_large else loss
 
-    def reporter(self, step: Step) -> Report:
-        return functools.partial(self.reports.add, step.number, step.first_position)
-
-    def clip(self) -> None:
-        if self.recipe.clip_norm:
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_norm)
-
     def _update_ema(self) -> None:
         if self.ema and self.ema_decay is not None:
             with torch.no_grad():
                 torch._foreach_lerp_(_floats(self.ema), _floats(self.network), 1 - self.ema_decay)
 
-    def _further_networks(self) -> list[Network]:
-        return self.step_context.networks if self.step_context else []
-
     def all_networks(self) -> list[Network]:
         """With those of a method that owns its step, which are never scored."""
-        return [*self.networks().values(), *self._further_networks()]
+        return [*self.networks().values(), *(self.step_context.networks if self.step_context else ())]
 
     def networks(self) -> dict[Weights, Network]:
         return {"raw": self.network, "ema": self.ema} if self.ema else {"raw": self.network}
+
+    def predict(self, weights: Weights, batch: Batch) -> Outputs:
+        """For a batch of plain images, from a network that is in eval mode."""
+        with torch.no_grad(), autocast(self.device, self.precision):
+            return self.networks()[weights](batch.inputs[self.need.in_scoring])
 
     def is_finite(self) -> bool:
         """Whether the epoch's losses and the weights are."""
@@ -325,14 +301,7 @@ class Learner:
             self.reports.load(state["reports"], state.get("scalars", {}))
 
 
-def _decline_if_lacking(spec: LearnerSpec) -> None:
-    if spec.recipe.ema_decay is None and {"logits_ema", "network_ema"} & spec.method.reserved:
-        raise Decline(NEEDS_EMA)
-    if spec.method.views and spec.recipe.cache_features:
-        raise Decline("its own views need images, and this recipe caches features; use --set cache_features=false")
-
-
-def _backward_around(loss: Tensor, leaves: Sequence[Tensor], diverted: Sequence[tuple[Tensor, Tensor]]) -> None:
+def _backward_around(loss: Tensor, leaves: Sequence[Tensor], diverted: Gradients) -> None:
     """As `loss.backward()`, but each diverted parameter's gradient is added to its partner."""
     leaves = [leaf for leaf in leaves if leaf.requires_grad]
     gradients = torch.autograd.grad(loss, [*leaves, *(parameter for parameter, _ in diverted)], allow_unused=True)

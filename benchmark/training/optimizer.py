@@ -51,11 +51,11 @@ def schedule_at(recipe: Recipe, step: int, steps_per_epoch: int) -> tuple[float,
     last = recipe.epochs * steps_per_epoch - 1
     peak = max(_RISING_SHARE * (last + 1) - 1, 0)
     if step < peak:
-        distance, floor = 1 - step / peak, 1 / 25
+        distance, lowest = 1 - step / peak, 1 / 25
     else:
-        distance, floor = (step - peak) / max(last - peak, 1), 1 / 25e4
+        distance, lowest = (step - peak) / max(last - peak, 1), 1 / 25e4
     height = (1 + math.cos(math.pi * distance)) / 2
-    return floor + (1 - floor) * height, 0.95 - 0.1 * height
+    return lowest + (1 - lowest) * height, 0.95 - 0.1 * height
 
 
 def apply_schedule(groups: Iterable[dict[str, Any]], factor: float, momentum: float) -> None:
@@ -65,3 +65,14 @@ def apply_schedule(groups: Iterable[dict[str, Any]], factor: float, momentum: fl
             group["betas"] = (momentum, group["betas"][1])
         else:
             group["momentum"] = momentum
+
+
+def descend(optimizer: Any, recipe: Recipe, schedule: tuple[float, float], scaler: Any, parameters: Any) -> None:
+    """One step on the gradients of `parameters`, which `scaler` has scaled."""
+    if recipe.clip_norm:
+        scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(parameters, recipe.clip_norm)
+    apply_schedule(optimizer.param_groups, *schedule)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()

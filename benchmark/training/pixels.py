@@ -140,7 +140,7 @@ class PixelBatches:
         asked = None
         for views in batches:
             self.waited += time.monotonic() - (asked or time.monotonic())
-            tensors = (to_device(torch.as_tensor(view), device) for view in views)
+            tensors = (to_device(view, device) for view in views)
             yield [tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor for tensor in tensors]
             asked = time.monotonic()
 

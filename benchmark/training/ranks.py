@@ -89,8 +89,7 @@ class Ranks:
             # timm's version keeps the activation that its normalisation layers hold.
             from timm.layers import convert_sync_batchnorm
 
-            for name, child in network.named_children():
-                setattr(network, name, convert_sync_batchnorm(child))
+            convert_sync_batchnorm(network)  # it replaces the layers in place
 
     def wrap(self, network: nn.Module) -> nn.Module:
         if self.size == 1:

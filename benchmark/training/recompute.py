@@ -46,11 +46,8 @@ def _has_layers(module: nn.Module) -> bool:
 def _checkpointed(block: nn.Module, forward: Any, *arguments: Any, **keywords: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*arguments, **keywords)
-
-    def contexts() -> tuple[Any, Any]:
-        return nullcontext(), _on_copies_of_buffers(block)
-
-    return checkpoint(forward, *arguments, use_reentrant=False, context_fn=contexts, **keywords)
+    contexts = nullcontext(), _on_copies_of_buffers(block)  # of the first pass and the second
+    return checkpoint(forward, *arguments, use_reentrant=False, context_fn=lambda: contexts, **keywords)
 
 
 @contextmanager

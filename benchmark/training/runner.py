@@ -29,7 +29,7 @@ def run_cohort(cohort: Cohort) -> None:
             # Optimisers, schedules, averages and checkpoints belong to the cells: a shared one leaks between them.
             optim_wrapper=OptimWrapperDict(),
             default_hooks=dict.fromkeys(_DEFAULT_HOOKS),
-            custom_hooks=[_EpochHook(), _CurveHook()],
+            custom_hooks=[_EpochHook()],
             log_level="ERROR",
             experiment_name=uuid.uuid4().hex,  # Runners of one name share their logger
         )
@@ -59,17 +59,9 @@ class _EpochHook(Hook):
 
     def after_train_epoch(self, runner: Any) -> None:
         runner.model.end_epoch()
-        runner.train_loop.stop_training = not runner.model.learners
-
-
-class _CurveHook(Hook):
-    """Has each cell's observer pass on its curves, for W&B."""
-
-    priority = "LOW"  # after the epoch has been scored
-
-    def after_train_epoch(self, runner: Any) -> None:
         for learner in runner.model.active:
-            learner.spec.observer.publish()
+            learner.spec.observer.publish()  # the epoch's curves, for W&B
+        runner.train_loop.stop_training = not runner.model.learners
 
 
 class _CohortRunner(Runner):

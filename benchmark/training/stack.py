@@ -113,7 +113,7 @@ class Stack:
     def train_step(self, step: Step) -> None:
         first = self.learners[0]
         reseed(step.network_seed, first.device)
-        features = first.network.classifier_inputs(first.network.layout.to_map(step.inputs[first.need]))
+        features = first.network.classifier_inputs(first.network.features(step.inputs[first.need]))
         inputs, (cells, classes, depth) = features.flatten(0, -2), self._values[0].shape
         weights = self._values[0].view(-1, depth)
         outputs = F.linear(inputs, weights, self._values[1].view(-1) if len(self._values) > 1 else None)
@@ -126,7 +126,8 @@ class Stack:
         by_cell.copy_(gradients)  # in place of the outputs, which are no longer needed
         torch.mm(outputs.T, inputs, out=self._gradients[0].view(-1, depth))
         for learner in self.learners:
-            learner.clip()
+            if learner.recipe.clip_norm:
+                torch.nn.utils.clip_grad_norm_(learner.network.parameters(), learner.recipe.clip_norm)
         for group in self._groups:
             apply_schedule([group.settings], *group.leader.schedule(step))
         self._optimizer.step()

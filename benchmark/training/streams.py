@@ -27,6 +27,7 @@ from .ranks import Ranks
 from .views import Normaliser, grid_mask_probability, strong_view
 
 _NOTICED_WAIT_SECONDS = 5
+_FEATURES_AT_ONCE = 256
 
 
 class Need(NamedTuple):
@@ -64,10 +65,12 @@ class Need(NamedTuple):
         return Need(self.maps, False, self.raw)
 
 
-class Geometry(NamedTuple):
-    """Among a batch's inputs, the key of the boxes and flips [views, B, 5] of the weak view and a need's own."""
+Needs = Collection[Need]
+Inputs = dict[Any, Tensor]
+"""A rank's share of a batch. By `Need`, with the views one after another along the first dimension.
 
-    need: Need
+Under (need, "geometry") are the boxes and flips [views, B, 5] of the weak view and of the method's own.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +104,7 @@ class StreamSpec:
 class Batch:
     positions: np.ndarray
     """The whole batch's places among the part's rows."""
-    inputs: Mapping[Any, Tensor]
-    """This rank's share. By `Need`, with the views one after another along the first dimension; and by `Geometry`."""
+    inputs: Inputs
 
 
 def batch_edges(images: int, batch_size: int) -> list[int]:
@@ -134,14 +136,15 @@ class Stream(ABC):
     def order(self, epoch: int) -> np.ndarray:
         return generator_for(self.spec.seed, "order", epoch).permutation(len(self.spec.parts["train"].rows))
 
-    def training_batches(self, epoch: int, needs: Collection[Need], first: int = 0) -> Iterator[Batch]:
+    def training_batches(self, epoch: int, needs: Needs, first: int = 0) -> Iterator[Batch]:
         batches = np.split(self.order(epoch), self._edges)[first:]
         shares = [self.spec.parts["train"].rows[self.ranks.share_of(positions)] for positions in batches]
         return map(Batch, batches, self._inputs("train", shares, needs, epoch))
 
-    def scoring_batches(self, part: str, needs: Collection[Need], only: Rows | None = None) -> Iterator[Batch]:
+    def scoring_batches(self, part: str, needs: Needs, only: Rows | None = None) -> Iterator[Batch]:
         """Plain images in order. Ranks take batches in turn, so none is padded, unless each wants `only` some."""
-        rows, size = self.spec.parts[part].rows, self.scoring_batch_size()
+        rows, recipe = self.spec.parts[part].rows, self.spec.recipe
+        size = _FEATURES_AT_ONCE if recipe.cache_features else recipe.batch_size
         wanted = np.arange(len(rows)) if only is None else only
         batches = [wanted[start : start + size] for start in range(0, len(wanted), size)]
         batches = batches[self.ranks.rank :: self.ranks.size] if only is None else batches
@@ -158,12 +161,7 @@ class Stream(ABC):
             return self.backbone.frozen(inputs) if self.backbone.frozen else inputs
 
     @abstractmethod
-    def scoring_batch_size(self) -> int: ...
-
-    @abstractmethod
-    def _inputs(
-        self, part: str, batches: Sequence[Rows], needs: Collection[Need], epoch: int | None
-    ) -> Iterator[dict[Any, Tensor]]:
+    def _inputs(self, part: str, batches: Sequence[Rows], needs: Needs, epoch: int | None) -> Iterator[Inputs]:
         """With no `epoch`, nothing is augmented."""
 
 
@@ -178,12 +176,7 @@ class ImageStream(Stream):
         self._normalise = Normaliser(spec.backbone.mean, spec.backbone.std, self.device)
         self._has_noticed = False
 
-    def scoring_batch_size(self) -> int:
-        return self.spec.recipe.batch_size
-
-    def _inputs(
-        self, part: str, batches: Sequence[Rows], needs: Collection[Need], epoch: int | None
-    ) -> Iterator[dict[Any, Tensor]]:
+    def _inputs(self, part: str, batches: Sequence[Rows], needs: Needs, epoch: int | None) -> Iterator[Inputs]:
         recipe, seed = self.spec.recipe, self.spec.seed
         pixels = PixelBatches(self.spec.parts[part].images, batches, recipe.image_size)
         if epoch is not None:
@@ -201,18 +194,17 @@ class ImageStream(Stream):
             images += map(self._normalise, views[len(images) : len(images) + len(pixels.further)])
             yield self._dealt(needs, images, pixels.further, views[-1])
 
-    def _dealt(
-        self, needs: Collection[Need], images: Sequence[Tensor], further: Sequence[Any], geometry: Tensor
-    ) -> dict[Any, Tensor]:
+    def _dealt(self, needs: Needs, images: Sequence[Tensor], further: Sequence[Any], geometry: Tensor) -> Inputs:
         """Each view passes through the frozen stages once, if any need takes it past them."""
         features = functools.cache(lambda place: self.run_frozen(images[place]))
-        inputs: dict[Any, Tensor] = {}
+        inputs: Inputs = {}
         for need in needs:
             further_places = [further.index(view) for view in need.views]
             places = [*range(1 + need.strong_view), *(len(images) - len(further) + place for place in further_places)]
-            inputs[need] = _joined([images[place] if need.unmixed else features(place) for place in places])
+            views = [images[place] if need.unmixed else features(place) for place in places]
+            inputs[need] = torch.cat(views) if len(views) > 1 else views[0]
             if need.geometry:
-                inputs[Geometry(need)] = torch.stack([geometry[0], *(geometry[1 + place] for place in further_places)])
+                inputs[need, "geometry"] = torch.stack([geometry[0], *(geometry[1 + at] for at in further_places)])
         return inputs
 
     def _notice_waiting(self, waited: float, elapsed: float) -> None:
@@ -226,17 +218,13 @@ class ImageStream(Stream):
             )
 
 
-def _joined(views: Sequence[Tensor]) -> Tensor:
-    return torch.cat(list(views)) if len(views) > 1 else views[0]
-
-
 def teacher_view(spec: StreamSpec, teacher: Backbone) -> CachedView:
     """In float32 on any hardware, since rounding would move labels that are drawn by a threshold."""
     return CachedView(spec.parts["train"].images, teacher, torch.float32)
 
 
 def cached_views(
-    spec: StreamSpec, needs: Collection[Need], precision: torch.dtype
+    spec: StreamSpec, needs: Needs, precision: torch.dtype
 ) -> dict[tuple[str, int], tuple[CachedView, bool]]:
     """For each (part, view) that `needs` call for: its place in the cache, and whether its maps are needed."""
     if spec.backbone.name == GIVEN_FEATURES:
@@ -246,10 +234,7 @@ def cached_views(
         views = range(1, spec.recipe.cached_strong_views + 1)
         wanted |= {("train", view): any(need.maps for need in strong) for view in views}
     return {
-        (part, view): (
-            CachedView(spec.parts[part].images, spec.backbone, precision, view),
-            maps,
-        )
+        (part, view): (CachedView(spec.parts[part].images, spec.backbone, precision, view), maps)
         for (part, view), maps in wanted.items()
     }
 
@@ -262,7 +247,7 @@ class FeatureStream(Stream):
 
     backbone = CutBackbone(None, None, (), Layout())
 
-    def __init__(self, spec: StreamSpec, ranks: Ranks, resources: Resources, needs: Collection[Need]) -> None:
+    def __init__(self, spec: StreamSpec, ranks: Ranks, resources: Resources, needs: Needs) -> None:
         super().__init__(spec, ranks, resources)
         wanted = cached_views(spec, needs, self.precision)
         distinct = {view.file(maps): (view, maps) for view, maps in wanted.values()}
@@ -276,12 +261,7 @@ class FeatureStream(Stream):
         pooled, rows = self._arrays["train", 0, False], spec.parts["train"].rows
         self.scaling = fit_scaling(pooled, rows, spec.recipe.standardise, self.device)
 
-    def scoring_batch_size(self) -> int:
-        return 256
-
-    def _inputs(
-        self, part: str, batches: Sequence[Rows], needs: Collection[Need], epoch: int | None
-    ) -> Iterator[dict[Any, Tensor]]:
+    def _inputs(self, part: str, batches: Sequence[Rows], needs: Needs, epoch: int | None) -> Iterator[Inputs]:
         for rows in batches:
             yield {need: self._slice(part, rows, need, epoch) for need in needs}
 
@@ -292,6 +272,6 @@ class FeatureStream(Stream):
             turns = (rows + epoch + self.spec.seed) % self.spec.recipe.cached_strong_views
             strong = [self._arrays[part, 1 + turn, need.maps][row] for turn, row in zip(turns, rows, strict=True)]
             values = np.concatenate([values, strong])
-        features = to_device(torch.from_numpy(values), self.device).float()
+        features = to_device(values, self.device).float()
         features = features if need.raw else self.scaling.apply(features)
         return features.permute(0, 3, 1, 2) if need.maps else features

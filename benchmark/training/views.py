@@ -40,7 +40,7 @@ def strong_view(images: Tensor, seeds: Sequence[int], mask_probability: float, n
 
     def change(chosen: np.ndarray, operation: Any, values: np.ndarray) -> None:
         if chosen.any():
-            rows = to_device(torch.from_numpy(np.flatnonzero(chosen)), views.device)
+            rows = to_device(np.flatnonzero(chosen), views.device)
             arguments = to_device(torch.from_numpy(values[chosen]).float(), views.device)
             views.index_copy_(0, rows, operation(views.index_select(0, rows), arguments[..., None, None, None]))
 

@@ -1,12 +1,19 @@
+import functools
+from contextlib import nullcontext
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 import plbench
-from plbench.conformance import CHECKS, _Subject, check_method
+from plbench.conformance import CHECKS, Subject, check_method
 from plbench.method.objective import Objective, Setup
 from plbench.method.registry import METHODS
 from plbench.methods.terms import largest_unknowns
+from plbench.training.diagnosis import train_alone
+from plbench.training.reports import Reports
 from tests.helpers import (
     assert_same_scores,
     built_in_methods,
@@ -120,12 +127,34 @@ def test_a_plugin_that_changes_its_inputs_cannot_reach_its_neighbours(tmp_path):
 @pytest.mark.parametrize("name", built_in_methods())
 def test_no_loss_reads_a_value_back_from_the_device(name):
     """Meta tensors hold no values, so `.item()`, boolean indexing and `if tensor` all raise."""
-    subject = _Subject(METHODS.get(name), {})
-    model = subject.build().to("meta")
-    if "prior" in model.objective.arguments:
-        model.objective.arguments["prior"] = model.objective.arguments["prior"].to("meta")
-    given = [output.to("meta").requires_grad_() for output in subject.outputs(0)]
+    learner, calls = Subject(METHODS.get(name), {}).learner(), {}
+
+    def keep(module, *given):
+        calls[module] = given
+
+    for module in (learner.network, learner.objective):
+        module.register_forward_pre_hook(keep, with_kwargs=True)
+    if learner.spec.method.trains:
+        next(train_alone(learner, [10]))
+    else:
+        learner.predict("raw", next(learner.stream.scoring_batches("train", [learner.need])))
+    assert learner.failure is None and learner.network in calls
+
+    def on_meta(tree):
+        return tree_map_only(
+            torch.Tensor, lambda tensor: tensor.detach().to("meta").requires_grad_(tensor.requires_grad), tree
+        )
+
     # The default device stays the CPU, so that a new tensor that names no device raises too.
-    labels = torch.zeros(subject.labels[: len(given[0])].shape, device="meta")
-    subject.loss(model, given, labels, step=30).backward()
-    assert given[-1].grad.shape == given[-1].shape
+    network, objective = learner.network.to("meta"), learner.objective.to("meta")
+    (inputs,), _ = on_meta(calls[network])
+    with mock.patch("torch.autocast", lambda *_, **__: nullcontext()):  # it knows no meta device
+        outputs = network(inputs.requires_grad_())
+    if objective in calls:
+        (logits, labels), offered = on_meta(calls[objective])
+        objective.arguments = on_meta(objective.arguments)
+        offered["report"] = functools.partial(Reports(labels.shape, 1, labels.device).add, 0, 0)
+        labels = objective.mix(labels)[1] if learner.spec.method.mixing else labels
+        objective(logits, labels, **offered).backward()
+    sum(value.sum() for value in outputs.values() if value.requires_grad).backward()
+    assert inputs.grad.shape == inputs.shape

@@ -66,7 +66,7 @@ def test_mean_teacher_by_hand(step, ramp):
 def spatial_step(method, maps, labels, box=(0, 0, 1, 1), flipped=False):
     size, reported = len(labels), {}
     view = plbench.View(maps.mean(dim=(2, 3)), maps, torch.tensor([box] * size).float(), torch.tensor([flipped] * size))
-    given = {"epoch": 0, "indices": torch.arange(size), "views": {"weak": view}, "report": reported.update}
+    given = {"epoch": 0, "step": 0, "indices": torch.arange(size), "views": {"weak": view}, "report": reported.update}
     method(view.logits, torch.tensor(labels), **given)
     return reported
 

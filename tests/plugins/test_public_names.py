@@ -56,7 +56,7 @@ def test_the_files_that_register_no_method_load_as_copies_too(tmp_path):
     assert METHODS.members("my-graph") == METHODS.members("graph") and set(METHODS.members("graph")) <= set(
         METHODS.all()
     )
-    assert len(modules) > 5
+    assert modules == {"class_features", "clip_prompts", "terms", "vector_files", "word_vectors"}
 
 
 @pytest.mark.parametrize("arguments", [{}, PROBE], ids=["images", "features"])
