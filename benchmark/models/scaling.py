@@ -13,8 +13,9 @@ _ROWS_AT_ONCE = 2048
 _PRIOR_COLUMNS = 32
 """An image's variance is estimated as if it had so many more columns of average size. Among hundreds of columns that
 gives all images one length. Among a few, length is much of the signal, and it stays."""
-_WIDEST_GAP, _WIDEST_SPREAD = 2.0, 5.0
+_WIDEST_GAP, _WIDEST_SPREAD, _WIDEST_COLUMN = 2.0, 5.0, 20.0
 """Ratios of standard deviations beyond which columns are taken to have different units."""
+_CAP = 3.0
 
 
 class Scaling(NamedTuple):
@@ -65,4 +66,7 @@ def _unit_factors(deviations: np.ndarray) -> np.ndarray:
         steps = np.diff(np.log(rising), prepend=np.log(rising[0]))
         excess = np.cumsum(steps * (steps > math.log(_WIDEST_GAP)))
         factors[order] = np.exp(excess[len(excess) // 2] - excess)
+        widths = rising * factors[order] / np.median(rising * factors[order])
+        if widths.max() > _WIDEST_COLUMN:  # a few columns in many units, with no gap between them
+            factors[order] *= np.minimum(1, _CAP / widths)
     return factors

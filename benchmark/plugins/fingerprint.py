@@ -33,8 +33,8 @@ _READS_FILES = frozenset(
     {"open", "read_text", "read_bytes", "load", "load_file", "loadtxt", "genfromtxt", "fromfile", "read_csv"}
 )
 _READS_ENVIRONMENT = frozenset({"environ", "getenv"})
-_WRITES_FILES = frozenset({"w", "a", "wb", "ab", "w+", "a+", "write_text", "write_bytes", "save", "savetxt", "to_csv"})
-"""Modes and names."""
+_WRITES_FILES = frozenset({"write_text", "write_bytes", "save", "savetxt", "to_csv"})
+_WRITING_MODES = frozenset({"w", "a", "wb", "ab", "w+", "a+"})
 _MODULE_NAME = re.compile(r"\.*[^\W\d]\w*(\.[^\W\d]\w*)*")
 _REFLECTION = frozenset({"getattr", "vars", "globals", "eval", "exec", "__dict__"})
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), GetSetDescriptorType, MemberDescriptorType)
@@ -227,7 +227,7 @@ class Fingerprint:
         values = [*constants, *(function.__defaults__ or ()), *bound.values(), *map(function.__globals__.get, used)]
         texts = _texts_among(values)
         self._texts |= texts
-        if (names | texts) & _WRITES_FILES:
+        if names & _WRITES_FILES or ("open" in names and texts & _WRITING_MODES):
             self._outputs |= texts
         elif names & _READS_FILES:
             self.reads_files = True

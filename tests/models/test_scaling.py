@@ -63,6 +63,15 @@ def test_the_units_of_columns_do_no_harm(tmp_path, units):
     assert run(tmp_path / "units", FEATURES * units, ["an", "ridge"]).tolist() == pytest.approx(plain.tolist(), abs=1.5)
 
 
+def test_a_few_columns_in_many_units_do_not_drown_an_embedding(tmp_path):
+    """They are under a tenth of all, and each is less than twice as wide as the one before."""
+    rng = np.random.default_rng(2)
+    embedding, noise = FEATURES @ rng.normal(size=(24, 240)) / 24**0.5, rng.normal(size=(600, 20)) * FEATURES.std()
+    plain = run(tmp_path / "plain", np.c_[embedding, noise], ["ridge"])
+    in_units = run(tmp_path / "units", np.c_[embedding, noise * np.logspace(0, 3, 20)], ["ridge"])
+    assert plain.min() > 75 and in_units.tolist() == pytest.approx(plain.tolist(), abs=3)
+
+
 def test_an_embedding_keeps_its_proportions_and_gets_one_length():
     rng = np.random.default_rng(0)
     centred = rng.normal(size=(400, 512)) * np.arange(1, 513) ** -0.5 * rng.uniform(0.7, 1.4, (400, 1))

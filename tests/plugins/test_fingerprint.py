@@ -9,6 +9,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -265,6 +266,16 @@ def test_so_is_a_file_that_a_helper_reads_or_whose_name_is_put_together(reading)
 
     def run_with(weight):
         Path("code/w.json").write_text(str(weight))
+        return run(plugins=plugin)
+
+    follows(run_with)
+
+
+def test_an_array_named_like_a_mode_of_writing_is_still_an_input():
+    plugin = write_plugin(".", "import numpy as np" + LOSS.format("", "float(np.load('weights.npz')['w'])"))
+
+    def run_with(weight):
+        np.savez("weights.npz", w=weight)
         return run(plugins=plugin)
 
     follows(run_with)
