@@ -12,9 +12,9 @@ from .base.labels import (
     from_entries as from_entries,
 )
 from .base.text import UNICODE as UNICODE, find_encoding as find_encoding
-from .data.blocks import Blocks as Blocks, read_blocks as read_blocks
 from .data.dataset import (
     BUILT_IN_DATASET as BUILT_IN_DATASET,
+    NumberedPaths as NumberedPaths,
     compare_with_official as compare_with_official,
     drop_images_without_positive as drop_images_without_positive,
     find_folder as find_folder,
@@ -22,7 +22,7 @@ from .data.dataset import (
 )
 from .data.features import read_cole_folder as read_cole_folder
 from .data.fetching import Remote as Remote
-from .data.paths import NumberedPaths as NumberedPaths
+from .data.mask_files import Blocks as Blocks, read_blocks as read_blocks
 from .models.backbone import UNTRAINED as UNTRAINED, Backbone as Backbone, clip as clip
 from .models.clip_text import TextEncoder as TextEncoder, text_encoder as text_encoder, tokenise as tokenise
 from .models.teacher import describe_teacher as describe_teacher

@@ -38,9 +38,7 @@ def _read_split(folder: Path, split: str) -> tuple[list[str], Split]:
     path = folder / "annotations" / f"instances_{split}.json"
     with refusing(f"{path} is not a whole COCO instances file", "Download it again."):
         # Outlines are dropped as they are parsed; kept, they take gigabytes.
-        content = json.loads(
-            path.read_bytes(), object_hook=lambda item: {key: item[key] for key in _USED & item.keys()}
-        )
+        content = json.loads(path.read_bytes(), object_hook=lambda item: {key: item[key] for key in _USED & set(item)})
         categories = sorted(content["categories"], key=lambda category: category["id"])
         listed_at = np.argsort([image["id"] for image in content["images"]], kind="stable")
         images = [content["images"][place] for place in listed_at]

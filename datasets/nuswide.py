@@ -7,14 +7,7 @@ from typing import Literal
 import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
-from plbench.datasets.standard import (
-    finish,
-    first_existing,
-    read_lines,
-    read_text,
-    standard_classes,
-    with_standard_blocks,
-)
+from plbench.datasets import standard
 from plbench.toolkit import find_folder, some, split_tags
 
 _CSV = "nus_wid_data.csv"
@@ -32,23 +25,23 @@ def nuswide(root: Path, *, source: Literal["auto", "official", "csv"] = "auto") 
     layout = f"nuswide/ with Groundtruth/, ImageList/, Concepts81.txt and Flickr/, or with {_CSV} and images/"
     folder = find_folder(root, names, marker, layout)
     dataset = _read_csv(folder) if marker == _CSV else _read_official(folder, folder / marker)
-    return finish(with_standard_blocks(dataset, "nuswide"), official=(125_449, 83_898))
+    return standard.finish(standard.with_standard_blocks(dataset, "nuswide"), official=(125_449, 83_898))
 
 
 def _read_official(folder: Path, labels: Path) -> Dataset:
-    classes = read_lines(first_existing(folder, "Concepts81.txt", "ConceptsList/Concepts81.txt"))
-    photos = first_existing(folder, "Flickr", "images")
+    classes = standard.read_lines(standard.first_existing(folder, "Concepts81.txt", "ConceptsList/Concepts81.txt"))
+    photos = standard.first_existing(folder, "Flickr", "images")
     splits, notes = [], list[str]()
     for split in ("Train", "Test"):
-        listing = first_existing(folder, f"ImageList/{split}Imagelist.txt", f"{split}Imagelist.txt")
-        names = [name.replace("\\", "/") for name in read_lines(listing)]
+        listing = standard.first_existing(folder, f"ImageList/{split}Imagelist.txt", f"{split}Imagelist.txt")
+        names = [name.replace("\\", "/") for name in standard.read_lines(listing)]
         columns = [_read_flags(labels / f"Labels_{name}_{split}.txt", listing, len(names), notes) for name in classes]
         splits.append(Split([f"{photos}/{name}" for name in names], np.stack(columns, axis=1)))
     return Dataset(classes, splits[0], splits[1], notes=notes)
 
 
 def _read_flags(path: Path, listing: Path, images: int, notes: list[str]) -> np.ndarray:
-    flags = read_text(path).split()
+    flags = standard.read_text(path).split()
     if len(flags) != images:
         raise InputError(f"{path} has {len(flags):,} lines for the {images:,} images of {listing}. Download it again.")
     if strange := set(flags) - {"0", "1", _STRAY_FLAG}:
@@ -59,11 +52,11 @@ def _read_flags(path: Path, listing: Path, images: int, notes: list[str]) -> np.
 
 
 def _read_csv(folder: Path) -> Dataset:
-    path, classes = folder / _CSV, standard_classes("nuswide")
+    path, classes = folder / _CSV, standard.standard_classes("nuswide")
     columns = {name: column for column, name in enumerate(classes)}
     images: dict[str, list[str]] = {"train": [], "val": []}
     labels: dict[str, list[np.ndarray]] = {"train": [], "val": []}
-    for number, cells in list(enumerate(csv.reader(read_text(path).splitlines()), start=1))[1:]:
+    for number, cells in list(enumerate(csv.reader(standard.read_text(path).splitlines()), start=1))[1:]:
         match [cell.strip() for cell in cells]:
             case [image, tags, "train" | "val" as split]:
                 names, image = split_tags(tags), image.replace("\\", "/")

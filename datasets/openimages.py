@@ -13,19 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from plbench import Dataset, InputError, Split, register_dataset
+from plbench import Dataset, InputError, Split, register_dataset, toolkit
 from plbench.datasets.standard import first_existing, read_lines, read_text
-from plbench.toolkit import (
-    Entries,
-    NumberedPaths,
-    compare_with_official,
-    drop_images_without_positive,
-    find_folder,
-    from_entries,
-    refusing,
-    some,
-    with_frequency_groups,
-)
+from plbench.toolkit import Entries, NumberedPaths, find_folder, from_entries, refusing, some
 
 _FOLDERS = ("openimages", "OpenImages", ".")
 _HIERARCHY = "bbox_labels_600_hierarchy.json"
@@ -41,7 +31,8 @@ def openimages(root: Path) -> Dataset:
     names = _names(release / "class-descriptions.csv", read_lines(release / "classes-trainable.txt"))
     files = {split: release / split / "annotations-human.csv" for split in ("train", "test")}
     dataset, rows = _read(folder, files, names)
-    return with_frequency_groups(compare_with_official(dataset, (20_868_755, 1_667_399), "verified labels", rows))
+    dataset = toolkit.compare_with_official(dataset, (20_868_755, 1_667_399), "verified labels", rows)
+    return toolkit.with_frequency_groups(dataset)
 
 
 @register_dataset("openimages-boxable", title="Open Images V4 boxable", family="openimages", default_settings=["given"])
@@ -103,7 +94,7 @@ def _read(folder: Path, files: Mapping[str, Path], names: Mapping[str, str]) -> 
     (train, test), rows, conflicts = zip(*tables, strict=True)
     note = f"labels verified as both present and absent ({sum(conflicts):,}) are read as unknown"
     dataset = Dataset(list(names.values()), train, test, notes=[note] if any(conflicts) else [])
-    return drop_images_without_positive(dataset), rows
+    return toolkit.drop_images_without_positive(dataset), rows
 
 
 def _read_table(path: Path, labels: list[str], folder: Path, split: str) -> tuple[Split, int, int]:

@@ -33,9 +33,8 @@ def shapes(*, train_images: PositiveCount = 2000, test_images: PositiveCount = 6
     """Generated scenes at 32 px: 24 classes in 6 blocks. Needs no download."""
     blocks = {shape: [f"{colour} {shape}" for colour in COLOURS] for shape in _sprites()}
     classes = [name for block in blocks.values() for name in block]
-    return Dataset(
-        classes, _draw("train", train_images), _draw("test", test_images), blocks=blocks, blocks_status="by shape"
-    )
+    train, test = _draw("train", train_images), _draw("test", test_images)
+    return Dataset(classes, train, test, blocks=blocks, blocks_status="by shape")
 
 
 @functools.lru_cache(maxsize=4)

@@ -13,10 +13,8 @@ def run_command(name: str) -> NoReturn:
         activate = project / ".venv" / "bin" / "activate"
         steps = [] if activate.exists() else [f"make -C {shlex.quote(str(project))} install"]
         steps.append(f"source {shlex.quote(str(activate))}")
-        print(
-            f"plbench is not installed in this Python. Enter its environment first:\n  {' && '.join(steps)}",
-            file=sys.stderr,
-        )
+        fix = " && ".join(steps)
+        print(f"plbench is not installed in this Python. Enter its environment first:\n  {fix}", file=sys.stderr)
         sys.exit(2)
     from plbench.tools.cli import run_and_exit
 

@@ -13,24 +13,13 @@ from plbench import __version__
 from plbench.base.errors import InputError, Question
 from plbench.training.allocator import reuse_freed_memory
 
-COMMANDS = {
-    "run": "run_grid",
-    "leaderboard": "leaderboard",
-    "compare": "compare",
-    "pack": "pack",
-    "list": "list_plugins",
-    "check": "check_method",
-    "score": "score",
-    "inspect": "inspect_dataset",
-    "download": "download",
-    "export": "export_model",
-    "predict": "predict",
-    "heatmap": "heatmap",
-    "suggest": "suggest",
-    "merge": "merge",
-    "sheet": "sheet",
-    "doctor": "doctor",
-}
+_NAMES = (
+    *("run", "leaderboard", "compare", "pack", "list", "check", "score", "inspect", "download"),
+    *("export", "predict", "heatmap", "suggest", "merge", "sheet", "doctor"),
+)
+_FILES = {"run": "run_grid", "list": "list_plugins", "check": "check_method", "inspect": "inspect_dataset"}
+COMMANDS = {name: _FILES.get(name, name) for name in _NAMES}
+"""The file of each command. One called inspect.py would hide Python's own from run_grid.py."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

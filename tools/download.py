@@ -3,8 +3,6 @@
 import argparse
 import shlex
 
-from plbench.base.files import user_path
-
 from .arguments import flag
 
 
@@ -16,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from plbench.base.console import say, show
     from plbench.base.errors import unknown_name
+    from plbench.base.files import user_path
     from plbench.base.names import normalise
     from plbench.data.dataset import BUILT_IN_DATASET
     from plbench.data.fetching import fetch

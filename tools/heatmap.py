@@ -3,8 +3,6 @@
 import argparse
 from pathlib import Path
 
-from plbench.base.files import user_path
-
 from .arguments import flag
 from .predict import add_model_arguments
 
@@ -20,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from plbench.base.arguments import read_choices
+    from plbench.base.files import user_path
     from plbench.base.pictures import check_picture
     from plbench.deploy.heatmaps import draw_heat_maps
     from plbench.deploy.inputs import find_images

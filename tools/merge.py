@@ -2,8 +2,6 @@
 
 import argparse
 
-from plbench.base.files import user_path
-
 from .arguments import add_reading, flag
 
 
@@ -20,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from plbench.base.arguments import read_assignments
+    from plbench.base.files import user_path
     from plbench.data.loading import open_table
     from plbench.review.merging import merge_review
 

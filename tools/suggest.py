@@ -26,9 +26,8 @@ def run(options: argparse.Namespace) -> int:
     from plbench.launch.launcher import Launch
     from plbench.planning.rebuilding import cell_of
     from plbench.results.best_model import choose_in
-    from plbench.review.folds import FOLDER, FoldFailed, out_of_fold
     from plbench.review.review_table import check_destination
-    from plbench.review.suggestions import write_suggestions
+    from plbench.review.suggestions import FOLDER, out_of_fold, write_suggestions
 
     folder, out = user_path(options.folder), user_path(options.out)
     top, folds = read_count(options.top, "--top"), read_count(options.folds, "--folds", least=2, most=100)
@@ -38,10 +37,6 @@ def run(options: argparse.Namespace) -> int:
     launch = Launch.local(folder / FOLDER, options.devices)
     say(" ".join([f"Suggesting with {choice}.", *choice.notes]))
     cell = cell_of(choice.record, **moved(options))
-    try:
-        scores = out_of_fold(cell, choice.evaluation, launch, folds)
-    except FoldFailed as error:
-        say(f"Error: nothing was written, since {error}")
-        return 1
+    scores = out_of_fold(cell, choice.evaluation, launch, folds)
     write_suggestions(out, cell, scores, top, options.test_rows)
     return 0

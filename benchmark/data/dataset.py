@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -18,12 +18,36 @@ from ..plugins.plugin import Plugin
 from ..plugins.registry import PluginRegistry, plugin_name
 from ..plugins.source import Source
 from ..table.values import LabelValues
-from .paths import NumberedPaths
 
 Images = Sequence[str] | np.ndarray
 BUILT_IN_DATASET = "shapes"
 """The name of the generated dataset, which needs no download."""
 FREQUENCY_GROUPS = ("G1", "G2", "G3", "G4", "G5")
+
+
+class NumberedPaths(Sequence[str]):
+    """A compact sequence of the paths `folder/ID.jpg`, for 64-bit ids written as 16 hexadecimal digits.
+
+    Make one with `NumberedPaths(folder, ids, sharded=False)`. If `sharded`, an image is in `folder_D/`, where D is the
+    first digit of its id.
+    """
+
+    def __init__(self, folder: str, ids: np.ndarray, sharded: bool = False) -> None:
+        self.folder, self.ids, self.sharded = folder, ids, sharded
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Any) -> Any:
+        chosen = self.ids[rows]
+        return NumberedPaths(self.folder, chosen, self.sharded) if chosen.ndim else self._path(int(chosen))
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self._path, map(int, self.ids))
+
+    def _path(self, number: int) -> str:
+        name = f"{number:016x}"
+        return f"{self.folder}_{name[0]}/{name}.jpg" if self.sharded else f"{self.folder}/{name}.jpg"
 
 
 def as_features(values: np.ndarray, file: Path | None = None) -> np.ndarray:
@@ -131,8 +155,7 @@ class Dataset:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", [str(name) for name in self.classes])
-        repeated = [name for name, times in Counter(self.classes).items() if times > 1]
-        if repeated:
+        if repeated := [name for name, times in Counter(self.classes).items() if times > 1]:
             raise InputError(f"Class names must differ, but these are repeated: {some(repeated)}.")
         for name, split in (("training", self.train), ("test", self.test)):
             if not len(split):
@@ -144,8 +167,7 @@ class Dataset:
             kinds = [f"{length} features" if length else "images" for length in lengths]
             raise InputError(f"The training split has {kinds[0]} and the test split {kinds[1]}. Give both the same.")
         for title, sets in (("blocks", self.blocks), ("class groups", self.class_groups)):
-            strangers = sorted({name for names in (sets or {}).values() for name in names} - set(self.classes))
-            if strangers:
+            if strangers := sorted(set().union(*(sets or {}).values()) - set(self.classes)):
                 raise InputError(f"The {title} name classes that the dataset lacks: {some(strangers)}.")
         object.__setattr__(self, "blocks_status", (self.blocks_status or "the user's") if self.blocks else None)
 

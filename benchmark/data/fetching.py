@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import tarfile
 import time
 import zipfile
@@ -25,8 +26,6 @@ from ..base.files import writable_folder, write_json
 WAITS = (1, 4, 15)
 """Seconds before each new try. A try that gets further than any before it starts the count again."""
 _ARCHIVES = (".zip", ".tar", ".tar.gz")
-_LINK = 0o12
-"""The file type of a symbolic link, in the top bits of a zip entry's attributes."""
 
 
 class Remote(NamedTuple):
@@ -174,8 +173,8 @@ def _unpack(archive: Path, stage: Path, title: str) -> None:
     try:
         if title.endswith(".zip"):
             with zipfile.ZipFile(archive) as zipped:
-                items = zipped.infolist()
-                _check(archive, [(item.filename, item.external_attr >> 28 != _LINK, item.file_size) for item in items])
+                items = [(item, not stat.S_ISLNK(item.external_attr >> 16)) for item in zipped.infolist()]
+                _check(archive, [(item.filename, is_plain, item.file_size) for item, is_plain in items])
                 zipped.extractall(stage)
         else:
             with tarfile.open(archive) as tar:

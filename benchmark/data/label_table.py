@@ -27,7 +27,10 @@ class LabelTable:
 
     def __init__(self, reader: FileReader, root: Path | None, reading: Reading, data: bytes = b"") -> None:
         self.reader, self.root, self.reading = reader, root, reading
-        self.content = _read_or_ask(reader, reading, data)
+        try:
+            self.content = _read(reader, reading, data)
+        except Question as asked:
+            raise Question(asked.cause, _working(reader, reading, asked) or asked.answers, reader.name) from None
         self.sheet, self.classes = self.content.sheet, self.content.classes
         written = {text: portable(text) for text in dict.fromkeys(self.content.texts["image"])}
         distinct = sorted(set(written.values()), key=lambda name: (name.casefold(), name))
@@ -160,14 +163,6 @@ class LabelTable:
                 problem = f"this conflicts with row {sources[image]}, which has the same image. Give it one {role}."
                 raise self.sheet.error(number, self.content.columns.get(role, self.content.columns["image"]), problem)
         return given
-
-
-def _read_or_ask(reader: FileReader, reading: Reading, data: bytes) -> Content:
-    try:
-        return _read(reader, reading, data)
-    except Question as question:
-        answers = _working(reader, reading, question) or question.answers
-        raise Question(question.cause, answers, reader.name) from None
 
 
 def _working(reader: FileReader, reading: Reading, question: Question, depth: int = 2) -> Answers:

@@ -16,9 +16,8 @@ from ..base.options import Count, PositiveCount, options_of, parameters_of
 from ..plugins.plugin import Plugin
 from ..plugins.registry import PluginRegistry, plugin_name
 from ..plugins.source import Source
-from .blocks import Blocks, read_blocks
 from .dataset import Dataset
-from .mask_files import read_mask
+from .mask_files import Blocks, read_blocks, read_mask
 from .published import cole_positives, hcp_draws
 
 RESERVED = frozenset({"rng", "proportion", "blocks", "dataset", "class_names", "image_names"})

@@ -13,7 +13,6 @@ from .. import __version__
 from ..base.console import say, warn
 from ..base.errors import InputError, refusing
 from ..base.labels import Labels
-from ..method.interface import Method
 from ..method.registry import METHODS
 from ..models.backbone import GIVEN_FEATURES
 from ..planning.cells import Cell
@@ -28,18 +27,7 @@ from ..training.hardware import autocast
 from ..training.pixels import load_checked
 from ..training.streams import FeatureStream
 from .card import SAME_WEIGHTS, model_card, seldom_tagged_advice, verification
-from .folder import (
-    CARD,
-    ONNX,
-    Architecture,
-    Borrowed,
-    Manifest,
-    Preprocessing,
-    drafting,
-    write_manifest,
-    write_text,
-    write_weights,
-)
+from .folder import ONNX, Architecture, Borrowed, Manifest, Preprocessing, drafting, write_manifest, write_weights
 from .model import BATCH_SIZE, probabilities
 from .onnx_file import write_onnx
 from .scorer import PREPARED, Scorer, build_scorer, deployed, open_scorer, pattern_logits
@@ -85,8 +73,7 @@ def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device
         }
         provenance = manifest.provenance = _provenance(cell, choice, rule, tested, thresholds) | {"checks": differences}
         provenance["seldom_tagged"] = seldom_tagged(manifest.classes, thresholds, scores, cell.mask.labels)
-        write_text(draft / CARD, model_card(manifest, cell, choice, thresholds, tested))
-        write_manifest(draft, manifest)
+        write_manifest(draft, manifest, model_card(manifest, cell, choice, thresholds, tested))
     has_drifted = (differences["from_record"] or 0) > SAME_WEIGHTS
     (warn if has_drifted else say)(" ".join(verification(provenance)))
     if (test := provenance["test"])["OP"] is not None:
@@ -144,14 +131,10 @@ def _tensors_of(cell: Cell, trained: Trained) -> dict[str, Tensor]:
     return tensors | {PREPARED + name: torch.tensor(value) for name, value in arrays.items()}
 
 
-def _lender(method: Method) -> Method | None:
-    """The registered method whose head or pooling this one has. The other parts of a combination only train."""
-    parts = [METHODS.get(name) for name in method.parts] or [method]
-    return next((part for part in parts if part.head or part.pooling), None)
-
-
 def _borrowed(cell: Cell, prior: list[float] | None) -> Borrowed | None:
-    lender, piece = _lender(cell.method), cell.method.head or cell.method.pooling
+    """From the registered method whose head or pooling this one has. The other parts of a combination only train."""
+    parts, piece = [METHODS.get(name) for name in cell.method.parts], cell.method.head or cell.method.pooling
+    lender = next((part for part in parts or [cell.method] if part.head or part.pooling), None)
     if lender is None or piece is None:
         return None
     return Borrowed(

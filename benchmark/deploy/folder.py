@@ -146,12 +146,10 @@ def write_weights(folder: Path, tensors: Mapping[str, Tensor]) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_text(folder / MANIFEST, json.dumps(manifest.model_dump(), indent=1, ensure_ascii=False, allow_nan=False))
-
-
-def write_text(path: Path, text: str) -> None:
-    files.write_whole(path, f"{text}\n".encode(errors="backslashreplace"))
+def write_manifest(folder: Path, manifest: Manifest, card: str) -> None:
+    described = json.dumps(manifest.model_dump(), indent=1, ensure_ascii=False, allow_nan=False)
+    for name, text in ((CARD, card), (MANIFEST, described)):
+        files.write_whole(folder / name, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def check_destination(out: Path) -> None:

@@ -21,6 +21,8 @@ MOST_IMAGES, MOST_CLASSES = 12, 12
 _FLAT = 0.01
 """In logits. A map of less range is rounding, and is not stretched to the whole scale."""
 _PANEL_INCHES = 1.5
+_Scores = dict[str, dict[str, dict[str, float]]]
+"""By image, model and class."""
 
 
 def heat_of(model: Model, image: str, classes: Sequence[str]) -> np.ndarray:
@@ -58,21 +60,27 @@ def draw_heat_maps(models: Mapping[str, Model], images: list[str], classes: Sequ
         raise InputError(f"A sheet shows 1 to {MOST_CLASSES} classes an image. Change --classes or --top.")
     if len(images) > MOST_IMAGES:
         say(f"A sheet holds {MOST_IMAGES} images, so only the first of the {len(images):,} are drawn.")
-    scores: dict[str, dict[str, dict[str, float]]] = {}  # by image, model and class
+    scores: _Scores = {}
     for title, model in models.items():
         readable = list(scores) or images[:MOST_IMAGES]
         for row in model._predictions({image: image for image in readable}, None, 1, {}):
             scores.setdefault(str(row.image), {})[title] = dict(zip(model.classes, row.scores, strict=True))
-    width = 1 + (len(named) or min(top, len(common)))
+    drawn = {}
+    for image, by_model in scores.items():
+        drawn[image] = named or sorted(common, key=lambda name: -max(row[name] for row in by_model.values()))[:top]
+    _draw(out, models, drawn, scores)
+
+
+def _draw(out: Path, models: Mapping[str, Model], classes: Mapping[str, list[str]], scores: _Scores) -> None:
+    """A block for each image: the image, and a row of its `classes` for each model."""
+    width = 1 + max(map(len, classes.values()))
     across = min(len(scores), max(1, 9 // width))
     down, spans = -(-len(scores) // across), dict.fromkeys(models, 0.0)
     with drawing(out, "heatmap", dpi=110) as figure:
         figure.set_size_inches(across * (width * _PANEL_INCHES + 0.3), down * len(models) * (_PANEL_INCHES + 0.2) + 0.3)
         legend = "Red adds most to the class. Each map has its own scale; bold scores reach the threshold."
         figure.supxlabel(legend, size=7)
-        # A block for each image: the image, and a row of classes for each model.
         for block, image in zip(figure.subfigures(down, across, squeeze=False).flat, scores, strict=False):
-            best = named or sorted(common, key=lambda name: -max(row[name] for row in scores[image].values()))[:top]
             grid = block.subplots(len(models), width, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
             for axes in grid[1:, 0]:
                 axes.set_visible(False)
@@ -80,7 +88,7 @@ def draw_heat_maps(models: Mapping[str, Model], images: list[str], classes: Sequ
             grid[0, 0].set_title(shortened(shown(Path(image).name), 20), size=8)
             for (title, model), row in zip(models.items(), grid[:, 1:], strict=True):
                 row[0].set_ylabel(shortened(shown(title), 20))
-                for axes, name, heat in zip(row, best, heat_of(model, image, best), strict=True):
+                for axes, name, heat in zip(row, classes[image], heat_of(model, image, classes[image]), strict=True):
                     _draw_map(axes, picture, heat, name, scores[image][title][name], model.thresholds[name])
                     spans[title] = max(spans[title], np.ptp(heat))
     if flat := [title for title, span in spans.items() if span < _FLAT]:

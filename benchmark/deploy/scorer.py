@@ -33,13 +33,6 @@ _PATTERN_TOLERANCE = 5e-3
 class Scorer(nn.Module):
     """Built with blank weights, from a manifest alone. It reads no file and downloads nothing."""
 
-    pixel_mean: Tensor
-    pixel_std: Tensor
-    feature_mean: Tensor
-    feature_scale: Tensor
-    slopes: Tensor
-    offsets: Tensor
-
     def __init__(self, manifest: Manifest, tensors: Mapping[str, Tensor]) -> None:
         super().__init__()
         design, backbone = manifest.architecture, _backbone(manifest)
@@ -57,13 +50,12 @@ class Scorer(nn.Module):
         depth = design.map_shape[0]
         classifier = None if head is not None else nn.Linear(depth, len(manifest.classes), design.bias)
         self.network = Network(CutBackbone(None, None, (), Layout()), classifier, pool, 0.0, head)
-        for name, values in (("pixel_mean", backbone.mean), ("pixel_std", backbone.std)):
-            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
-        if self.cached:
-            self.register_buffer("feature_mean", torch.zeros(depth))
-            self.register_buffer("feature_scale", torch.ones(depth if self.scaled_per_image else ()))
-        self.register_buffer("slopes", torch.ones(len(manifest.classes)), persistent=design.calibrated)
-        self.register_buffer("offsets", torch.zeros(len(manifest.classes)), persistent=design.calibrated)
+        self.pixel_mean = nn.Buffer(255 * torch.tensor(backbone.mean).view(3, 1, 1), persistent=False)
+        self.pixel_std = nn.Buffer(255 * torch.tensor(backbone.std).view(3, 1, 1), persistent=False)
+        self.feature_mean = nn.Buffer(torch.zeros(depth), persistent=self.cached)
+        self.feature_scale = nn.Buffer(torch.ones(depth if self.scaled_per_image else ()), persistent=self.cached)
+        self.slopes = nn.Buffer(torch.ones(len(manifest.classes)), persistent=design.calibrated)
+        self.offsets = nn.Buffer(torch.zeros(len(manifest.classes)), persistent=design.calibrated)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """RGB pixels [B, 3, S, S] from 0 to 255, or given features [B, D], to logits [B, C]."""

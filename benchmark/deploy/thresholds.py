@@ -1,8 +1,7 @@
 """A threshold for each class, fitted on images that the model did not train on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +16,7 @@ _NEGATIVES_FOR_PRECISION = 10
 """With fewer in a class, tagging every image could seem to meet a target."""
 
 
-@dataclass(frozen=True)
-class Goal:
+class Goal(NamedTuple):
     """What thresholds are set for: one fixed probability, a precision, or else the best F1."""
 
     fixed: float | None = None
@@ -30,8 +28,7 @@ class Goal:
             raise InputError(f"--target-precision cannot be fitted: {obstacle}, or fix one value with --threshold.")
 
 
-@dataclass(frozen=True)
-class Thresholds:
+class Thresholds(NamedTuple):
     cuts: np.ndarray
     """A logit for each class."""
     sources: list[str]
@@ -60,7 +57,6 @@ def fit_thresholds(
     if goal.fixed is not None:
         cuts = np.full(classes, metrics.logit(goal.fixed))
         return Thresholds(cuts, ["fixed"] * classes, f"Fixed at {goal.fixed:g}.")
-    goal.check(labels)
     if calibrated and scores is not None and goal.precision is None:
         cut = best_expected_f1_cut(scores)
         summary = (
@@ -70,7 +66,13 @@ def fit_thresholds(
         return Thresholds(np.full(classes, cut), ["shared"] * classes, summary)
     has_blanks = isinstance(labels, np.ndarray) and not labels.all()
     if goal.precision is None and has_blanks and 10 * np.sum(labels == -1) < np.sum(labels == 1):
-        return _with_blanks_absent(classes, scores, labels)
+        # On these known labels the best F1 would tag everything, and at 0.5 most methods would tag nothing.
+        filled = fit_thresholds(goal, classes, scores, np.where(labels == 1, 1, -1).astype(np.int8))
+        summary = (
+            "The validation labels are positives only, or nearly, so their blanks were counted as absent, which tends "
+            f"to give too few tags. {filled.summary.replace('the known validation labels', 'those labels')}"
+        )
+        return filled._replace(summary=summary, is_fallback=True)
     if scores is None or labels is None or not metrics.can_rank(labels):
         summary = f"Left at 0.5, since none can be fitted: {_obstacle(labels)}."
         return Thresholds(np.zeros(classes), ["fixed"] * classes, summary, is_fallback=True)
@@ -103,16 +105,6 @@ def seldom_tagged(classes: Sequence[str], thresholds: Thresholds, scores: Any, t
     if isinstance(scores, np.ndarray) and scores.ndim == 2:  # the blanks of sparse labels are never scored
         is_seldom |= 4 * (scores >= thresholds.cuts).mean(axis=0) < positives / taught.shape[0]
     return {classes[column]: int(positives[column]) for column in np.flatnonzero(is_seldom).tolist()}
-
-
-def _with_blanks_absent(classes: int, scores: np.ndarray | None, labels: Labels | None) -> Thresholds:
-    """On these known labels the best F1 would tag everything, and at 0.5 most methods would tag nothing."""
-    fitted = fit_thresholds(Goal(), classes, scores, np.where(labels == 1, 1, -1).astype(np.int8))
-    summary = (
-        "The validation labels are positives only, or nearly, so their blanks were counted as absent, which tends "
-        f"to give too few tags. {fitted.summary.replace('the known validation labels', 'those labels')}"
-    )
-    return Thresholds(fitted.cuts, fitted.sources, summary, is_fallback=True)
 
 
 def _fit(goal: Goal, scores: np.ndarray, labels: np.ndarray, source: str) -> tuple[float, str]:

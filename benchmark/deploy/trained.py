@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,9 +73,8 @@ def trained_network(cell: Cell, choice: Choice, device: torch.device) -> Trained
             compiles=environment.get("compiles_losses", False) and has_compiler(),
             recompute=within_memory(Job([cell], folder), devices).recompute,
         )
-        weights = {
-            name: torch.from_numpy(values) for name, values in stored_head(choice.record, choice.evaluation).items()
-        }
+        head = stored_head(choice.record, choice.evaluation)
+        weights = {name: torch.from_numpy(values) for name, values in head.items()}
         last = None if weights else load_checkpoint(folder / CHECKPOINT)
         if last and (last["schedule"]["step"] == epochs * stream.steps_per_epoch or not cell.method.trains):
             weights = last[_CHECKPOINT_KEYS[kind]]
@@ -114,15 +113,14 @@ def _retrained(spec: LearnerSpec, stream: Stream, epochs: int, result: Path, has
             return state
         cause = "Only its last epoch was kept, which --select last takes" if has_last else "Its weights were not kept"
         say(f"{cause}. Training {count(epochs, 'epoch')} of {spec.recipe.epochs} again, on the same schedule.")
-        with progress_bar("Retraining", epochs / spec.recipe.epochs) as bar:
-            learner = _train(spec, stream, epochs, lambda _, progress: bar.update(min(progress, bar.total) - bar.n))
+        learner = _train(spec, stream, epochs)
         state = {_CHECKPOINT_KEYS[kind]: network.state_dict() for kind, network in learner.networks().items()}
         save_checkpoint(result, state)
         spec.checkpoint.unlink(missing_ok=True)
         return state
 
 
-def _train(spec: LearnerSpec, stream: Stream, epochs: int, advance: Callable[[LearnerSpec, float], None]) -> Learner:
+def _train(spec: LearnerSpec, stream: Stream, epochs: int) -> Learner:
     from ..training.runner import run_cohort  # slow to import, and kept weights never need it
 
     class Shortened(Cohort):
@@ -131,14 +129,14 @@ def _train(spec: LearnerSpec, stream: Stream, epochs: int, advance: Callable[[Le
             self.learners = [learner for learner in self.learners if learner.epochs_done < epochs]
 
     try:
-        cohort = Shortened(stream, [spec], advance)
-        (learner,) = cohort.learners
-        if learner.epochs_done < epochs:  # an export that was stopped goes on from its checkpoint
-            run_cohort(cohort)
+        with progress_bar("Retraining", epochs / spec.recipe.epochs) as bar:
+            cohort = Shortened(stream, [spec], lambda _, progress: bar.update(min(progress, bar.total) - bar.n))
+            (learner,) = cohort.learners
+            if learner.epochs_done < epochs:  # an export that was stopped goes on from its checkpoint
+                run_cohort(cohort)
     except OutOfMemory as error:
-        raise InputError(
-            "Retraining ran out of memory. Export on a larger device, or run with --keep-checkpoints."
-        ) from error
+        fix = "Export on a larger device, or run with --keep-checkpoints."
+        raise InputError(f"Retraining ran out of memory. {fix}") from error
     return learner
 
 

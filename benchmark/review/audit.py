@@ -14,9 +14,9 @@ from ..base.hashing import generator_for
 from ..base.labels import Labels, count_by_class, dense_rows, known_by_class, label_counts, label_hash
 from ..base.markup import text_table
 from ..base.pictures import drawing
-from ..data.blocks import Blocks
 from ..data.dataset import Dataset, DatasetReader
 from ..data.images import accept_images, copies_across, survey_images
+from ..data.mask_files import Blocks
 from ..table.columns import CLASS_NAMES
 from ..table.locate import ClassFinder
 from ..table.sheet import Sheet, fold, open_sheet, quoted, read_decimal, tidy

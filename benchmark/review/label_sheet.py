@@ -5,6 +5,7 @@ After Figure 2 of the appendix of Wang et al. (ICCV 2023) and Figure 5 of Shen e
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,10 +28,11 @@ from ..results.best_model import Choice, choose
 from ..results.comparability import training_key
 from ..results.metrics import logit
 from ..results.reading import read_results
-from .folds import refuse_sparse
+from .suggestions import refuse_sparse
 
 MOST_IMAGES = 24
 _USUAL_METHODS, _MOST_NAMES, _LONGEST_NAME = 4, 8, 24
+_KINDS = {"settings": "setting.name", "proportions": "setting.proportion", "recipe": "recipe.name"}
 _COLOURS = {"": "#222222", "✓": "#0072b2", "✗": "#d55e00", "?": "#777777"}
 
 
@@ -45,18 +47,14 @@ def choose_models(folder: Path, flags: Mapping[str, Any]) -> list[Choice]:
     records = [record for record in read_results([folder]) if record.status == "done"]
     if not records:
         raise InputError(f"{folder} holds no finished cell. Run the grid to its end first.")
-    readings = {
-        "settings": lambda record: record.setting.name,
-        "proportions": lambda record: str(record.setting.proportion),
-        "recipe": lambda record: record.recipe.name,
-    }
-    for flag, read in readings.items():
-        values, wanted = sorted(set(map(read, records))), flags[flag]
+    for flag, field in _KINDS.items():
+        kinds = [str(attrgetter(field)(record)) for record in records]
+        values, wanted = sorted(set(kinds)), flags[flag]
         if wanted is None and len(values) > 1:
             raise InputError(f"A sheet shows one kind of cell. Add --{flag} with one of: {some(values, 20)}.")
-        if wanted is not None and normalise(wanted) not in values:
+        if (chosen := normalise(wanted) if wanted else values[0]) not in values:
             raise unknown_name(f"value of --{flag}", wanted, values)
-        records = [record for record in records if wanted is None or read(record) == normalise(wanted)]
+        records = [record for record, kind in zip(records, kinds, strict=True) if kind == chosen]
     names = sorted({record.method.name for record in records})
     methods = names[:_USUAL_METHODS] if flags["methods"] is None else as_list(flags["methods"], "--methods")
     seeds = {}

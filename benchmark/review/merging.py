@@ -29,8 +29,13 @@ def merge_review(table: LabelTable, review: Path, out: Path, *, accept_all: bool
     _check_copy(table, data, changes)
     rejected |= read_rejections(source)
     out.parent.mkdir(parents=True, exist_ok=True)
-    if rejected:
-        _remember(rejected, source, out)
+    if rejected:  # kept beside both tables, since `suggest` may run on either
+        write_rejections(out, rejected | read_rejections(out))
+        say(f"Kept {count(len(rejected), 'answer')} of no in {rejections_file(out)}, so that none is asked again.")
+        try:
+            write_rejections(source, rejected)
+        except OSError as error:
+            warn(f"They cannot be kept beside {source} ({error.strerror}), so a review of it will ask them again.")
     for path, copy in {**splits, out: data}.items():  # the table last, so that it never lacks its split
         write_whole(path, copy)
     _report(table, changes, out)
@@ -40,16 +45,6 @@ def merge_review(table: LabelTable, review: Path, out: Path, *, accept_all: bool
 
 def copy_suffix(table: Path) -> str:
     return ".csv" if is_converted(table) else table.suffix
-
-
-def _remember(rejected: set[Rejection], table: Path, out: Path) -> None:
-    """Beside both tables, since `suggest` may run on either."""
-    write_rejections(out, rejected | read_rejections(out))
-    say(f"Kept {count(len(rejected), 'answer')} of no in {rejections_file(out)}, so that none is asked again.")
-    try:
-        write_rejections(table, rejected)
-    except OSError as error:
-        warn(f"They cannot be kept beside {table} ({error.strerror}), so a review of that table will ask them again.")
 
 
 def _check_destination(table: Path, out: Path) -> dict[Path, bytes]:

@@ -58,14 +58,10 @@ class Rejection(NamedTuple):
 def check_destination(path: Path) -> None:
     """Only a review that is still as it was written may be replaced. Deleting its bad rows is a way to answer it."""
     check_output(path, _SUFFIXES)
-    if path.exists() and not (is_as_written(path) and _is_review(path)):
-        raise InputError(f"{path} exists, and may hold answers or other work of yours. Name another --out.")
-
-
-def _is_review(path: Path) -> bool:
-    with contextlib.suppress(InputError):
-        return open_sheet(path, _NEEDED, "").header == list(COLUMNS)
-    return False
+    with contextlib.suppress(InputError):  # from a file that is no table
+        if not path.exists() or (is_as_written(path) and open_sheet(path, _NEEDED, "").header == list(COLUMNS)):
+            return
+    raise InputError(f"{path} exists, and may hold answers or other work of yours. Name another --out.")
 
 
 def write_review(path: Path, lines: Sequence[Line]) -> None:

@@ -17,8 +17,7 @@ from plbench.planning.rebuilding import cell_of
 from plbench.results.best_model import choose
 from plbench.results.metrics import mean_average_precision
 from plbench.results.reading import read_results
-from plbench.review.folds import FOLDER, out_of_fold
-from plbench.review.suggestions import calibrated, rank
+from plbench.review.suggestions import FOLDER, calibrated, out_of_fold, rank
 
 _KINDS = {0: "blank, looks present", -1: "absent, looks present", 1: "present, looks absent"}
 

@@ -17,8 +17,8 @@ import pytest
 
 import plbench
 from plbench import grid
-from plbench.data.blocks import read_blocks
 from plbench.data.dataset import DATASETS
+from plbench.data.mask_files import read_blocks
 from plbench.data.settings import SETTINGS
 from plbench.datasets.standard import standard_classes
 from plbench.method.registry import METHODS

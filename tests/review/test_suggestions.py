@@ -9,11 +9,11 @@ from scipy.special import expit
 
 import plbench
 from plbench.launch.launcher import Launch
+from plbench.planning.folds import assign_folds
 from plbench.planning.rebuilding import cell_of
 from plbench.results.best_model import choose
 from plbench.results.reading import read_results
-from plbench.review import folds
-from plbench.review.suggestions import calibrated, rank
+from plbench.review.suggestions import Scores, calibrated, out_of_fold, rank
 from scripts.studies.suggestion_precision import damage, precisions
 from tests.tables import QUICK, rows_in, shapes_table
 
@@ -41,13 +41,13 @@ def test_calibration_recovers_the_true_odds_from_any_scale():
     labels = np.where(rng.logistic(size=odds.shape) < odds, 1, -1) * (rng.random(odds.shape) < 0.5)
     labels[labels[:, 2] == -1, 2] = 0  # positives only
     scores = odds * [0.2, 3, 1, 1] + [4, -9, 0, 0]
-    found = calibrated(folds.Scores(scores, scores[:5]), labels, labels[:5])
+    found = calibrated(Scores(scores, scores[:5]), labels, labels[:5])
     np.testing.assert_allclose(expit(found.train[:, :2]), expit(odds[:, :2]), atol=0.04)
     # Where half of the positives and no negative are labelled, a blank halves the odds.
     blank = labels[:, 2] == 0
     np.testing.assert_allclose(expit(found.train[blank, 2]), expit(odds[blank, 2] - np.log(2)), atol=0.05)
     assert np.array_equal(found.test, found.train[:5])
-    backwards = calibrated(folds.Scores(-scores[:500], -scores[:500]), labels[:500], np.ones((500, 4))).test
+    backwards = calibrated(Scores(-scores[:500], -scores[:500]), labels[:500], np.ones((500, 4))).test
     assert np.array_equal(backwards.argsort(axis=0), (-scores[:500]).argsort(axis=0))  # the model's order stays
 
 
@@ -65,7 +65,7 @@ def test_groups_and_copies_share_a_fold(seed):
     contents, groups = rng.integers(200, size=80), [f"g{n}" if n < 30 else "" for n in rng.integers(60, size=80)]
     images, labels = np.tile(contents.astype(np.uint8)[:, None, None, None], (1, 2, 2, 3)), np.ones((80, 1))
     splits = [plbench.Split(images[part], labels[part], groups[part]) for part in (slice(60), slice(60, 80))]
-    in_train, in_test = folds.assign_folds(plbench.Dataset(["a"], *splits), 5, seed)
+    in_train, in_test = assign_folds(plbench.Dataset(["a"], *splits), 5, seed)
     fold = [*in_train, *in_test]
     for keys in (contents.tolist(), groups):
         assert all(fold[row] == fold[keys.index(key)] for row, key in enumerate(keys) if key != "")
@@ -75,7 +75,7 @@ def test_groups_and_copies_share_a_fold(seed):
 def test_one_group_cannot_be_folded():
     split = plbench.Split(np.zeros((3, 2, 2, 3), np.uint8), np.ones((3, 1)), ["x"] * 3)
     with pytest.raises(plbench.InputError, match="one group"):
-        folds.assign_folds(plbench.Dataset(["a"], split, split), 5, 0)
+        assign_folds(plbench.Dataset(["a"], split, split), 5, 0)
 
 
 @pytest.mark.parametrize("method", ["an", "selective"])
@@ -91,8 +91,8 @@ def test_no_label_moves_a_score_of_its_own_fold_and_no_test_label_moves_any(tmp_
         values = {"backbone": "small-cnn", "image_size": 32, "epochs": 2}
         plbench.run_grid(method, "given", datasets=name, overrides=values, devices="cpu", out=tmp_path / name)
         choice = choose(read_results([tmp_path / name]))
-        found = folds.out_of_fold(cell_of(choice.record), choice.evaluation, Launch.local(tmp_path, "cpu"), 3)
-        return np.concatenate(found), np.concatenate(folds.assign_folds(dataset, 3, 0))
+        found = out_of_fold(cell_of(choice.record), choice.evaluation, Launch.local(tmp_path, "cpu"), 3)
+        return np.concatenate(found), np.concatenate(assign_folds(dataset, 3, 0))
 
     before, fold = scores("before", labels)
     after, _ = scores("after", np.where(((fold == 1) | (np.arange(40) >= 30))[:, None], -labels, labels))
