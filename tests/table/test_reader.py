@@ -139,8 +139,7 @@ def test_label_values_take_any_words_and_are_checked(table):
     ("encoding", "names"),
     [
         *((name, ["Vögel", "Größe"]) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
-        ("cp1251", ["кошка", "собака", "лошадь", "светофор"]),
-        ("cp932", ["ねこ", "いぬ", "自動車", "テーブル"]),
+        ("utf-8", ["№"]),
         *(("utf-8", names) for names in (["猫"], ["żółć", "łódź"], ["✓", "חתול"], ["café", "niño"])),
     ],
 )
@@ -155,13 +154,27 @@ def test_encodings(tmp_path, encoding, names):
     [("cp1252", "Vögel"), ("cp1250", "kočka"), ("cp1251", "кошка"), ("cp932", "ねこ"), ("mac_roman", "Käse")],
 )
 @pytest.mark.parametrize("file", ["labels.csv", "labels.json"])
-def test_a_guess_names_the_option_that_overrides_it(tmp_path, capsys, encoding, name, file):
+def test_a_code_page_is_named_by_the_option_that_the_message_gives(tmp_path, command, encoding, name, file):
     rows = [{"image": "a.jpg", name: 1}, {"image": "b.jpg", name: 0}]
     text = f"image,{name}\na.jpg,1\nb.jpg,0\n" if file.endswith("csv") else json.dumps(rows, ensure_ascii=False)
     (tmp_path / file).write_bytes(text.encode(encoding))
-    read(tmp_path / file)
-    assert "--set labels.encoding=NAME" in capsys.readouterr().err
+    assert "--set labels.encoding=NAME" in command("inspect", tmp_path / file, "--no-images")[2]
     assert read(tmp_path / file, encoding=encoding).classes == [name]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1251", ["кошка", "собака", "лошадь"]),
+        ("cp932", ["ねこ", "自動車", "テーブル"]),
+        ("gb18030", ["汽车", "自行车"]),
+    ],
+)
+def test_other_scripts_in_a_code_page_are_refused_and_not_garbled(tmp_path, command, encoding, names):
+    (tmp_path / "labels.csv").write_bytes(f"image;{';'.join(names)}\na.jpg;1\nb.jpg;0\n".encode(encoding))
+    status, _, message = command("inspect", tmp_path / "labels.csv", "--no-images")
+    assert status == 2 and "--set labels.encoding=NAME" in message
+    assert read(tmp_path / "labels.csv", encoding=encoding).classes == names
 
 
 def test_a_workbook_is_read_whole_whatever_size_it_declares(tmp_path):
