@@ -2,14 +2,12 @@
 
 import argparse
 import re
-from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from plbench.base.console import count, say, show
 from plbench.base.errors import InputError
-from plbench.base.files import check_replaceable, check_writable, output_file, user_path, writable_folder
+from plbench.base.files import check_replaceable, output_file, user_path, writable_folder
 
 from .arguments import add_folders, flag
 from .compare import add_comparison_arguments
@@ -59,9 +57,9 @@ def run(options: argparse.Namespace) -> int:
     out, kind = options.out and user_path(options.out), _format(options)
     bibtex = options.bibtex and user_path(options.bibtex)
     if out:
-        _check_output(out, "a leaderboard", _LEADERBOARD.match, "--out")
+        check_replaceable(out, "a leaderboard", _LEADERBOARD.match)
     if bibtex:
-        _check_output(bibtex, "plbench's BibTeX", _BIBTEX.search, "--bibtex")
+        check_replaceable(bibtex, "plbench's BibTeX", _BIBTEX.search, "--bibtex")
     results, suite_runs, view = _chosen(options)
     plots = options.plots and writable_folder(user_path(options.plots), "Name another folder in --plots.")
     tables = build_report(results, replace(view, for_programs=kind == "csv"), suite_runs)
@@ -90,11 +88,6 @@ def run(options: argparse.Namespace) -> int:
         tables = build_report(results, view, suite_runs) if kind == "csv" else tables
         return int(not publish(tables, results, suite_runs, view, project))
     return 0
-
-
-def _check_output(path: Path, kind: str, is_kind: Callable[[bytes], object], flag: str) -> None:
-    check_replaceable(path, kind, is_kind, flag)
-    check_writable(path.parent, f"Name another place in {flag}.")
 
 
 def _format(options: argparse.Namespace) -> str:

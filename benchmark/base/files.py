@@ -97,6 +97,7 @@ def check_replaceable(path: Path, kind: str, is_kind: Callable[[bytes], object],
         problem = "is a folder" if path.is_dir() else f"holds something other than {kind}"
         raise InputError(f"{path} {problem}, and is kept. Name another place in {flag}.")
     refuse_edited(path, f"Name another place in {flag}")
+    check_writable(path.parent, f"Name another place in {flag}.")
 
 
 def refuse_edited(path: Path, fix: str = "Name another place") -> None:

@@ -39,9 +39,7 @@ def cole_positives(train: Split) -> np.ndarray:
 def cole_validation_order(train: Split) -> Rows:
     """The rows, starting with those that Cole et al. hold out."""
     if train.groups is not None:
-        raise InputError(
-            "The validation split of Cole et al. would break up groups. Add --set validation_split=seeded."
-        )
+        raise InputError("Cole et al.'s validation split would break up groups. Add --set validation_split=seeded.")
     return cole_order(train)[np.random.RandomState(_COLE_SEED).permutation(len(train))[::-1]]
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base.errors import InputError, unknown_name
-from ..base.files import check_replaceable, check_writable, output_file
+from ..base.files import check_replaceable, output_file
 from ..base.markup import guarded
 from ..table.sheet import fold
 
@@ -42,7 +42,6 @@ def write_predictions(
     if out is None:
         write(sys.stdout, classes, itertools.chain([next(predictions)], predictions))  # an error prints no header
         return
-    check_writable(out.parent, "Name another file in --out.")
     check_replaceable(out, "predictions", _are_predictions)
     with output_file(out.resolve()) as file:
         # A file's name need not be valid UTF-8.

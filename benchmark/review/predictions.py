@@ -126,9 +126,7 @@ def _class_columns(sheet: Sheet, table: LabelTable, image_column: int) -> list[i
         if known is not None and columns.setdefault(known, column) != column:
             raise sheet.error(sheet.header_row, column, "this class has a column already. Keep one.")
     if absent := [name for known, name in enumerate(table.classes) if known not in columns]:
-        raise InputError(
-            f"{sheet.path} has no column for these classes of {table.reader.path}: {some(absent)}. Add or rename them."
-        )
+        raise InputError(f"{sheet.path} has no column for these labelled classes: {some(absent)}. Add or rename them.")
     if others:
         warn(f"These columns of {sheet.path} had no labels, and took no part: {some(others)}.")
     return [columns[known] for known in range(len(table.classes))]

@@ -66,8 +66,8 @@ def test_names_types_and_splits_as_people_save_them(tmp_path):
     assert (dataset.classes, len(dataset.train), "60 marked" in dataset.notes[0]) == (list("abcdé"), 160, True)
     np.testing.assert_array_equal(dataset.test.images, FEATURES[160:])
     drawn = [read(save(tmp_path, split=None), split_seed=seed, test_share=0.25) for seed in (0, 0, 1)]
-    assert [len(own.test) for own in drawn] == [60] * 3
-    assert [np.array_equal(own.test.images, drawn[0].test.images) for own in drawn] == [True, True, False]
+    assert [len(dataset.test) for dataset in drawn] == [60] * 3
+    assert [np.array_equal(dataset.test.images, drawn[0].test.images) for dataset in drawn] == [True, True, False]
     assert len(np.unique(np.concatenate([drawn[0].train.images, drawn[0].test.images]), axis=0)) == 240
 
 
@@ -197,7 +197,7 @@ def test_the_suite_of_cole_et_al_tries_their_grid_and_chooses_as_they_do(tmp_pat
     ((_, caption),) = cells_of(output).values()
     assert status == 0 and "Epoch chosen on clean validation labels" in caption
     assert "a sweep of" not in caption and "the selection rule" not in caption
-    tried = {(own.recipe.values["batch_size"], own.recipe.values["lr"]) for own in read_results([tmp_path / "out"])}
+    tried = {(cell.recipe.values["batch_size"], cell.recipe.values["lr"]) for cell in read_results([tmp_path / "out"])}
     assert tried == {(size, lr) for size in (8, 16) for lr in (1e-2, 1e-3, 1e-4, 1e-5)}
 
 
@@ -214,7 +214,8 @@ def test_a_tuned_an_scores_about_as_logistic_regression(shared, tmp_path, name):
     features, labels, split = (np.load(path)[key] for key in ("features", "labels", "split"))
     train, test = split == "train", split == "test"
     scores = [
-        LogisticRegression().fit(features[train], own).decision_function(features[test]) for own in labels[train].T
+        LogisticRegression().fit(features[train], column).decision_function(features[test])
+        for column in labels[train].T
     ]
     theirs = 100 * average_precision_score(labels[test], np.transpose(scores))
     results = plbench.run_grid("an", datasets=path, tune=8, out=tmp_path, devices="cpu")

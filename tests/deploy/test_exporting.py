@@ -151,11 +151,11 @@ def test_an_interrupted_export_goes_on_from_its_checkpoint(tmp_path, export, emp
     tiny_grid(tmp_path / "runs", "apl", overrides=EXACT)
     begun, begin = [], cohort.Cohort.begin_epoch
 
-    def interrupted_once(own, epoch):
+    def interrupted_once(cohort, epoch):
         begun.append(epoch)
         if begun == [0, 1, 2]:
             raise KeyboardInterrupt
-        begin(own, epoch)
+        begin(cohort, epoch)
 
     monkeypatch.setattr(cohort, "_CHECKPOINT_SHARE", 1e9)
     monkeypatch.setattr(cohort.Cohort, "begin_epoch", interrupted_once)
@@ -191,7 +191,7 @@ def test_sparse_labels_give_the_same_model(tmp_path, command):
     def sparse(**options):
         dataset = shapes(**options)
         splits = [
-            plbench.Split(own.images, scipy.sparse.csr_array(own.labels)) for own in (dataset.train, dataset.test)
+            plbench.Split(split.images, scipy.sparse.csr_array(split.labels)) for split in (dataset.train, dataset.test)
         ]
         return plbench.Dataset(dataset.classes, *splits)
 
@@ -318,7 +318,9 @@ def every_method():
     """Each from `probe`, and also from pixels if it has a head or a pooling rule; and each of those with `apl`."""
     shaping = [method for method in METHODS.expand(built_in_methods()) if method.head or method.pooling]
     combined = [f"{method.name}+apl" for method in shaping if method.composable]
-    return [(name, "probe") for name in (*built_in_methods(), *combined)] + [(own.name, "demo") for own in shaping]
+    return [(name, "probe") for name in (*built_in_methods(), *combined)] + [
+        (method.name, "demo") for method in shaping
+    ]
 
 
 @pytest.mark.slow

@@ -91,7 +91,7 @@ def test_csv_and_json_lines_agree_and_score_reads_the_csv(command, model, photos
         assert list(map(float, row[1:-1])) == pytest.approx(list(line["scores"].values()), abs=1e-4)
         assert row[-1] == ";".join(line["tags"])
 
-    labels = [[name, *(own == 1).astype(int)] for name, own in zip(photos, DATA.test.labels, strict=True)]
+    labels = [[name, *(row == 1).astype(int)] for name, row in zip(photos, DATA.test.labels, strict=True)]
     Path("labels.csv").write_text("\n".join(",".join(map(str, row)) for row in [header[:-1], *labels]))
     status, output, errors = command("score", "--scores", "new/tags.csv", "--labels", "labels.csv", "--json")
     expected = evaluate(model.predict(photos)[model.classes].to_numpy(), DATA.test.labels)["mAP"]
@@ -257,14 +257,14 @@ def scene(tmp_path):
 
 def test_heat_lies_on_the_object(model, scene):
     heat = heat_of(model, scene, ["red frame", "cyan stripes"])
-    assert [tuple(np.array(divmod(own.argmax(), 4)) // 2) for own in heat] == [(0, 1), (1, 0)]
+    assert [tuple(np.array(divmod(plane.argmax(), 4)) // 2) for plane in heat] == [(0, 1), (1, 0)]
 
 
 def test_a_heads_heat_is_the_class_map_if_the_head_is_linear(scene):
     linear, headed = (plbench.load_model(MODEL) for _ in range(2))
     network = headed._scorer.network
     network.head = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), network.classifier)
-    ours, theirs = (heat_of(own, scene, ["red frame"])[0] for own in (headed, linear))
+    ours, theirs = (heat_of(model, scene, ["red frame"])[0] for model in (headed, linear))
     np.testing.assert_allclose(ours, theirs - theirs.mean(), atol=0.01)
 
 

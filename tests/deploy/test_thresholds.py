@@ -39,9 +39,9 @@ def test_each_class_gets_its_best_f1_and_a_rare_one_the_shared_threshold():
     assert fitted.sources == ["own", "own", "shared"] and "1 of 3 classes" in fitted.summary
     for columns, cut in zip(([0], [1], [0, 1, 2]), fitted.cuts, strict=True):
         known = labels[:, columns] != 0
-        truth, own = labels[:, columns][known] == 1, scores[:, columns][known]
-        precision, recall, _ = precision_recall_curve(truth, own)
-        assert f1_score(truth, own >= cut) == pytest.approx(
+        truth, logits = labels[:, columns][known] == 1, scores[:, columns][known]
+        precision, recall, _ = precision_recall_curve(truth, logits)
+        assert f1_score(truth, logits >= cut) == pytest.approx(
             (2 * precision * recall / (precision + recall + 1e-12)).max()
         )
     sparse = fit_thresholds(Goal(), 3, scores[labels != 0], scipy.sparse.csr_array(labels))

@@ -206,6 +206,18 @@ def test_names_stay_text_from_the_review_to_a_workbook(tmp_path, command, suffix
     assert page["A1"].font.bold and copy["About"]["A1"].value == "Read me"
 
 
+def test_a_row_added_to_a_workbook_spares_a_comment_below_the_table(tmp_path, command):
+    book, rows = openpyxl.Workbook(), [("image", "class", "value"), ("a.jpg", "cat", 1), ("b.jpg", "dog", 0)]
+    for row in (*rows, ["# checked on Monday"]):
+        book.active.append(row)
+    book.save(tmp_path / "labels.xlsx")
+    write_review(tmp_path / "review.csv", [Line("b.jpg", "cat", 0, 1, 0.9, "train", None)])
+    flags = "--accept-all", "--out", tmp_path / "new.xlsx"
+    assert command("merge", tmp_path / "labels.xlsx", tmp_path / "review.csv", *flags)[0] == 0
+    copy = list(openpyxl.load_workbook(tmp_path / "new.xlsx").active.values)
+    assert copy == [*rows, ("# checked on Monday", None, None), ("b.jpg", "cat", 1)]
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_changes_to_any_layout_are_read_back(tmp_path, command, seed):
     rng = np.random.default_rng(seed)
@@ -215,11 +227,11 @@ def test_any_changes_to_any_layout_are_read_back(tmp_path, command, seed):
     names, words = [f"{row}; x.jpg" for row in range(12)], {1: "present", -1: "absent", 0: ""}
     places = [(row, column) for row in range(12) for column in range(3)]
 
-    def tags(own, label):
-        return ";".join(name for name, value in zip(classes, own, strict=True) if value == label)
+    def tags(row, label):
+        return ";".join(name for name, value in zip(classes, row, strict=True) if value == label)
 
     rows = [
-        [["image", *classes], *([name, *map(words.get, own)] for name, own in zip(names, before, strict=True))],
+        [["image", *classes], *([name, *map(words.get, row)] for name, row in zip(names, before, strict=True))],
         [["image", "class", "value"], *([names[r], classes[c], before[r, c]] for r, c in places if before[r, c])],
         [["image", "tags", "absent"], *([n, tags(o, 1), tags(o, -1)] for n, o in zip(names, before, strict=True))],
     ][seed % 3]

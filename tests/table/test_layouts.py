@@ -41,8 +41,8 @@ def offered(command, *arguments):
     status, _, message = command("inspect", *arguments, "--no-images", "--json")
     lines = [shlex.split(line)[1:] for line in message.splitlines() if line.startswith("  plbench ")]
     results = [command(*line) for line in lines]
-    assert status == 2 and [own[0] for own in results] == [0] * len(lines)
-    return [json.loads(own[1]) for own in results]
+    assert status == 2 and [result[0] for result in results] == [0] * len(lines)
+    return [json.loads(result[1]) for result in results]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def coco(**more):
         "images": [{"id": row + 5, "file_name": f"{row}.png", **more} for row in range(12)],
         "categories": [{"id": name[0], "name": name} for name in ("fern", "moss", "reed")],
         "annotations": [
-            {"image_id": row + 5, "category_id": tag[0]} for row, own in enumerate(TAGS) for tag in own * 2
+            {"image_id": row + 5, "category_id": tag[0]} for row, tags in enumerate(TAGS) for tag in tags * 2
         ],
     }
 
@@ -127,7 +127,7 @@ def coco(**more):
         (json.dumps(coco(), indent=1), ABSENT),
         (json.dumps(coco(not_exhaustive_category_ids=["f"])), {pair for pair in ABSENT if pair[1] != "fern"}),
         (json.dumps(coco(neg_category_ids=["r"])), {pair for pair in ABSENT if pair[1] == "reed"}),
-        ("\r\n".join(json.dumps({"file_name": f"{row}.png", "labels": own}) for row, own in enumerate(TAGS)), set()),
+        ("\r\n".join(json.dumps({"file_name": f"{row}.png", "labels": tags}) for row, tags in enumerate(TAGS)), set()),
         (json.dumps([{"image": image, tag: (image, tag) in PRESENT} for image, tag in PRESENT | ABSENT]), ABSENT),
     ],
     ids=["coco", "not exhaustive", "lvis", "lines", "records"],
@@ -178,7 +178,7 @@ def test_copies_stay_on_one_side_also_when_they_come_later(tmp_path, seed):
         (tmp_path / "t.csv").write_text("image,fern\n" + "".join(f"{row}.png,{row % 2}\n" for row in range(rows)))
         dataset = read(tmp_path / "t.csv", split_seed=seed)
         train, test = (
-            {Image.open(path).getpixel((0, 0)) for path in own.images} for own in (dataset.train, dataset.test)
+            {Image.open(path).getpixel((0, 0)) for path in split.images} for split in (dataset.train, dataset.test)
         )
         assert test and not train & test
 
