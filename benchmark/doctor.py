@@ -1,7 +1,6 @@
 """`plbench doctor`: what this machine has, and whether training works on each of its devices."""
 
 import importlib.metadata
-import io
 import os
 import platform
 import tempfile
@@ -18,10 +17,11 @@ from . import __version__
 from .base.console import silenced
 from .base.errors import InputError, describe
 from .base.files import cache_folder, free_disk
-from .data.dataset import BUILT_IN_DATASET, DATASETS
+from .data.dataset import BUILT_IN_DATASET, DATASETS, DatasetReader
 from .data.images import CheckedImages
 from .grid import execute
 from .launch.devices import Devices, gpu_problems, usable_gpus
+from .models.weights import TIMM_FILES, cached_weights
 from .recipes import RECIPES, SMALL_NETWORK
 from .results.schema import Result
 from .results.score_files import stored_split
@@ -42,17 +42,17 @@ _LOADED_SIZE, _LOADED_BATCH = 448, 8
 
 def examine(data_root: Path | None, out: Path, loaders: int | None) -> dict[str, Any]:
     """Nothing is downloaded. Each check has a `problem`, which is None if it passed."""
-    gpus = usable_gpus()
+    cpu, gpus = torch.device("cpu"), usable_gpus()
     checks = [{"name": "GPU", "problem": problem} for problem in gpu_problems()]
     with tempfile.TemporaryDirectory(prefix="plbench-") as scratch, silenced():
         checks += _check_training(gpus, Path(scratch))
-        checks.append(
-            _check_loaders(Devices([[gpu] for gpu in gpus] or [[torch.device("cpu")]], True, loaders), Path(scratch))
-        )
-        datasets = _datasets(data_root)
+        checks.append(_check_loaders(Devices([[gpu] for gpu in gpus or [cpu]], True, loaders), Path(scratch)))
+        datasets = {name: _state_of(reader, data_root) for name, reader in DATASETS.all().items()}
+    backbones = sorted({recipe.backbone for recipe in RECIPES.values()} - {SMALL_NETWORK})
+    versions = {"plbench": __version__, "python": platform.python_version(), "CUDA of torch": torch.version.cuda}
     return {
-        "versions": _versions(),
-        "devices": [_describe(device) for device in (torch.device("cpu"), *gpus)],
+        "versions": versions | {name: _version(name) for name in _LIBRARIES},
+        "devices": [_describe(device) for device in (cpu, *gpus)],
         "machine": {
             "system": platform.platform(),
             "cores": os.cpu_count(),
@@ -62,58 +62,33 @@ def examine(data_root: Path | None, out: Path, loaders: int | None) -> dict[str,
         },
         "free_disk_bytes": {"results": free_disk(out), "cache": free_disk(cache_folder("features"))},
         "datasets": datasets,
-        "weights": _weights(),
+        "weights": {name: cached_weights(f"timm/{name}", TIMM_FILES) is not None for name in backbones},
         "checks": checks,
     }
 
 
-def _versions() -> dict[str, str | None]:
-    def version(name: str) -> str | None:
-        try:
-            return importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            return None
-
-    ours = {"plbench": __version__, "python": platform.python_version(), "CUDA of torch": torch.version.cuda}
-    return ours | {name: version(name) for name in _LIBRARIES}
+def _version(library: str) -> str | None:
+    return next((found.version for found in importlib.metadata.distributions(name=library)), None)
 
 
 def _describe(device: torch.device) -> dict[str, Any]:
-    precision = str(choose_precision("auto", device)).removeprefix("torch.")
     return {
         "device": str(device),
         "name": device_name(device),
         "memory_bytes": device_memory(device),
-        "precision": precision,
+        "precision": str(choose_precision("auto", device)).removeprefix("torch."),
     }
 
 
-def _datasets(root: Path | None) -> dict[str, str]:
-    """Those whose labels can be read. Their images are not looked at."""
-    states = {}
-    for name, reader in DATASETS.all().items():
-        try:
-            dataset = reader.read(root, {}) if name != BUILT_IN_DATASET else None
-        except InputError as error:
-            states[name] = "not found" if "was found under" in str(error) else f"not usable: {error}"
-        else:
-            states[name] = (
-                f"{len(dataset.train):,} training and {len(dataset.test):,} test images" if dataset else "built in"
-            )
-    return states
-
-
-def _weights() -> dict[str, bool]:
-    """For each recipe's backbone, whether it is in the Hugging Face cache."""
-    from huggingface_hub import try_to_load_from_cache
-
-    from .models.weights import TIMM_FILES
-
-    names = sorted({recipe.backbone for recipe in RECIPES.values()} - {SMALL_NETWORK})
-    return {
-        name: any(isinstance(try_to_load_from_cache(f"timm/{name}", file), str) for file in TIMM_FILES)
-        for name in names
-    }
+def _state_of(reader: DatasetReader, root: Path | None) -> str:
+    """Whether its labels can be read. Its images are not looked at."""
+    if reader.name == BUILT_IN_DATASET:
+        return "built in"
+    try:
+        dataset = reader.read(root, {})
+    except InputError as error:
+        return "not found" if "was found under" in str(error) else f"not usable: {error}"
+    return f"{len(dataset.train):,} training and {len(dataset.test):,} test images"
 
 
 def _check_training(gpus: Sequence[torch.device], scratch: Path) -> list[dict[str, Any]]:
@@ -152,9 +127,8 @@ def _check_loaders(devices: Devices, scratch: Path) -> dict[str, Any]:
     """One device's loaders, on a photo-sized JPEG with the augmentation of `bdl-paper`."""
     workers = devices.resources(RECIPES["bdl-paper"], devices.first).workers
     check: dict[str, Any] = {"name": f"loading {_LOADED_SIZE} px images", "problem": None, "workers": workers}
-    noise, content = np.random.default_rng(0).integers(256, size=(120, 160, 3), dtype=np.uint8), io.BytesIO()
-    Image.fromarray(noise).resize((640, 480)).save(content, "JPEG", quality=90)
-    (file := scratch / "photo.jpg").write_bytes(content.getvalue())
+    noise = np.random.default_rng(0).integers(256, size=(120, 160, 3), dtype=np.uint8)
+    Image.fromarray(noise).resize((640, 480)).save(file := scratch / "photo.jpg", quality=90)
     rows = np.arange(_LOADED_BATCH * 10 * max(workers, 1))
     images = CheckedImages([str(file)] * len(rows), "")
     batches = PixelBatches(images, np.split(rows, len(rows) // _LOADED_BATCH), _LOADED_SIZE, auto_augment)

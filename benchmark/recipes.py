@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -69,7 +69,7 @@ class Recipe:
     @property
     def stream(self) -> tuple[Any, ...]:
         """The values that cells must have in common to share their batches."""
-        return tuple(getattr(self, name) for name in STREAM_FIELDS)
+        return tuple(getattr(self, name) for name in RECIPE_OPTIONS[: RECIPE_OPTIONS.index("epochs")])
 
     @property
     def is_light(self) -> bool:
@@ -82,19 +82,16 @@ class Recipe:
 
     def with_values(self, changes: Mapping[str, Any]) -> "Recipe":
         """The changes are checked and converted as those of `--set` are."""
-        if not changes:
-            return self
         options = {field.name: Option(getattr(self, field.name), field.type) for field in _FIELDS}
         return Recipe(name=self.name, **resolve("", options, changes))
 
     def ema_decay_for(self, steps: int) -> float | None:
-        """With "auto", the average spans about the last tenth of training."""
+        """With "auto", the EMA spans about the last tenth of training."""
         return min(0.9997, max(0.0, 1 - 10 / steps)) if self.ema_decay == "auto" else self.ema_decay
 
 
 _FIELDS = [field for field in dataclasses.fields(Recipe) if field.name != "name"]
 RECIPE_OPTIONS = tuple(field.name for field in _FIELDS)
-STREAM_FIELDS = RECIPE_OPTIONS[: RECIPE_OPTIONS.index("epochs")]
 
 _COLE = Recipe(
     name="cole-finetune",
@@ -223,7 +220,7 @@ SUMMARIES = {
     "finetune": "The later stages of a pretrained backbone, for your own data.",
     "bdl-paper": "The protocol of Shen et al. (2024), block-diagonal labels.",
     "sr-st-paper": "The protocol of Wang et al. (2023), SR-ST.",
-    "sst-paper": "The rate and schedule of SST, HST and SARB, with no random crop.",
+    "sst-paper": "The learning rate and schedule of SST, HST and SARB, with no random crop.",
     "cole-linear": "The protocol of Cole et al. (2021) for a linear classifier on fixed features.",
     "cole-finetune": "The protocol of Cole et al. (2021) for training end to end.",
     "large-loss-paper": "The protocol of Kim et al. (2022, 2023), Large Loss and BoostLU.",
@@ -232,17 +229,8 @@ _DATASET_VALUES: dict[tuple[str, str], dict[str, Any]] = {
     ("bdl-paper", "voc"): {"lr": 4e-5},
     ("sr-st-paper", "voc"): {"epochs": 25},
 }
-
-
-class _Length(NamedTuple):
-    """The range of steps that a recipe should take on a user's table, and how far it may bend to get there."""
-
-    least_steps: int
-    most_steps: int
-    least_batch: int
-
-
-_LENGTHS = {"probe": _Length(120, 6_000, 32), "finetune": _Length(300, 20_000, 16)}
+_LENGTHS = {"probe": (120, 6_000, 32), "finetune": (300, 20_000, 16)}
+"""The fewest and the most steps that a recipe should take on a user's table, and its smallest batch."""
 _LEAST_EPOCHS, _MOST_STRETCH, _EVALUATIONS = 5, 4, 10
 
 
@@ -253,14 +241,12 @@ def fitted_to(recipe: Recipe, images: int, given: Collection[str]) -> Recipe:
     """
     if recipe.name not in _LENGTHS or "epochs" in given:
         return recipe
-    length, batch, epochs = _LENGTHS[recipe.name], recipe.batch_size, recipe.epochs
-    while "batch_size" not in given and batch > length.least_batch:
-        if epochs * math.ceil(images / batch) >= length.least_steps:
-            break
+    (least_steps, most_steps, least_batch), batch, epochs = _LENGTHS[recipe.name], recipe.batch_size, recipe.epochs
+    while "batch_size" not in given and batch > least_batch and epochs * math.ceil(images / batch) < least_steps:
         batch //= 2
     steps = math.ceil(images / batch)
-    epochs = min(max(epochs, math.ceil(length.least_steps / steps)), _MOST_STRETCH * epochs)
-    epochs = max(min(epochs, length.most_steps // steps), _LEAST_EPOCHS)
+    epochs = min(max(epochs, math.ceil(least_steps / steps)), _MOST_STRETCH * epochs)
+    epochs = max(min(epochs, most_steps // steps), _LEAST_EPOCHS)
     every = recipe.evaluate_every if "evaluate_every" in given else max(1, epochs // _EVALUATIONS)
     return dataclasses.replace(recipe, batch_size=batch, epochs=epochs, evaluate_every=every)
 
@@ -269,12 +255,11 @@ def build_recipe(name: str, family: str = "", changes: Mapping[str, Any] | None 
     """The named recipe for a dataset family, with the user's changes."""
     if normalise(name) not in RECIPES:
         raise unknown_name("recipe", name, RECIPES)
-    changes = changes or {}
     base = dataclasses.replace(RECIPES[normalise(name)], **_DATASET_VALUES.get((normalise(name), family), {}))
-    values = resolve("", {field.name: Option(getattr(base, field.name), field.type) for field in _FIELDS}, changes)
-    if base.name == "bdl-paper" and "lr" not in changes:  # the paper scales its rate with the batch
-        values["lr"] *= values["batch_size"] / base.batch_size
-    return Recipe(name=base.name, **values)
+    recipe = base.with_values(changes or {})
+    if base.name == "bdl-paper" and "lr" not in (changes or {}):  # the paper scales its learning rate with the batch
+        return dataclasses.replace(recipe, lr=base.lr * (recipe.batch_size / base.batch_size))
+    return recipe
 
 
 def changed_values(recipe: Recipe, named_after: Recipe) -> dict[str, Any]:

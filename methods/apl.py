@@ -119,4 +119,4 @@ class AdaptivePseudoLabels(nn.Module):
         means = ((probabilities * positive).sum(dim=0) / counts).to(self.banks.dtype)
         slots = torch.arange(len(counts), device=counts.device), self.pushes % self.banks.shape[1]
         self.banks[slots] = torch.where(counts > 0, means, self.banks[slots])
-        self.pushes += counts > 0
+        self.pushes.add_(counts > 0)

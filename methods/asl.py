@@ -20,12 +20,12 @@ def focused_loss(
     clip: float,
     detach: bool,
     ignored: Tensor | None = None,
-    floor: float = 1e-8,
+    eps: float = 1e-8,
 ) -> Tensor:
     """The sum of -(1 - p)^gamma · log p, where p is the probability of the target. A negative's p rises by `clip`."""
     margins = logits * (2 * positive - 1)
     if clip:
-        p = (margins.sigmoid() + clip * (1 - positive)).clamp(floor, 1)  # the floor is the authors'
+        p = (margins.sigmoid() + clip * (1 - positive)).clamp(eps, 1)  # as in the authors' code
         log_p, log_wrong = p.log(), (1 - p).clamp(min=1e-30).log()
     else:
         log_p = F.logsigmoid(margins)

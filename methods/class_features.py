@@ -75,7 +75,7 @@ class Ramp(nn.Module):
         if epoch > 0:
             return 1.0
         share = self.seen / self.num_images
-        self.seen += batch_size
+        self.seen.add_(batch_size)
         return share
 
 

@@ -71,7 +71,7 @@ class DualBlending(RepresentationBlending):
         num_images: int,
         num_classes: int,
         num_features: int,
-        width: PositiveCount | None = None,
+        width: int | None,
         start_epoch: Count = 5,
         refresh_every: PositiveCount = 5,
     ) -> None:

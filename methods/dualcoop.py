@@ -16,7 +16,7 @@ from plbench.methods.clip_prompts import PromptHead, Prompts, about_clip, blank_
 from plbench.methods.terms import positives, unknowns
 from plbench.toolkit import Backbone, clip, text_encoder
 
-_CONTEXT_SPREAD, _LOG_FLOOR = 0.02, 1e-6
+_CONTEXT_SPREAD, _LOG_EPS = 0.02, 1e-6
 
 
 def region_logits(
@@ -104,4 +104,4 @@ def dual_context_optimisation(
 ) -> Tensor:
     """Two learned prompts for each class on CLIP's regions; asymmetric loss on the known labels."""
     gamma = exponents(labels, gamma_pos, gamma_neg, gamma_neg)
-    return focused_loss(logits, positives(labels), gamma, clip, detach_focal, unknowns(labels), _LOG_FLOOR)
+    return focused_loss(logits, positives(labels), gamma, clip, detach_focal, unknowns(labels), _LOG_EPS)

@@ -104,8 +104,8 @@ def _known_groups(class_names: Sequence[str]) -> Blocks:
         url="https://doi.org/10.1145/3581783.3611988",
         defaults="The authors' for VOC, COCO and NUS-WIDE, with their groups; other data takes COCO's values.",
         departures=(
-            "The authors' settings name a later start for SPLC on VOC and NUS-WIDE, and a rate for the network that "
-            "writes prompts. Their code reads neither, and this follows the code.",
+            "The authors' settings name a later start for SPLC on VOC and NUS-WIDE, and a learning rate for the "
+            "network that writes prompts. Their code reads neither, and this follows the code.",
             GRAPH_IS_COMPUTED,
             NEGATIVES_STAND,
         ),

@@ -22,7 +22,7 @@ ABOUT = About(
     "sizes. `warmup_share` is ours.",
     departures=(
         "The class graph starts from the classes that are most often positive together, where the authors count words "
-        "on Wikipedia. It trains at the recipe's rate.",
+        "on Wikipedia. It trains at the recipe's learning rate.",
         "The dictionary's features are computed once an epoch, on unaugmented images, and pass no gradient to the "
         "backbone. The authors run the chosen images through it again at each step.",
         "The authors' stages (known labels only, then smoothness on fixed features, then end to end) are one run here: "

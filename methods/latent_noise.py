@@ -20,7 +20,7 @@ ABOUT = About(
     departures=(
         "The authors' labels are only reported or not. Here an unknown label is one not reported, and a known negative "
         "is neither reported nor visible.",
-        "Both phases are one run, and the head trains at the recipe's rate, not ten times it.",
+        "Both phases are one run, and the head trains at the recipe's learning rate, not ten times it.",
         "The classifier's bias starts at each class's share of positives, not at -6.58 or at the recipe's bias.",
         "Probabilities have no floor of 1e-5: the loss is computed in logarithms.",
         "The authors' variant that pools image regions by a noisy OR is left out.",
@@ -42,8 +42,8 @@ class VisibleAndReported(nn.Module):
         for layer in (self.visible, self.joint):
             nn.init.normal_(layer.weight, std=0.001)
         # From too high a start the reports' own classifier fits better, takes over, and leaves this one blank.
-        rates = (count_by_class(train_labels, 1) + 1) / (num_images + 2)
-        self.visible.bias.data.copy_(torch.as_tensor(rates).logit())
+        shares = (count_by_class(train_labels, 1) + 1) / (num_images + 2)
+        self.visible.bias.data.copy_(torch.as_tensor(shares).logit())
         nn.init.zeros_(self.joint.bias)
         nn.init.constant_(self.joint.bias[num_classes : 3 * num_classes], _DISAGREEMENT_BIAS)
 

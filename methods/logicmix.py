@@ -17,7 +17,7 @@ ABOUT = About(
     departures=(
         "An image's partners are other images of its batch, where the authors draw them from the whole dataset.",
         "The authors' 84.3 mAP on COCO is their whole framework, which adds RandAugment and, from epoch 20 of 60, "
-        "pseudo labels. Set `pseudo_label_epoch` for those; they come from the live weights, not the averaged ones.",
+        "pseudo labels. Set `pseudo_label_epoch` for those; they come from the live weights, not their EMA.",
     ),
     verified="authors' code",
     check_with={"pseudo_label_epoch": 1, "pseudo_label_logit": 2.5},

@@ -23,12 +23,12 @@ ABOUT = About(
         "The noise is drawn for each logit, with the distribution that the authors' mean of ten sampled features gives "
         "it. Testing and pseudo-labelling use the mean feature and unaugmented images, where the authors sample.",
         "No 1e-5 is added inside the logarithms, and the classifier starts from the recipe's bias.",
-        "The head trains with the recipe's optimiser and rate, where the authors use Adamax at ten times the "
-        "backbone's rate.",
+        "The head trains with the recipe's optimiser and learning rate, where the authors use Adamax at ten times the "
+        "backbone's.",
         "Features are projected to the head's width if `width` is set, or if theirs is no multiple of 4.",
     ),
     verified="authors' code",
-    # A transformer barely learns at the demo recipe's rate.
+    # A transformer barely learns at the demo recipe's learning rate.
     check_with={
         "lr": 3e-3,
         "width": 32,
@@ -45,12 +45,12 @@ Width = Annotated[int, Field(ge=_HEADS, multiple_of=_HEADS)]
 
 
 def sine_positions(maps: Tensor, width: int) -> Tensor:
-    """[H·W, width]: sines and cosines of each place's row, then of its column, at geometrically falling rates."""
+    """[H·W, width]: sines and cosines of each place's row, then of its column, at geometrically falling frequencies."""
     rows, columns = maps.shape[-2:]
-    rates = 10_000 ** (-4 / width * torch.arange(width // 4, device=maps.device))
+    frequencies = 10_000 ** (-4 / width * torch.arange(width // 4, device=maps.device))
 
     def along(length: int) -> Tensor:
-        angles = torch.arange(1, length + 1, device=maps.device)[:, None] * (2 * math.pi / length) * rates
+        angles = torch.arange(1, length + 1, device=maps.device)[:, None] * (2 * math.pi / length) * frequencies
         return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
 
     by_row, by_column = along(rows)[:, None].expand(-1, columns, -1), along(columns).expand(rows, -1, -1)

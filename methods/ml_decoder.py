@@ -1,7 +1,6 @@
-"""ML-Decoder.
+"""In ML-Decoder, fixed random queries attend to the feature map, in one transformer layer without self-attention.
 
-Fixed random queries attend to the positions of the feature map, in one transformer layer without self-attention. Each
-query gives the logits of a group of classes, so the cost hardly grows with their number.
+Each query gives the logits of a group of classes, so the cost hardly grows with their number.
 """
 
 import functools

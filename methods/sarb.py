@@ -45,7 +45,7 @@ class RepresentationBlending(nn.Module):
         num_images: int,
         num_classes: int,
         num_features: int,
-        width: PositiveCount | None = None,
+        width: int | None,
         start_epoch: Count = 5,
         refresh_every: PositiveCount = 5,
         prototypes: PositiveCount = 10,

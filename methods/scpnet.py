@@ -121,19 +121,10 @@ def prepare(*, class_names: Sequence[str], backbone: Backbone) -> dict[str, Any]
 class SemanticCorrespondence(nn.Module):
     """CLIP with learned prompts and a graph of class names; SPLC, and consistency between two views."""
 
-    def __init__(
-        self,
-        num_images: int,
-        num_classes: int,
-        top_k: PositiveCount = 2,
-        cutoff: Probability = 0.95,
-        lambda_u: NonNegative = 0.125,
-        lambda_soft: NonNegative = 1.0,
-    ) -> None:
+    def __init__(self, num_images: int, num_classes: int, top_k: PositiveCount = 2, cutoff: Probability = 0.95) -> None:
         super().__init__()
         require_table_fits(num_images, num_classes, 1, "hspnet or dualcoop")
         self.top_k, self.cutoff = min(top_k, num_classes), cutoff
-        self.lambda_u, self.lambda_soft = lambda_u, lambda_soft
         self.chosen = nn.Buffer(torch.zeros(num_images, num_classes, dtype=torch.bool))
         self.counts = nn.Buffer(torch.zeros(num_classes, dtype=torch.int64))
 
@@ -147,6 +138,8 @@ class SemanticCorrespondence(nn.Module):
         logits_strong: Tensor,
         head: Any,
         report: Report,
+        lambda_u: NonNegative = 0.125,
+        lambda_soft: NonNegative = 1.0,
         tau: Probability = 0.6,
         start_epoch: Count = 1,
     ) -> Tensor:
@@ -160,8 +153,8 @@ class SemanticCorrespondence(nn.Module):
         self._remember(indices, hard.bool())
         log_present, log_absent = (F.logsigmoid(sign * logits_strong).clamp(min=_LOG_FLOOR) for sign in (1, -1))
         with_hard, with_soft = (torch.lerp(log_absent, log_present, target) for target in (hard, soft))
-        agreement = with_hard + self.lambda_soft * with_soft
-        return supervised - self.lambda_u * (confident.amax(dim=1, keepdim=True) * agreement).sum()
+        agreement = with_hard + lambda_soft * with_soft
+        return supervised - lambda_u * (confident.amax(dim=1, keepdim=True) * agreement).sum()
 
     def _thresholds(self) -> Tensor:
         """[C]. Each rises to `cutoff` as its class gathers labels, and all stay low until most images have some."""

@@ -16,10 +16,8 @@ from plbench.toolkit import dense_rows
 LOG_EPS = 1e-5
 _KNOWN_START, _UNKNOWN_START = (math.log(p / (1 - p)) for p in (0.995, 0.6))  # of ROLE's estimates, as logits
 NEGATIVES_ARE_OURS = "The authors' code refuses known negatives; here they get the usual cross-entropy."
-EXPECTED_POSITIVES = {
-    family: {"expected_positives": positives}
-    for family, positives in {"voc": 1.5, "coco": 2.9, "nuswide": 1.9, "cub": 31.4, "shapes": 3.0}.items()
-}
+_MEAN_POSITIVES = {"voc": 1.5, "coco": 2.9, "nuswide": 1.9, "cub": 31.4, "shapes": 3.0}
+EXPECTED_POSITIVES = {family: {"expected_positives": mean} for family, mean in _MEAN_POSITIVES.items()}
 _NEEDS_A_COUNT = (
     "The authors'. `expected_positives` is outside knowledge and is never read from hidden labels: on other data the "
     "method declines until it is set."

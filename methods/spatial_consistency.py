@@ -1,4 +1,4 @@
-"""Expected negatives with spatial consistency (https://arxiv.org/abs/2203.06127).
+"""Expected negatives with spatial consistency.
 
 An unknown label counts as a negative unless its running score is among its class's highest. Each class map is also held
 near a running heat map of the whole image, which still teaches the network when a crop cuts the labelled object out.
@@ -21,9 +21,8 @@ _LEVELS = 255
 def _resampled(maps: Tensor, scale: Tensor, shift: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """`maps` at scale · position + shift, where positions run from -1 to 1, and which positions fall inside them."""
     across, down = ((2 * torch.arange(length, device=maps.device) + 1) / length - 1 for length in reversed(size))
-    grid = (
-        torch.stack(torch.meshgrid(across, down, indexing="xy"), dim=-1) * scale[:, None, None] + shift[:, None, None]
-    )
+    positions = torch.stack(torch.meshgrid(across, down, indexing="xy"), dim=-1)
+    grid = positions * scale[:, None, None] + shift[:, None, None]
     values = F.grid_sample(maps, grid.to(maps.dtype), padding_mode="border", align_corners=False)
     return values, (grid.abs() <= 1).all(dim=-1)[:, None]
 

@@ -133,12 +133,7 @@ class StructuredTransfer(nn.Module):
     """SSGRL with pseudo positives from co-occurrence within an image and from similarity across images."""
 
     def __init__(
-        self,
-        num_images: int,
-        num_classes: int,
-        num_features: int,
-        width: PositiveCount | None = None,
-        queue_length: PositiveCount = 100,
+        self, num_images: int, num_classes: int, num_features: int, width: int | None, queue_length: PositiveCount = 100
     ) -> None:
         super().__init__()
         width = feature_width(num_features, width)

@@ -114,14 +114,14 @@ def register_method(
         code = target, pooling, head, mixing, prepare, *augmentations.values()
         # An argument at its default stays out, so that adding one to this decorator changes no fingerprint.
         further = [list(augmentations), pooled, raw_features and "raw", not trains and "untrained"]
-        declared = reduction, bias, loss_weight, *filter(None, further)
+        arguments = reduction, bias, loss_weight, *filter(None, further)
         pinned = version if trains or version is None else f"{version}, untrained"
         method = Method(
             name=name,
             title=title and str(title),
             target=target,
             source=Source(
-                *code, declared=declared, has_revision=revision is not None, pinned=pinned, same_scores=same_scores
+                *code, arguments=arguments, has_revision=revision is not None, pinned=pinned, same_scores=same_scores
             ),
             revision=1 if revision is None else revision,
             about=about or About(),

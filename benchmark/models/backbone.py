@@ -1,6 +1,7 @@
 """Backbones: what a plan needs to know about one, and how a worker builds it."""
 
 import dataclasses
+import difflib
 import importlib.metadata
 import json
 import os
@@ -72,8 +73,10 @@ class Backbone:
         """Build the image encoder, split into frozen and trained stages. `seed` draws untrained weights."""
         if self.name == GIVEN_FEATURES:
             return CutBackbone(torch.nn.Identity(), None, (), Layout())
-        encoder = _image_encoder(self.model(seed), self.name)
-        return cut(encoder, self.freeze, self.image_size, self.has_head)
+        model = self.model(seed)
+        return cut(
+            model.image_tower() if clip.is_clip(self.name) else model, self.freeze, self.image_size, self.has_head
+        )
 
     @property
     def has_head(self) -> bool:
@@ -98,7 +101,11 @@ def describe_backbone(recipe: Recipe, weights: str | os.PathLike[str] | None, do
         name, features = recipe.backbone.lower(), ""
     name = dinov2.NAMES[0] if name in dinov2.NAMES else name
     if clip.is_clip(name) and not clip.is_installed():
-        return _without_open_clip(name, recipe, download)
+        if download:
+            raise InputError(f"{name} cannot be built. {clip.INSTALL}")
+        warn(f"{name} cannot be built, so its costs are left out. {clip.INSTALL}")  # and the dry run goes on
+        blank = dataclasses.replace(Backbone.of_features(2), name=name, weights_hash=_NOT_FETCHED)
+        return dataclasses.replace(blank, image_size=recipe.image_size, freeze=recipe.freeze)
     if weights is None:
         weights = UNTRAINED if name in (SMALL_NETWORK, *clip.TINY) else None
     elif (weights := os.fspath(weights)).lower() == UNTRAINED:
@@ -110,24 +117,15 @@ def describe_backbone(recipe: Recipe, weights: str | os.PathLike[str] | None, do
     versions = (_DESCRIPTION_VERSION, importlib.metadata.version("open_clip_torch" if clip.is_clip(name) else "timm"))
     key = digest(versions, name, features, weights, recipe.image_size, recipe.freeze)
     memo = cache_folder("backbones") / f"{key}.json"
-    unfetched = memo.with_suffix(".unfetched.json")  # good enough for a dry run
-    for path in (memo,) if download else (memo, unfetched):
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            content = json.loads(path.read_bytes())
-            if content["stamp"] == _stamp(content["backbone"]["weights_file"]):
-                return Backbone(**content["backbone"])
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        content = json.loads(memo.read_bytes())
+        known = Backbone(**content["backbone"])
+        # One whose weights were never fetched is good enough for a dry run.
+        if content["stamp"] == _stamp(known.weights_file) and not (download and known.weights_hash == _NOT_FETCHED):
+            return known
     backbone = _measure(name, features, recipe, weights, download)
-    content = {"stamp": _stamp(backbone.weights_file), "backbone": dataclasses.asdict(backbone)}
-    write_json(unfetched if backbone.weights_hash == _NOT_FETCHED else memo, content)
+    write_json(memo, {"stamp": _stamp(backbone.weights_file), "backbone": dataclasses.asdict(backbone)})
     return backbone
-
-
-def _without_open_clip(name: str, recipe: Recipe, download: bool) -> Backbone:
-    """A dry run goes on, with a backbone that costs nothing."""
-    if download:
-        raise InputError(f"{name} cannot be built. {clip.INSTALL}")
-    warn(f"{name} cannot be built, so its costs are left out. {clip.INSTALL}")
-    return Backbone(name, recipe.image_size, recipe.freeze, None, _NOT_FETCHED, [0] * 3, [1] * 3, [2, 1, 1], 0, 0, 0)
 
 
 def _stamp(file: str | None) -> list[int]:
@@ -158,7 +156,7 @@ def _measure(name: str, kind: str, recipe: Recipe, weights: str | None, download
             content_hash = _NOT_FETCHED
         if file:
             content_hash = load_weights(model, file, name, with_head)
-        encoder = _image_encoder(model, name)
+        encoder = model.image_tower() if clip.is_clip(name) else model
         parts = cut(encoder, recipe.freeze, recipe.image_size, with_head)
         trained_parameters = sum(parameter.numel() for parameter in encoder.parameters() if parameter.requires_grad)
         features, frozen_flops = run(parts.frozen, blank)
@@ -223,17 +221,7 @@ def _create(name: str, image_size: int, seed: int) -> Any:
         return SmallNetwork() if name == SMALL_NETWORK else _create_with_timm(name, image_size)
 
 
-def _image_encoder(model: Any, name: str) -> Any:
-    if clip.is_clip(name):
-        from .clip_model import ImageTower
-
-        return ImageTower(model.visual)
-    return model
-
-
 def _create_with_timm(name: str, image_size: int) -> Any:
-    import difflib
-
     import timm
 
     architecture = dinov2.ARCHITECTURE if name in dinov2.NAMES else name

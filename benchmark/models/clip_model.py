@@ -28,6 +28,9 @@ class Clip(open_clip.CLIP):
         super().__init__(**{**entry.config, "vision_cfg": {**vision, "image_size": image_size}})
         self.pretrained_cfg = {"mean": entry.mean, "std": entry.std, "hf_hub_id": entry.repository}
 
+    def image_tower(self) -> "ImageTower":
+        return ImageTower(self.visual)
+
 
 def checkpoint_filter_fn(state: dict[str, Tensor], model: Clip) -> dict[str, Tensor]:
     """Fit a file's weights to the model's image size. `load_weights` looks for this name, which is timm's."""

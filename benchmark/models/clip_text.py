@@ -81,10 +81,8 @@ class _Layers(nn.Module):
     def forward(self, words: Tensor, ends: Tensor) -> Tensor:
         length = words.shape[1]
         states = self.transformer(words + self.positions[:length], attn_mask=self.mask[:length, :length])
-        return (
-            self.norm(states.gather(1, ends[:, None, None].expand(-1, 1, self.norm.weight.shape[0]))[:, 0])
-            @ self.projection
-        )
+        at_ends = states.gather(1, ends[:, None, None].expand(-1, 1, self.norm.weight.shape[0]))[:, 0]
+        return self.norm(at_ends) @ self.projection
 
 
 def _mean_region_offset(visual: Any, width: int) -> Tensor:

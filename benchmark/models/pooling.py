@@ -5,6 +5,8 @@ Some families pool by a plain mean. Others have a norm, an attention pool, a con
 
 import copy
 import math
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -53,21 +55,23 @@ def has_regions(model: Any, features: Any) -> bool:
     return True
 
 
+def trace(parts: Mapping[str, nn.Module], run: Callable[[], Any]) -> tuple[list[str], Any]:
+    """The names of the parts in the order in which `run` calls them, and its result."""
+    names: list[str] = []
+    with torch.no_grad(), ExitStack() as hooks:
+        for name, part in parts.items():
+            hooks.enter_context(part.register_forward_pre_hook(lambda *_, name=name: names.append(name)))
+        return names, run()
+
+
 class Head(nn.Module):
     """`pooled_map` as a last stage. It shares the layers of the model's head, and holds none of the others."""
 
     def __init__(self, model: Any, features: Any) -> None:
         super().__init__()
         self.has_regions = has_regions(model, features)
-        used = set()
-        hooks = [
-            layer.register_forward_pre_hook(lambda *_, name=name: used.add(name.partition(".")[0]))
-            for name, layer in model.named_modules()
-        ]
-        with torch.no_grad():
-            model.forward_head(features, pre_logits=True)
-        for hook in hooks:
-            hook.remove()
+        calls, _ = trace(dict(model.named_modules()), lambda: model.forward_head(features, pre_logits=True))
+        used = {name.partition(".")[0] for name in calls}
         self.model = copy.copy(model)
         self.model._modules = {name: layer if name in used else None for name, layer in model._modules.items()}
         self.model._parameters, self.model._buffers = dict.fromkeys(model._parameters), dict.fromkeys(model._buffers)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..base.errors import InputError, unknown_name
-from .pooling import Head, pooled_map
+from .pooling import Head, pooled_map, trace
 
 _STAGE = re.compile(r"(^|\.)((layer|s|stage|denseblock)\d+|(stages|layers|blocks|features)\.\d+)$")
 
@@ -30,17 +30,17 @@ class _Reached(Exception):
 
 
 class Before(Features):
-    """A model's own forward pass, stopped at the door of one of its modules."""
+    """A model's own forward pass, stopped at the input of one of its modules."""
 
-    def __init__(self, model: nn.Module, door: str) -> None:
+    def __init__(self, model: nn.Module, module_name: str) -> None:
         super().__init__(model)
-        self.door = door
+        self.module_name = module_name
 
     def forward(self, images: Tensor) -> Tensor:
         def stop(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             raise _Reached(inputs[0])
 
-        with self.model.get_submodule(self.door).register_forward_pre_hook(stop):
+        with self.model.get_submodule(self.module_name).register_forward_pre_hook(stop):
             try:
                 return super().forward(images)
             except _Reached as reached:
@@ -96,7 +96,7 @@ def cut(model: Any, freeze: str, image_size: int, with_head: bool = False) -> Cu
     if freeze == "all" and not with_head:
         return CutBackbone(Features(model).requires_grad_(False), None, (), Layout.of(model))
     sample = torch.rand(1, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
-    names, features = _trace(model, sample)
+    names, features = trace(_top_level(model), lambda: model.forward_features(sample))
     head, layout = (Head(model, features), Layout()) if with_head else (None, Layout.of(model))
     whole = Features(model, head)
     stages = [place for place, name in enumerate(names) if _STAGE.search(name)]
@@ -121,20 +121,14 @@ def cut(model: Any, freeze: str, image_size: int, with_head: bool = False) -> Cu
     return CutBackbone(frozen, trained, tuple(f"{place}." for place in range(last - start, len(trained))), layout)
 
 
-def _trace(model: Any, sample: Tensor) -> tuple[list[str], Tensor]:
-    """The names of the model's top-level parts in the order in which they run, and its output."""
-    names: list[str] = []
-    hooks = []
+def _top_level(model: nn.Module) -> dict[str, nn.Module]:
+    """Its children by name, with a sequence of stages opened."""
+    found: dict[str, nn.Module] = {}
     for name, child in model.named_children():
         parts = {f"{name}.{inner}": part for inner, part in child.named_children()}
         opened = isinstance(child, nn.Sequential | nn.ModuleList) and any(map(_STAGE.search, parts))
-        for label, part in (parts if opened and not _STAGE.search(name) else {name: child}).items():
-            hooks.append(part.register_forward_pre_hook(lambda *_, label=label: names.append(label)))
-    with torch.no_grad():
-        output = model.forward_features(sample)
-    for hook in hooks:
-        hook.remove()
-    return names, output
+        found |= parts if opened and not _STAGE.search(name) else {name: child}
+    return found
 
 
 def _reproduces(frozen: nn.Module, trained: nn.Module, sample: Tensor, whole: nn.Module) -> bool:

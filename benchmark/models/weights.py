@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..base.errors import InputError, describe, some
 from ..base.hashing import digest
@@ -18,18 +18,23 @@ TIMM_FILES = ("model.safetensors", "pytorch_model.bin")
 OFFER = "Give a local file with --weights FILE, or ask for an untrained backbone with --weights none."
 
 
+def cached_weights(repository: str, files: Sequence[str]) -> Path | None:
+    """The first of `files` that is in the Hugging Face cache."""
+    import huggingface_hub
+
+    found = (huggingface_hub.try_to_load_from_cache(repository, file) for file in files)
+    return next((Path(path) for path in found if isinstance(path, str)), None)
+
+
 def fetch_weights(backbone: str, repository: str | None, files: Sequence[str], download: bool) -> Path | None:
-    """The first of `files` that can be had, in the Hugging Face cache. Without `download`, None if none is there."""
+    """The first of `files` that can be had. Without `download`, None if none is in the cache."""
     import huggingface_hub
 
     if not repository:
         raise InputError(f"No pretrained weights are published for {backbone}. {OFFER}")
+    if (cached := cached_weights(repository, files)) or not download:
+        return cached
     problems = []
-    for file in files:
-        if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, file), str):
-            return Path(cached)
-    if not download:
-        return None
     for file in files:
         try:
             return Path(huggingface_hub.hf_hub_download(repository, file))
@@ -38,7 +43,7 @@ def fetch_weights(backbone: str, repository: str | None, files: Sequence[str], d
     raise InputError(f"The weights of {backbone} could not be downloaded from {repository} ({problems[0]}). {OFFER}")
 
 
-def load_weights(model: nn.Module, path: Path, backbone: str, with_head: bool = False) -> str:
+def load_weights(model: Any, path: Path, backbone: str, with_head: bool = False) -> str:
     """Fill every weight that the features depend on from `path`, or refuse. Returns a hash of the weights."""
     state = _read(path)
     try:
@@ -51,15 +56,17 @@ def load_weights(model: nn.Module, path: Path, backbone: str, with_head: bool = 
         outcome = model.load_state_dict(adapt(state, model) if adapt else state, strict=False)
     except (RuntimeError, KeyError, ValueError) as error:
         raise InputError(f"The weights in {path} do not fit {backbone}: {describe(error)}") from error
-    head = _head_prefixes(model)
-    for problem, keys in (("lacks", outcome.missing_keys), ("has no place for", outcome.unexpected_keys)):
-        if strays := [key for key in keys if not key.startswith(head) and not key.endswith("num_batches_tracked")]:
-            owner = "the file" if problem == "lacks" else "the backbone"
+    classifiers = model.pretrained_cfg.get("classifier") or ()
+    classifiers = [classifiers] if isinstance(classifiers, str) else classifiers
+    head = tuple(f"{name}." for name in (*classifiers, "head", "fc_norm"))
+    lacking, spare = ([key for key in keys if not key.endswith("num_batches_tracked")] for keys in outcome)
+    for problem, keys in (("the file lacks", lacking), ("the backbone has no place for", spare)):
+        if strays := [key for key in keys if not key.startswith(head)]:
             raise InputError(
-                f"The weights in {path} do not fit {backbone}: {owner} {problem} {some(strays, 3)}. "
+                f"The weights in {path} do not fit {backbone}: {problem} {some(strays, 3)}. "
                 "Name the architecture that they belong to with --backbone."
             )
-    if with_head and (lacking := [key for key in outcome.missing_keys if not key.endswith("num_batches_tracked")]):
+    if with_head and lacking:
         raise InputError(
             f"The weights in {path} lack {some(lacking, 3)}, which the pooled features of {backbone} need. "
             f"Take the mean of its last map instead, with --backbone {backbone}:mean."
@@ -67,12 +74,6 @@ def load_weights(model: nn.Module, path: Path, backbone: str, with_head: bool = 
     # CPUs round a resizing differently, so such weights are hashed as the file has them.
     hashed = sorted((model.state_dict() | resized).items())
     return digest(*(value.detach().float().numpy() for _, value in hashed if value.is_floating_point()))
-
-
-def _head_prefixes(model: Any) -> tuple[str, ...]:
-    classifiers = model.pretrained_cfg.get("classifier") or ()
-    classifiers = [classifiers] if isinstance(classifiers, str) else classifiers
-    return tuple(f"{name}." for name in (*classifiers, "head", "fc_norm"))
 
 
 def _is_torchscript(path: Path) -> bool:

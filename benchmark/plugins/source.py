@@ -22,14 +22,14 @@ class Version(NamedTuple):
 class Source:
     """Built by a plugin's decorator, whose caller counts as the plugin's home.
 
-    `declared` is whatever else the decorator was told that moves scores. With `pinned`, that alone is the version.
+    `arguments` are whatever else the decorator was told that moves scores. With `pinned`, that alone is the version.
     `same_scores` is an earlier fingerprint, and a later one that counts as it.
     """
 
     def __init__(
         self,
         *targets: Any,
-        declared: Any = None,
+        arguments: Any = None,
         has_revision: bool = True,
         pinned: Any = None,
         same_scores: tuple[str, str] | None = None,
@@ -37,7 +37,7 @@ class Source:
         self.module = sys._getframe(2).f_globals.get("__name__", "__main__")
         self.is_ours = has_revision and is_built_in(self.module)
         """Built in, with a revision in place of a fingerprint. A new file in methods/ has none at first."""
-        self._values, self.pinned, self._same_scores = [declared, *targets], pinned, same_scores
+        self._values, self.pinned, self._same_scores = [arguments, *targets], pinned, same_scores
         self._imported_late: dict[str, Any] = {}
 
     def version(self) -> Version | None:

@@ -45,10 +45,12 @@ def _takes_seed(function: Callable[..., Any]) -> bool:
     return any(parameter.name == "seed" for parameter in parameters_of(function))
 
 
-@register_augmentation("none")
 def unchanged(image: Tensor, seed: int) -> Tensor:
     """The image as it is."""
     return image
+
+
+register_augmentation("none")(unchanged)  # as a decorator, it would hide the type from mypy
 
 
 @register_augmentation("flip")

@@ -93,11 +93,6 @@ class CachedView:
         return [file for file in self.files(maps) if not file.is_whole()]
 
 
-def write_checksum(file: FeatureFile, content: Path) -> None:
-    with atomic_write(file.checksum_file) as checksum:
-        checksum.write(_checksum(content, _stamp(content)))
-
-
 def _stamp(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_ino, status.st_ctime_ns
@@ -166,5 +161,6 @@ def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, l
                     raise OSError(error.errno, error.strerror, str(file.draft)) from error
             bar.update(len(rows))
     for file in files:
-        write_checksum(file, file.draft)
+        with atomic_write(file.checksum_file) as checksum:
+            checksum.write(_checksum(file.draft, _stamp(file.draft)))
         file.draft.replace(file.path)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..results.schema import Weights
 from . import hooks, preemption
 from .checkpoint import load_checkpoint, save_checkpoint
-from .contract import Failure, LearnerSpec, Step, contained, make_step
+from .contract import Failure, LearnerSpec, contained, make_step
 from .diagnosis import diagnose, diverged
 from .hardware import OutOfMemory, environment
 from .learner import Learner
@@ -96,14 +96,10 @@ class Cohort(nn.Module):
                 self._trainers = [*stacks, *(learner for learner in learners if not learner.is_linear)]
         return self._trainers
 
-    def next_step(self, batch: Batch) -> Step:
-        masks = [learner.labels for learner in self.active]
-        self._step += 1
-        return make_step(self.stream, batch, self.epoch, self._step - 1, masks)
-
     def train_step(self, batch: Batch, optim_wrapper: object = None) -> dict[str, Tensor]:
         stepping = [learner for learner in self.active if learner.steps_done == self._step]
-        step = self.next_step(batch)
+        step = make_step(self.stream, batch, self.epoch, self._step, [learner.labels for learner in self.active])
+        self._step += 1
         for trainer in self._trainers_of(stepping):
             if not (isinstance(trainer, Learner) and trainer.failure):
                 trainer.train_step(step)

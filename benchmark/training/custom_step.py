@@ -41,16 +41,16 @@ class StepContext:
     _seeds: tuple[int, int] = (0, 0)
     _passes: int = 0
 
-    def new_network(self) -> "SharedNetwork":
+    def new_network(self) -> "WholeBatchNetwork":
         with torch.random.fork_rng(devices=[]):
             self.networks.append(self.build(len(self.networks) + 1))
-        return SharedNetwork(self.networks[-1], self)
+        return WholeBatchNetwork(self.networks[-1], self)
 
     def new_optimizer(self, trained: nn.Module | Iterable[Tensor], **values: Any) -> "Optimizer":
         for name in values.keys() - set(_OPTIMIZER_VALUES):
             raise unknown_name("argument of new_optimizer:", name, _OPTIMIZER_VALUES)
         recipe = self.recipe.with_values(values)
-        if isinstance(trained, SharedNetwork):
+        if isinstance(trained, WholeBatchNetwork):
             scales = lr_scales(trained.network, recipe, self.classes)
         else:
             parameters = trained.parameters() if isinstance(trained, nn.Module) else trained
@@ -82,7 +82,7 @@ class StepContext:
             wrapper.optimizer.load_state_dict(state[str(number)])
 
 
-class SharedNetwork(nn.Module):
+class WholeBatchNetwork(nn.Module):
     """From a whole batch's inputs to its "logits", its "features" and whatever else a head gives."""
 
     def __init__(self, network: Network, context: StepContext) -> None:

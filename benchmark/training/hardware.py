@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import os
 import platform
 import random
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ import torch
 
 from .. import __version__
 
-_CGROUPS, _MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_CGROUPS, _MEMBERSHIPS, _CPU_INFO = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"), Path("/proc/cpuinfo")
 _MEMORY_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 """By controller. Version 2 of control groups has one tree, whose line names none."""
 
@@ -44,10 +45,7 @@ def device_memory(device: torch.device) -> int:
 
 @functools.cache
 def _cpu_info(field: str) -> str:
-    try:
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-    except OSError:
-        return ""
+    lines = _CPU_INFO.read_text().splitlines() if os.access(_CPU_INFO, os.R_OK) else []
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
 
 

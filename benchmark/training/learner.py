@@ -19,7 +19,7 @@ from ..models.network import Network
 from ..results.schema import Weights
 from .building import build_network, lr_scales, solve_head
 from .contract import Failure, LearnerSpec, Step, contained, method_failure
-from .custom_step import Optimizer, SharedNetwork, StepContext
+from .custom_step import Optimizer, StepContext, WholeBatchNetwork
 from .hardware import autocast, is_out_of_memory, reseed
 from .optimizer import apply_schedule, build_optimizer, descend, parameter_groups, schedule_at
 from .recompute import recompute_activations
@@ -156,8 +156,8 @@ class Learner:
                 step.labels[id(self.labels)].clone(),
                 **self._offered(step) | {"indices": step.indices.clone()},
                 inputs_strong=strong[0] if strong else None,
-                network=SharedNetwork(self.network, context),
-                network_ema=self.ema and SharedNetwork(self.ema, context),
+                network=WholeBatchNetwork(self.network, context),
+                network_ema=self.ema and WholeBatchNetwork(self.ema, context),
                 optimizer=Optimizer(context, self.recipe, self._scales, self.optimizer),
             )
             self.losses[step.number % self.steps_per_epoch] = loss.detach()
@@ -243,7 +243,7 @@ class Learner:
         }
 
     def rescaled(self, loss: Tensor, logits: Tensor) -> Tensor:
-        """Under SGD a summed loss would diverge at the rate that the others share."""
+        """Under SGD a summed loss would diverge at the learning rate that the others share."""
         method = self.spec.method
         is_too_large = self.recipe.optimizer == "sgd" and method.reduction == "sum" and not method.weight_option
         return loss / (logits.shape[-2] * logits.shape[-1]) if is_too_large else loss

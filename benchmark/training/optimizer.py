@@ -30,7 +30,7 @@ def build_optimizer(kind: str, groups: list[dict[str, Any]]) -> torch.optim.Opti
 def parameter_groups(
     recipe: Recipe, scaled: Iterable[tuple[Tensor, float]], decay: bool = True
 ) -> list[dict[str, Any]]:
-    """Group (parameter, factor on the rate) pairs. Biases and norms are the parameters of one dimension."""
+    """Group (parameter, factor on the learning rate) pairs. Biases and norms are the parameters of one dimension."""
     groups: dict[tuple[float, bool], list[Tensor]] = {}
     for parameter, scale in scaled:
         decays = decay and (recipe.optimizer == "sgd" or recipe.decay_biases or parameter.ndim > 1)
@@ -42,7 +42,7 @@ def parameter_groups(
 
 
 def schedule_at(recipe: Recipe, step: int, steps_per_epoch: int) -> tuple[float, float]:
-    """The factor on the peak rate, and the momentum. One-cycle is torch's OneCycleLR, which cycles both."""
+    """The factor on the peak learning rate, and the momentum. One-cycle is torch's OneCycleLR, which cycles both."""
     if recipe.schedule == "cosine":
         return (1 + math.cos(math.pi * step / (recipe.epochs * steps_per_epoch))) / 2, 0.9
     if recipe.schedule != "one-cycle":

@@ -25,18 +25,15 @@ class Reports:
             if value is None:
                 continue
             if name not in MASK_REPORTS:
-                self._scalar(name)[step % self._steps] = one_number(name, value)
+                if name not in self.scalars:
+                    self.scalars[name] = torch.full((self._steps,), torch.nan, device=self._device)
+                self.scalars[name][step % self._steps] = one_number(name, value)
             elif self._shape[0] * self._shape[1] <= _MOST_ENTRIES:
                 if name not in self.masks:
                     self.masks[name] = torch.zeros(self._shape, dtype=torch.bool, device=self._device)
                 self.masks[name][first_row : first_row + len(value)] = value.detach()
-
-    def _scalar(self, name: str) -> Tensor:
-        if name not in self.scalars:
-            if len(self.scalars) == _MOST_SCALARS:
-                raise ValueError(f"it reports over {_MOST_SCALARS} different names; keep them the same at each step")
-            self.scalars[name] = torch.full((self._steps,), torch.nan, device=self._device)
-        return self.scalars[name]
+        if len(self.scalars) > _MOST_SCALARS:
+            raise ValueError(f"it reports over {_MOST_SCALARS} different names; keep them the same at each step")
 
     def take(self) -> tuple[dict[str, np.ndarray], dict[str, float]]:
         """The epoch's masks, and each scalar's mean over the steps that gave it. The next epoch starts with none."""

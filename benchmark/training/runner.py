@@ -26,7 +26,7 @@ def run_cohort(cohort: Cohort) -> None:
             work_dir=scratch,
             train_dataloader=_Loader(cohort),
             train_cfg={"by_epoch": True, "max_epochs": max(learner.recipe.epochs for learner in cohort.learners)},
-            # Optimisers, schedules, averages and checkpoints belong to the cells: a shared one leaks between them.
+            # Optimisers, schedules, EMAs and checkpoints belong to the cells: a shared one leaks between them.
             optim_wrapper=OptimWrapperDict(),
             default_hooks=dict.fromkeys(_DEFAULT_HOOKS),
             custom_hooks=[_EpochHook()],

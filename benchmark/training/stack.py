@@ -1,6 +1,6 @@
 """Stacked heads: cells that train only a classifier share one matrix product and one fused optimiser step.
 
-Each cell's weights, average and optimiser state become views of the stack's, so scoring and checkpoints do not know
+Each cell's weights, EMA and optimiser state become views of the stack's, so scoring and checkpoints do not know
 the difference. `batching.py` runs their losses.
 """
 
@@ -40,8 +40,8 @@ def build_stacks(learners: Sequence[Learner], positions: int) -> list["Stack"]:
 
 def _update_rule(learner: Learner) -> str:
     recipe = learner.recipe
-    rates = recipe.lr, recipe.bias_lr_scale, recipe.schedule, recipe.lr_drop_epochs, recipe.epochs
-    return repr((rates, recipe.weight_decay, recipe.decay_biases, recipe.ema_decay))
+    schedule = recipe.lr, recipe.bias_lr_scale, recipe.schedule, recipe.lr_drop_epochs, recipe.epochs
+    return repr((schedule, recipe.weight_decay, recipe.decay_biases, recipe.ema_decay))
 
 
 def _runs(learners: Sequence[Learner], key: Callable[[Learner], str]) -> list[slice]:

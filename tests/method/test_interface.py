@@ -40,8 +40,8 @@ HEAD_AND_MIXING = """
             return (F.softplus(-logits * labels) + F.softplus(-again * labels.flip(0))).sum()
 
     def pairs(labels, share: float = 0.7):
-        own, partner = torch.eye(len(labels)), torch.randperm(len(labels))
-        return share * own + (1 - share) * own[partner], torch.maximum(labels, labels[partner])
+        itself, partner = torch.eye(len(labels)), torch.randperm(len(labels))
+        return share * itself + (1 - share) * itself[partner], torch.maximum(labels, labels[partner])
 
     @plbench.register_method("pairs", mixing=pairs, composable=True)
     def paired(logits, labels):

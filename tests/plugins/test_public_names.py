@@ -70,9 +70,11 @@ def test_a_loss_gets_the_ema_features_and_steps_and_its_scalars_are_logged(tmp_p
         return (logits - labels).square().sum() + features.square().sum()
 
     tiny_grid(tmp_path, "curious", overrides={"ema_decay": 0.0}, **arguments)
-    assert seen[4] == (4, 9, False, (16, 64), not arguments) and [own[0] for own in seen] == list(range(9))
+    assert seen[4] == (4, 9, False, (16, 64), not arguments) and [call[0] for call in seen] == list(range(9))
     (record,) = read_results([tmp_path])
-    assert [own["scalars"]["number"] for own in record.epochs] == [1, 4, 7] and record.epochs[1]["scalars"]["once"] == 7
+    assert [epoch["scalars"]["number"] for epoch in record.epochs] == [1, 4, 7] and record.epochs[1]["scalars"][
+        "once"
+    ] == 7
     assert curve_points(record.epochs, [])[2]["method/number"] == 7
     if arguments:  # with no decay, and no BatchNorm, the EMA is the network
         assert record.epochs[2]["scalars"]["gap"] == pytest.approx(0, abs=1e-5)
@@ -116,7 +118,7 @@ def test_hooks_run_in_order_and_their_state_is_kept(tmp_path, arguments):
             self.note(sum(len(indices) for indices, _, _ in scan(weights="ema")) - 34)
 
     tiny_grid(tmp_path, "hooked", overrides={"epochs": 2, "batch_size": 64}, keep_checkpoints=True, **arguments)
-    assert [own["method"]["loss.calls"].item() for own in checkpoints(tmp_path).values()] == [1239_1249]
+    assert [state["method"]["loss.calls"].item() for state in checkpoints(tmp_path).values()] == [1239_1249]
 
 
 @pytest.mark.parametrize(
