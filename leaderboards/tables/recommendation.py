@@ -22,16 +22,10 @@ from .model import Row, Table
 
 _FEW_POSITIVES = 5
 """Validation positives a class, below which a ranking is mostly noise."""
-_BY_FOLDS = (
-    "The validation score is the mean of two mAPs on each fold: over known labels, and with blanks as absent. "
-    f"It ranks methods, with {CONFIDENCE:.0%} intervals that hold together. "
-    "Test mAP is after training on all training images, and has no say."
-)
-_BY_SEEDS = (
-    "The score is the mean of two mAPs on the validation images: over the known labels, and with blanks as absent. "
-    "With no known negative it is the second alone. It ranks methods, and is no estimate of accuracy. Each seed holds "
-    f"out other images, and takes its best trial, epoch and weights. The {CONFIDENCE:.0%} intervals hold together, and "
-    "cover other splits and draws on these images, but not other images."
+_CAPTION = (
+    "The score is the mean of two mAPs on validation images: over the known labels, and with blanks as absent. "
+    "With no known negative it is the second alone. It ranks methods, and is no estimate of accuracy. "
+    f"The {CONFIDENCE:.0%} intervals hold together. Test scores have no say."
 )
 
 
@@ -44,7 +38,7 @@ def recommend(records: Sequence[Result], out: Path, devices: str | None = None) 
     winner, merits = field[0].best.record, _merits(field)
     unit, names = "fold" if winner.folds else "seed", [candidate.best.record.method.name for candidate in field]
     labels = [f"{name} ({place + 1})" if names.count(name) > 1 else name for place, name in enumerate(names)]
-    entries = [Entry(_widened(by_draw, merits[0]) if winner.folds else by_draw) for by_draw in merits]
+    entries = [Entry(_widened(by_draw, merits[0], _held_out(winner))) for by_draw in merits]
     comparison = Comparison(dict(zip(labels, entries, strict=True)), winner=labels[0])
     wins = [sum(merit == max(other[draw] for other in merits) for draw, merit in row.items()) for row in merits]
     rows: list[Row] = []
@@ -54,8 +48,8 @@ def recommend(records: Sequence[Result], out: Path, devices: str | None = None) 
         test = [Entry({} if tested is None else {0: tested})] if winner.folds else []
         rows.append(Row(label, "raw", [Entry(by_draw), behind, Entry(text=f"{won} of {len(by_draw)}"), *test]))
     columns = ["validation score", f"minus {labels[0]}", f"{unit}s won", *(["test mAP"] if winner.folds else [])]
-    title, caption = ("By cross-validation", _BY_FOLDS) if winner.folds else ("On validation", _BY_SEEDS)
-    table = render_markdown([Table(f"{title}, which decides", columns, rows, [caption])])
+    title = f"{'By cross-validation' if winner.folds else 'On validation'}, which decides"
+    table = render_markdown([Table(title, columns, rows, [_CAPTION])])
     sentences = " ".join([_certainty(comparison, wins[0], unit), *_cautions(records, winner)])
     verdict = f"**Recommendation: {escape(labels[0])}.** {escape(sentences)}"
     return "\n\n".join([table, verdict, *_next_steps(field, out, devices)])
@@ -69,10 +63,16 @@ def _merits(field: Sequence[Candidate]) -> list[dict[int, float]]:
     return [{seed: candidate.by_seed[seed].merit for seed in shared_seeds(field)} for candidate in field]
 
 
-def _widened(rival: dict[int, float], winner: dict[int, float]) -> dict[int, float]:
-    """Folds share training images, so their differences vary too little. Nadeau and Bengio (2003) give the factor."""
-    gap, factor = fmean(rival.values()) - fmean(winner.values()), math.sqrt(1 + len(rival) / max(len(rival) - 1, 1))
-    return {fold: winner[fold] + gap + factor * (rival[fold] - winner[fold] - gap) for fold in rival}
+def _held_out(record: Result) -> float:
+    """The share of the training images that one fold, search or seed is judged on."""
+    share = record.tuning and (1 / len(record.folds) if record.folds else record.tuning.validation_share)
+    return share or record.recipe.values["validation"]
+
+
+def _widened(rival: dict[int, float], winner: dict[int, float], held_out: float) -> dict[int, float]:
+    """Splits of one dataset share images, so differences vary too little. Nadeau and Bengio (2003) give the factor."""
+    gap, factor = fmean(rival.values()) - fmean(winner.values()), math.sqrt(1 + len(rival) * held_out / (1 - held_out))
+    return {draw: winner[draw] + gap + factor * (rival[draw] - winner[draw] - gap) for draw in rival}
 
 
 def _certainty(comparison: Comparison, wins: int, unit: str) -> str:
@@ -101,8 +101,7 @@ def _cautions(records: Sequence[Result], record: Result) -> list[str]:
     if unfinished := [other for other in records if other.status != "done"]:
         methods = ", ".join(sorted({other.method.name for other in unfinished}))
         cautions.append(f"{count(len(unfinished), 'cell')} of {methods} failed or declined, and had no say.")
-    share = record.tuning.validation_share if record.tuning else record.recipe.values["validation"]
-    held_out = record.mask.positives * (1 if record.folds else share or 0) / record.dataset.classes
+    held_out = record.mask.positives * (1 if record.folds else _held_out(record)) / record.dataset.classes
     if held_out < _FEW_POSITIVES:
         cautions.append(
             f"The validation images hold about {held_out:.1f} known positives a class, so more labels will do more "

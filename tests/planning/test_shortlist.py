@@ -159,10 +159,11 @@ def with_merits(runs, merits):
     return records
 
 
-def test_validation_decides_and_the_interval_is_students(compared):
+def test_validation_decides_and_the_interval_allows_for_images_that_splits_share(compared):
     merits = {"ai": [40, 50.2, 59.9], "an": [50, 60, 70], "apl": [51, 58, 69]}
     text = recommend(with_merits(compared[1], merits), compared[1])
-    low, high = stats.ttest_rel(merits["apl"], merits["an"]).confidence_interval(0.95 ** (1 / 3))
+    gaps = np.subtract(merits["apl"], merits["an"])
+    low, high = stats.t.interval(0.95 ** (1 / 3), 2, gaps.mean(), gaps.std(ddof=1) * np.sqrt(1 / 3 + 0.2 / 0.8))
     assert (
         "Recommendation: an." in text and f"({low:+.2f} to {high:+.2f})" in text and f"up to {high:.1f} points" in text
     )
