@@ -110,12 +110,12 @@ def _judge(
                 comparisons.append((board.only(condition), comparison))
     judged = set(conditions_of(board for board, _ in comparisons))
     unjudged = (board for board in boards if judged.isdisjoint(board.conditions))
-    apart = " ".join(f"{b.title}{b.suffix} has {some(b.labels)}. {b.kept_apart}".strip() for b in unjudged)
-    rivals = f"{f'method and {view.baseline}' if view.baseline else 'two methods'} were trained alike"
+    apart = " ".join(f"{board.title} has {some(board.labels)}. {board.kept_apart}".strip() for board in unjudged)
+    lack = f"method with a {view.main_metric} was trained like {view.baseline or 'another'}"
     if not comparisons:
-        raise InputError(f"No {rivals} and have a {view.main_metric}. {apart} Run the methods in one grid.")
+        raise InputError(f"No {lack}. {apart} Train the methods with the same data, backbone and recipe values.")
     if apart:
-        warn(f"Left out where no {rivals}: {apart}")
+        warn(f"Left out where no {lack}: {apart}")
     return view, comparisons
 
 

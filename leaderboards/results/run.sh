@@ -19,7 +19,8 @@ dinov2=(--datasets coco2014 --tune 8 --backbone dinov2-small --set evaluate_ever
 voc=(--datasets voc2012 --tune 8 --set batch_size=32 --set evaluate_every=30)
 
 grid() { plbench run --data-root "$data" --out "$runs/$study" --devices cpu,cpu "$@" >/dev/null; }
-probe() { grid --seeds 0-9 "$@"; }
+# These studies had a single search, and gave only the linear baselines features of one length.
+probe() { grid --seeds 0-9 --searches 1 --set standardise=true "$@"; }
 second_tune_seed() { study=second-tune-seed/$study probe --tune-seed 1 "$@"; }
 
 probe-coco-resnet18() {
@@ -46,7 +47,7 @@ probe-features() {
 }
 
 long-shapes() {
-    grid --methods $main --settings bdl --tune 4 --seeds 0-4 \
+    grid --methods $main --settings bdl --tune 4 --searches 1 --seeds 0-4 \
         --set shapes.train_images=256 --set augmentation=none --set epochs=200 --set evaluate_every=10
 }
 

@@ -2,58 +2,40 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
-from plbench.leaderboards.comparison import INTERVALS
-from plbench.leaderboards.entries import Entry
-from plbench.leaderboards.statistics.intervals import CONFIDENCE, EQUIVALENT, Difference, image_noise, seed_noises
+from plbench.leaderboards.comparison import INTERVALS, Comparison
+from plbench.leaderboards.entries import Entry, combine
+from plbench.leaderboards.statistics.intervals import CONFIDENCE, EQUIVALENT, Difference
 from plbench.leaderboards.tables.model import Row, Table
 
-from .study import Score, Study, sample_key, where
+from .study import Score, Study, where
 
 NOT_RUN = "not run"
 Searches = Sequence[Study]
 """One study, once for each `--tune-seed`."""
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """It holds if the scores in `higher` add up to more than those in `lower`."""
 
     text: str
     higher: Sequence[Score]
     lower: Sequence[Score]
 
-    @property
-    def scores(self) -> list[Score]:
-        return [*self.higher, *self.lower]
-
     def difference(self, study: Study, interval: str) -> Difference | None:
         """`interval` is "seeds" or "both". None if the study lacks what it needs."""
-        entries = [entry for score in self.scores if (entry := study.entry(score))]
-        if len(entries) < len(self.scores) or len(entries[0].values) < 2:
-            return None
-        keys = [sample_key(entry, score) for entry, score in zip(entries, self.scores, strict=True)]
-        if interval == "both" and not study.samples.keys() >= set(keys):
-            return None
-        signs, seeds = np.repeat([1.0, -1.0], [len(self.higher), len(self.lower)]), sorted(entries[0].values)
-        by_seed = signs @ [[entry.values[seed] for seed in seeds] for entry in entries]
-        noises = seed_noises(by_seed, ([deal[seed] for seed in seeds] for entry in entries for deal in entry.searches))
-        if interval == "both":
-            test_images = entries[0].records[0].dataset.test_images
-            noises.append(image_noise(signs @ [study.samples[key] for key in keys], test_images))
-        return Difference(float(by_seed.mean()), noises, comparisons=1)
+        sides = {"higher": self.higher, "lower": self.lower}
+        sums = {side: combine([study.entry(score) or Entry() for score in sides[side]], sum) for side in sides}
+        return Comparison(sums, interval, baseline="lower").differences.get("higher")
 
     def verdict(self, searches: Searches, interval: str) -> str:
         """On the span of the searches' intervals, so that it stands only if each of them supports it."""
-        differences = [own for study in searches if (own := self.difference(study, interval))]
-        if len(differences) < len(searches):
+        gaps = [gap for study in searches if (gap := self.difference(study, interval))]
+        if len(gaps) < len(searches):
             return NOT_RUN
-        low, high = min(own.low for own in differences), max(own.high for own in differences)
-        mean = statistics.fmean(own.mean for own in differences)
-        return f"{_judge(low, high)}: {mean:+z.2f} ({low:+z.2f} to {high:+z.2f})"
+        low, high = min(gap.low for gap in gaps), max(gap.high for gap in gaps)
+        return f"{_judge(low, high)}: {statistics.fmean(gap.mean for gap in gaps):+z.2f} ({low:+z.2f} to {high:+z.2f})"
 
 
 def _judge(low: float, high: float) -> str:
@@ -78,10 +60,13 @@ def _helps(name: str, method: str, without: str) -> list[Claim]:
 
 
 CLAIMS = [
-    *(Claim(f"bdl beats partial at 10%, for {own.upper()}", [Score(own)], [Score(own, 0.1)]) for own in ("apl", "an")),
+    *(
+        Claim(f"bdl beats partial at 10%, for {name.upper()}", [Score(name)], [Score(name, 0.1)])
+        for name in ("apl", "an")
+    ),
     *(beats("HPL beats PASL", "hpl", "pasl", share) for share in (None, 0.1)),
     *(beats("APL beats HPL", "apl", "hpl", share) for share in (None, 0.1)),
-    *(beats(f"APL beats {own}", "apl", own.lower()) for own in ("AN", "PASL", "SPLC", "LL-Ct", "Selective")),
+    *(beats(f"APL beats {rival}", "apl", rival.lower()) for rival in ("AN", "PASL", "SPLC", "LL-Ct", "Selective")),
     Claim("EMA helps APL under bdl", [Score("apl", weights="ema")], [Score("apl")]),
     *_helps("Saliency pooling", "sr", without="bn-bce"),
     *_helps("Consistency", "sr-st", without="sr"),
@@ -98,6 +83,9 @@ def verdict_tables(title: str, claims: Sequence[Claim], studies: Mapping[str, Se
     ]
     if twice := [name for name, searches in studies.items() if len(searches) > 1]:
         caption.append(f"The interval spans those of two tune seeds in {', '.join(twice)}.")
+    tunings = [record.tuning for searches in studies.values() for record in searches[0].records if record.tuning]
+    if any(tuning.searches == 1 for tuning in tunings):
+        caption.append("After --searches 1, a verdict holds only for the hyperparameters that were chosen.")
     tables = []
     for interval in ("seeds", "both"):
         rows = [

@@ -11,7 +11,7 @@ from plbench.base.errors import InputError
 from plbench.leaderboards.formats.markdown import render_markdown
 from plbench.leaderboards.report import build_report
 from plbench.leaderboards.tables.model import ReportOptions, Table
-from plbench.results.comparability import newest_versions
+from plbench.results.comparability import copy_key, newest_versions
 from plbench.results.packs import SUFFIX, write_pack
 from plbench.results.reading import read_results
 from plbench.results.records import stored_form
@@ -79,13 +79,13 @@ def add_grid(grid: Path, results: Path, name: str) -> None:
     """Its records replace those of the same cells in the study's pack."""
     folder = results / name
     earlier = read_results([folder]) if any(folder.glob(f"*{SUFFIX}")) else []
-    by_id = {record.id: record for record in [*earlier, *read_results([grid])]}
-    study = Study(name, newest_versions(by_id.values()), _read_samples(folder))
+    latest = {copy_key(record): record for record in [*earlier, *read_results([grid])]}
+    study = Study(name, newest_versions(latest.values()), _read_samples(folder))
     if name.startswith(_NEW_METHOD):
         methods = {record.method.name for record in study.records if name != _CANDIDATES}
         study.resample(Score(method, proportion) for method in methods for proportion in PROPORTIONS)
     elif study.condition(None):
-        study.resample(score for claim in CLAIMS for score in claim.scores)
+        study.resample(score for claim in CLAIMS for score in (*claim.higher, *claim.lower))
     folder.mkdir(parents=True, exist_ok=True)
     write_pack(folder / f"all{SUFFIX}", map(stored_form, study.records))
     if study.samples:

@@ -188,6 +188,21 @@ def test_the_stored_groups_of_test_images_are_resampled(trained):
         difference(np.zeros(21, int))
 
 
+def test_near_copies_in_a_users_file_do_not_narrow_the_interval_over_images(tmp_path):
+    def width(copies):
+        rng, group = np.random.default_rng(0), np.arange(150).repeat(copies)
+        features = rng.normal(size=(150, 8))
+        labels = (features[:, :4] + rng.normal(size=(150, 4)) > 0).astype(int)[group]
+        features, path = features[group] + 0.01 * rng.normal(size=(len(group), 8)), tmp_path / f"data{copies}.npz"
+        np.savez(path, features=features, labels=labels, group=group, split=np.where(group < 90, "train", "test"))
+        runs, overrides = path.with_suffix(""), {"epochs": 1, "lr": 1e-6, "validation": 0}
+        plbench.run_grid("an,ridge", datasets=path, overrides=overrides, devices="cpu", out=runs)
+        row = plbench.compare(runs, "an", interval="images").set_index("method").loc["ridge"]
+        return row["high"] - row["low"]
+
+    assert width(10) == pytest.approx(width(1), rel=0.4)  # drawn one by one, they would make it a third as wide
+
+
 def test_one_seed_gives_no_verdict_unless_images_are_asked_for(trained, command):
     for name in ("compare", "leaderboard"):
         flags = trained, "--baseline", "an", "--seeds", 0

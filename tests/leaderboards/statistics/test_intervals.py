@@ -58,6 +58,12 @@ def test_equally_good_methods_get_a_verdict_in_at_most_one_table_of_twenty(metho
     assert max(false_verdicts(methods, luck, seeds, searches, DRAWS)[:2]) <= MOST_FALSE
 
 
+@pytest.mark.parametrize("methods", [9, pytest.param(25, marks=pytest.mark.slow)])
+def test_identical_untuned_methods_are_worse_than_the_best_in_at_most_one_table_of_twenty(methods):
+    tables = (differences(scores) for scores in np.random.default_rng(0).normal(size=(DRAWS, methods, 10)))
+    assert np.mean([any(gap.distinct for gap in gaps.values()) for gaps in tables]) <= MOST_FALSE
+
+
 def test_the_simulation_shows_that_a_single_search_covers_no_luck():
     assert min(false_verdicts(9, "equal", 10, 1, tables=50)[:2]) > 0.8
 
