@@ -104,7 +104,7 @@ def using_threads(threads: int) -> Iterator[None]:
 def borrowed(device: torch.device, threads: int) -> Iterator[None]:
     """Set this process up for training, and then leave the caller's random state, threads and GPU as they were."""
     gpus = [device.index] if device.type == "cuda" else []
-    on_gpu = torch.cuda.device(device) if gpus else nullcontext()
+    on_gpu = torch.cuda.device(device) if gpus and device.index != torch.cuda.current_device() else nullcontext()
     was_benchmarking, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
     # Focal weights fall into the denormal range, where a CPU is many times slower.
     torch.set_flush_denormal(True)
