@@ -35,6 +35,7 @@ _READS_FILES = frozenset(
 _READS_ENVIRONMENT = frozenset({"environ", "getenv"})
 _WRITES_FILES = frozenset({"write_text", "write_bytes", "save", "savetxt", "to_csv"})
 _WRITING_MODES = frozenset({"w", "a", "wb", "ab", "w+", "a+"})
+_END_OF_NAME = re.compile(r"([_-][\w-]*)?\.\w+")
 _MODULE_NAME = re.compile(r"\.*[^\W\d]\w*(\.[^\W\d]\w*)*")
 _REFLECTION = frozenset({"getattr", "vars", "globals", "eval", "exec", "__dict__"})
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), GetSetDescriptorType, MemberDescriptorType)
@@ -79,7 +80,10 @@ class Fingerprint:
         self._outputs: set[str] = set()
         """Those of them that a function which writes files uses. A log would differ after every run."""
         self.reads_files = False
-        self.hash = digest(self._hash(list(values)), self._module_attributes(), *self._named_inputs())
+        self._code = self._hash(list(values)), self._module_attributes()
+
+    def hash(self) -> str:
+        return digest(*self._code, *self._named_inputs())
 
     def _named_inputs(self) -> list[list[str]]:
         """The content of the environment variables and the files that the code names, if it reads any."""
@@ -90,7 +94,10 @@ class Fingerprint:
             beside_code = [str(file.parent) for file in map(file_of, sorted(self.modules)) if file]
             folders = ["", *beside_code, *filter(os.path.isdir, texts)]
             for text in texts:
-                files = filter(os.path.isfile, (f"{folder}/{text}" if folder else text for folder in folders))
+                paths = [f"{folder}/{text}" if folder else text for folder in folders]
+                if _END_OF_NAME.fullmatch(text):  # as in f"{name}.npy", which may mean any such file
+                    paths += [str(path) for folder in folders for path in Path(folder).glob(f"*{text}")]
+                files = filter(os.path.isfile, paths)
                 inputs += [[text, content] for content in sorted(set(map(hash_file, files)))]
         return inputs
 

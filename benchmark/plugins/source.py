@@ -47,8 +47,10 @@ class Source:
         if self.pinned is not None:
             return Version(digest("pinned", str(self.pinned)), frozenset(fingerprint.modules), frozenset())
         earlier, later = self._same_scores or ("", "")
-        counts_as = earlier if fingerprint.hash == later else fingerprint.hash
-        return Version(counts_as, frozenset(fingerprint.modules), frozenset(fingerprint.unseen))
+        hashed = fingerprint.hash()
+        return Version(
+            earlier if hashed == later else hashed, frozenset(fingerprint.modules), frozenset(fingerprint.unseen)
+        )
 
     def travel_by_value(self) -> None:
         """Make jobs carry this code, so that workers need no file and later edits cannot reach them."""

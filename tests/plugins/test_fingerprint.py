@@ -271,6 +271,16 @@ def test_so_is_a_file_that_a_helper_reads_or_whose_name_is_put_together(reading)
     follows(run_with)
 
 
+def test_a_file_whose_name_is_worked_out_is_followed_by_its_ending():
+    plugin = write_plugin(".", "import numpy as np" + LOSS.format("", "float(np.load(f'w{logits.shape[1]}.npy'))"))
+
+    def run_with(weight):
+        np.save("w24.npy", weight)
+        return run(plugins=plugin)
+
+    follows(run_with)
+
+
 def test_an_array_named_like_a_mode_of_writing_is_still_an_input():
     plugin = write_plugin(".", "import numpy as np" + LOSS.format("", "float(np.load('weights.npz')['w'])"))
 
