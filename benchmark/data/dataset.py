@@ -128,7 +128,8 @@ class Split:
         is_indexed = isinstance(self.images, np.ndarray | NumberedPaths)
         images = self.images[rows] if is_indexed else [self.images[row] for row in rows]  # type: ignore[call-overload]
         listed_at = rows if self.listed_at is None else self.listed_at[rows]
-        return Split(images, self.labels[rows], groups, listed_at=listed_at)
+        file_rows = None if self.file_rows is None else self.file_rows[rows]
+        return Split(images, self.labels[rows], groups, listed_at=listed_at, file_rows=file_rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,7 +46,7 @@ def read_npz(
         sides = {text: SIDES.get(keyword(text) or text) for text in set(texts)}
         if strange := sorted(repr(text) for text, side in sides.items() if side is None):
             raise InputError(f"The `split` of {path} holds {some(strange)}. Write train or test for each row.")
-        is_test, notes = marked_split(path, np.array([sides[text] for text in texts]), groups)
+        is_test, notes = marked_split(path, np.array([sides[text] for text in texts]))
     else:
         is_test = SeededSplit(path, test_share, split_seed).of_vectors(features, groups, labels)
         notes = [f"a seeded split, with {is_test.mean():.0%} of the rows for testing"]

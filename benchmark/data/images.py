@@ -59,6 +59,8 @@ class Survey:
     def __init__(self, images: Images, title: str) -> None:
         self.images, self.title = images, title
         self.missing = np.zeros(len(images), bool)
+        self.leaks = np.zeros(len(images), bool)
+        """The training images that are left out, because they would give a test image away."""
         self._stamps = hashlib.sha256()
         for row, path in enumerate(() if isinstance(images, np.ndarray) else images):
             try:
@@ -113,8 +115,8 @@ class Survey:
 
     def checked(self, good: Split, whites: Whites = USUAL_WHITES) -> CheckedImages:
         if isinstance(self.images, np.ndarray):
-            return CheckedImages(good.images, digest(self.images), groups=good.groups)
-        digests, implied = self.digests[self.good], Whites(colour=(FULL_RANGE,))
+            return CheckedImages(good.images, digest(good.images), groups=good.groups)
+        digests, implied = self.digests[self.good & ~self.leaks], Whites(colour=(FULL_RANGE,))
         # The whites are hashed only where the digests do not imply them.
         pairs = ((kind, value) for kind in Whites._fields for value in self.brightest(kind))
         extra = [whites] if any(whites.of(*pair) != implied.of(*pair) for pair in pairs) else []
@@ -140,16 +142,36 @@ def accept_images(
             dataset = dataclasses.replace(dataset, official=False, notes=["not the official split", *dataset.notes])
         if reader.built_in and tuple(dataset.class_groups or ()) == FREQUENCY_GROUPS:
             dataset = with_frequency_groups(dataset)
-    if reader.is_table and (copies := copies_across(train, test)):
+    if not reader.is_table:
+        return dataset
+    if reader.default_settings != ("cole",):  # a published split is kept as it is
+        contents = [content for survey in surveys for content in survey.digests[survey.good].tolist()]
+        dataset, train.leaks[train.good] = without_leaks(dataset, contents)
+    elif copies := copies_across(train, test):
         note = f"the test rows include {count(len(copies), 'image')} also found among the training rows"
-        dataset = dataclasses.replace(dataset, notes=[*dataset.notes, note])
-    elif reader.is_table:
-        # No test image has a copy in training, so no validation image should. A stray few cannot move a score.
-        contents = train.digests[train.good].tolist()
-        if len(set(contents)) < 0.99 * len(contents):
-            groups = [f"copies {unit}" for unit in joined_by(contents, dataset.train.groups or ())]
-            dataset = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, groups=groups))
+        return dataclasses.replace(dataset, notes=[*dataset.notes, note])
+    # No test image has a copy in training, so no validation image should. A stray few cannot move a score.
+    contents = train.digests[train.good & ~train.leaks].tolist()
+    if len(set(contents)) < 0.99 * len(contents):
+        groups = [f"copies {unit}" for unit in joined_by(contents, dataset.train.groups or ())]
+        dataset = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, groups=groups))
     return dataset
+
+
+def without_leaks(dataset: Dataset, contents: Sequence[bytes] = ()) -> tuple[Dataset, np.ndarray]:
+    """`dataset` without the training rows that groups or equal `contents` join to a test row, and which those were."""
+    groups = [group for split in (dataset.train, dataset.test) for group in split.groups or [""] * len(split)]
+    leaks = np.isin(*np.split(joined_by(groups, contents), [len(dataset.train)]))
+    if leaks.all():
+        raise InputError(
+            "Every training image is a copy of a test image, or in a group with one, so none is left to train on. "
+            "Mark whole groups as `test`, or remove the split, and plbench will draw one."
+        )
+    if leaks.any():
+        note = f"left out for being a copy of a test image, or in its group: {count(leaks.sum(), 'training image')}"
+        train = dataset.train._take(np.flatnonzero(~leaks))
+        dataset = dataclasses.replace(dataset, train=train, notes=[*dataset.notes, note])
+    return dataset, leaks
 
 
 def common_whites(surveys: Sequence[Survey]) -> Whites:

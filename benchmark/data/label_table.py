@@ -89,7 +89,7 @@ class LabelTable:
         labels = self.with_blanks_read(is_test=np.zeros(len(self.paths), bool))
         groups, notes, blank = self._groups(), self.content.notes, self.reading.blank
         if (sides := self.sides()) is not None:
-            is_test, on_split = marked_split(self.reader.path, sides, groups)
+            is_test, on_split = marked_split(self.reader.path, sides)
             notes += on_split
         else:
             is_test = self.seeded_split.of_images(self.names, self.paths, groups, labels)

@@ -28,7 +28,7 @@ Sides = dict[str, int]
 """1 for the name of each test image, and 0 for the others."""
 
 
-def marked_split(source: Path, sides: np.ndarray, groups: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+def marked_split(source: Path, sides: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Which images are for testing, and notes. Each of `sides` is train, val, test or empty."""
     tested = "test" if (sides == "test").any() else "val"
     is_test, notes = sides == tested, []
@@ -40,9 +40,6 @@ def marked_split(source: Path, sides: np.ndarray, groups: Sequence[str]) -> tupl
         notes.append(f"the training images include {joined:,} marked as validation")
     if unmarked := int((sides == "").sum()):
         notes.append(f"the training images include {unmarked:,} with no split")
-    in_train, in_test = ({groups[row] for row in np.flatnonzero(rows).tolist()} for rows in (~is_test, is_test))
-    if shared := (in_train & in_test) - {""}:
-        notes.append(f"the split column puts {count(len(shared), 'group')} on both sides")
     return is_test, notes
 
 

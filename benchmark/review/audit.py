@@ -15,7 +15,7 @@ from ..base.labels import Labels, count_by_class, dense_rows, known_by_class, la
 from ..base.markup import text_table
 from ..base.pictures import drawing
 from ..data.dataset import Dataset, DatasetReader
-from ..data.images import accept_images, copies_across, survey_images
+from ..data.images import accept_images, copies_across, survey_images, without_leaks
 from ..data.mask_files import Blocks
 from ..table.columns import CLASS_NAMES
 from ..table.locate import ClassFinder
@@ -48,6 +48,7 @@ def audit_images(
 ) -> tuple[Dataset, dict[str, Any], InputError | None]:
     """The dataset that a run would train on, the report's entries on its images, and the error that would stop it."""
     if not is_wanted:
+        dataset = without_leaks(dataset)[0] if reader.is_table else dataset
         return dataset, dict.fromkeys(("duplicates", "missing_images", "unreadable_images")), None
     surveys, prefix = survey_images(reader, dataset), "image " if isinstance(dataset.train.images, np.ndarray) else ""
     train, test = dataset.train._names, dataset.test._names

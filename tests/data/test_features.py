@@ -274,10 +274,10 @@ def test_suggestions_copies_and_masks_name_the_files_own_rows(tmp_path, command)
     report = json.loads(command("inspect", path, "--json", "--export-masks", tmp_path / "masks")[1])
     assert report["duplicates"] == [{"train": "image 239", "test": "image 3"}]
     (mask,) = (tmp_path / "masks").iterdir()
-    arrays, dataset = dict(np.load(mask)), read(path)
+    arrays, dataset = dict(np.load(mask)), load_checked(path)[0]
     about = json.loads(arrays["about"].tobytes())
-    assert about["images"] == [str(row) for row in range(240) if row % 3]
-    earlier = json.dumps(about | {"version": 1, "images": [str(row) for row in range(160)]}).encode()
+    assert about["images"] == [str(row) for row in range(239) if row % 3]  # the copy is left out
+    earlier = json.dumps(about | {"version": 1, "images": [str(row) for row in range(159)]}).encode()
     np.savez(tmp_path / "earlier.npz", **arrays | {"about": np.frombuffer(earlier, np.uint8)})
     for file in (mask, tmp_path / "earlier.npz"):
         np.testing.assert_array_equal(read_mask(file, dataset), dataset.train.labels)

@@ -266,12 +266,40 @@ def test_notes_tell_of_everything_that_bears_on_a_score(tmp_path, table):
     assert load_checked(table(f"image,cat,dog,split,group\n{rows}"))[0].notes == [
         "the training images include 1 marked as validation",
         "the training images include 1 with no split",
-        "the split column puts 1 group on both sides",
-        "the test rows include 1 image also found among the training rows",
+        "left out for being a copy of a test image, or in its group: 1 training image",
         "the test rows are partly labelled, and only their known labels (3 of 4) are scored",
         "unscored, for want of a known test positive or negative: dog",
     ]
     assert held_out(read(table(WIDE.replace("test", "Validation")))) == {"c.jpg"}
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_training_copies_of_a_test_image_are_left_out(tmp_path, table, is_saved):
+    write_photos(tmp_path, [f"{name}.jpg" for name in "abcd"])
+    (tmp_path / "e.jpg").write_bytes(photo(3))
+    rows = ["image,cat,split", "a.jpg,1,train", "b.jpg,0,train", "c.jpg,1,test", "d.jpg,0,test", "e.jpg,0,train"]
+    _, clean, _ = load_checked(table("\n".join(rows[:-1]), "clean.csv"))
+    if is_saved:
+        rows = [row.rpartition(",")[0] for row in rows]
+        saved = {"version": 1, "train": ["a.jpg", "b.jpg", "e.jpg"], "test": ["c.jpg", "d.jpg"]}
+        (tmp_path / "labels.split.json").write_text(json.dumps(saved))
+    dataset, train, _ = load_checked(table("\n".join(rows)))
+    assert held_out(dataset) == {"c.jpg", "d.jpg"} and "e.jpg" not in rows_of(dataset)
+    assert (train.hash, len(train.digests)) == (clean.hash, 2)
+
+
+def test_training_rows_in_a_test_rows_group_are_left_out(tmp_path, table):
+    write_photos(tmp_path, [f"{name}.jpg" for name in "abcd"])
+    rows = "image,cat,split,group\na.jpg,1,train,p\nb.jpg,0,train,q\nc.jpg,1,test,p\nd.jpg,0,test,"
+    assert set(rows_of(load_checked(table(rows))[0])) == {"b.jpg", "c.jpg", "d.jpg"}
+    with pytest.raises(InputError, match="none is left to train on"):
+        load_checked(table(f"{rows}q"))
+    features, labels = np.eye(6)[[0, 1, 2, 3, 4, 0]], [[1], [0], [1], [0], [1], [1]]
+    np.savez(
+        tmp_path / "f.npz", features=features, labels=labels, split=["test"] * 2 + ["train"] * 4, group=[*"abbcde"]
+    )
+    dataset, train, _ = load_checked(tmp_path / "f.npz")
+    assert dataset.train._names == ["3", "4"] and np.array_equal(train.images, features[3:5])
 
 
 def write_matrix(path, labels, groups=None):

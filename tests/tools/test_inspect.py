@@ -54,7 +54,7 @@ def test_the_text_report_names_duplicates_and_gaps(tmp_path, table, command, ins
     assert inspect(table)["duplicates"] == [{"train": f"{tmp_path}/b.jpg", "test": f"{tmp_path}/e.jpg"}]
     status, output, _ = command("inspect", table)
     lines = [" ".join(line.split()) for line in output.splitlines()]
-    assert status == 0 and "given 100.00 44.44 4 5 0 0" in lines and "cat 2 / 1 1 / 1" in lines
+    assert status == 0 and "given 100.00 33.33 2 4 0 0" in lines and "cat 1 / 1 1 / 1" in lines
     assert "test split: no negative in 1 of the classes: dog" in lines and f"e.jpg = {tmp_path}/b.jpg" in output
 
 
