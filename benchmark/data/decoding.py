@@ -1,5 +1,6 @@
 """From the bytes of an image file to upright 8-bit RGB."""
 
+import importlib.util
 import io
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
-from ..base.errors import describe
+from ..base.errors import InputError, describe
 
 MOST_PIXELS = 250_000_000
 # Pillow's own limit is below what phone cameras write.
@@ -59,6 +60,10 @@ def thumbnail(image: str | np.ndarray) -> Image.Image:
 
 
 def opened(data: bytes, at_least: int) -> Image.Image:
+    if data[4:12] in (b"ftypheic", b"ftypheix"):
+        if not importlib.util.find_spec("pillow_heif"):
+            raise InputError("it is a HEIC photo, and reading those takes a plugin: pip install pillow-heif")
+        importlib.import_module("pillow_heif").register_heif_opener()
     image = Image.open(io.BytesIO(data))
     if image.width * image.height > MOST_PIXELS:
         raise Image.DecompressionBombError(
@@ -132,6 +137,8 @@ def _in_eight_bits(image: Image.Image, values: np.ndarray, white: float) -> Imag
 
 
 def why_unreadable(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
     if isinstance(error, UnidentifiedImageError):
         return "it is empty, or not an image that Pillow reads"
     return error.strerror if isinstance(error, OSError) and error.strerror else describe(error)

@@ -161,7 +161,8 @@ def accept_images(
 def without_leaks(dataset: Dataset, contents: Sequence[bytes] = ()) -> tuple[Dataset, np.ndarray]:
     """`dataset` without the training rows that groups or equal `contents` join to a test row, and which those were."""
     groups = [group for split in (dataset.train, dataset.test) for group in split.groups or [""] * len(split)]
-    leaks = np.isin(*np.split(joined_by(groups, contents), [len(dataset.train)]))
+    train_units, test_units = np.split(joined_by(groups, contents), [len(dataset.train)])
+    leaks = np.isin(train_units, test_units)
     if leaks.all():
         raise InputError(
             "Every training image is a copy of a test image, or in a group with one, so none is left to train on. "

@@ -34,7 +34,8 @@ class LabelTable:
         self.sheet, self.classes = self.content.sheet, self.content.classes
         written = {text: portable(text) for text in dict.fromkeys(self.content.texts["image"])}
         distinct = sorted(set(written.values()), key=lambda name: (name.casefold(), name))
-        folders = [*([root.absolute()] if root else []), reader.path.absolute().parent]
+        beside = reader.path.absolute().parent
+        folders = [*([root.absolute()] if root else []), beside, beside / "images", beside / "data"]
         path_of = dict(zip(distinct, locate_images(distinct, folders), strict=True))
         self.paths = list(dict.fromkeys(path_of.values()))
         """Of the distinct images, in an order that does not depend on that of the rows."""
@@ -87,7 +88,7 @@ class LabelTable:
 
     def as_dataset(self) -> Dataset:
         labels = self.with_blanks_read(is_test=np.zeros(len(self.paths), bool))
-        groups, notes, blank = self._groups(), self.content.notes, self.reading.blank
+        groups, notes, blank = self._groups(), self.content.notes, self.reading.blank or "unknown"
         if (sides := self.sides()) is not None:
             is_test, on_split = marked_split(self.reader.path, sides)
             notes += on_split
@@ -109,7 +110,7 @@ class LabelTable:
 
     def with_blanks_read(self, is_test: np.ndarray) -> Labels:
         """The labels as the option `blank` has them. A cell that says unknown is no blank."""
-        if self.reading.blank == "unknown":
+        if self.reading.blank in (None, "unknown"):
             return self.labels
         if not isinstance(self.labels, np.ndarray):
             raise InputError(
@@ -185,7 +186,7 @@ def _working(reader: FileReader, reading: Reading, question: Question, depth: in
 def _read(reader: FileReader, reading: Reading, data: bytes) -> Content:
     option, encoding, notes = f"{reader.name}.encoding", reading.encoding, list[str]()
     if not data and is_converted(reader.path):
-        (data, notes), encoding = convert(reader.path, encoding, option), "utf_8"
+        (data, notes), encoding = convert(reader.path, reading, option), "utf_8"
     names = [*IMAGE_NAMES, *(keyword(title) for title in (reading.image, reading.tags) if title)]
     sheet = open_sheet(reader.path, names, IMAGES_AND_CLASSES, data, given=encoding, option=option)
     content = Content(sheet, reader.name, Meanings(reader.label_values), reading)

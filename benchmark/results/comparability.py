@@ -20,7 +20,8 @@ def grouped(records: Iterable[Result], key: Callable[[Result], Any]) -> list[lis
 
 def dataset_key(record: Result) -> Any:
     """The same dataset as the user names it, whichever version of its files."""
-    return record.dataset.name, sorted(item for item in record.dataset.options.items() if item[1] is not None)
+    options = record.dataset.options.items()
+    return record.dataset.name, sorted(item for item in options if item[1] is not None and item != ("blank", "unknown"))
 
 
 def setting_key(record: Result) -> str:

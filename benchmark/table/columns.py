@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from ..base.errors import InputError, Question, some
 from ..base.options import Count, OpenShare
 from .sheet import Sheet, fold, is_image_file, keyword, quoted, tidy
-from .values import BAD, BLANK, SIDES, Meanings
+from .values import BAD, BLANK, PRESENT, SIDES, Meanings, plain
 
 IMAGE_NAMES = (
     *("image", "imagepath", "path", "filepath", "filename", "file", "imagefile", "imagename", "images", "img"),
@@ -21,6 +21,10 @@ VALUE_NAMES = ("value", "present", "confidence", "answer", "status", "label")
 TAG_NAMES = ("tags", "labels", "classes", "categories", "keywords", "positives", "present", *CLASS_NAMES)
 ABSENT_NAMES = ("absent", "negatives")
 ASIDES = re.compile(r"(image)?id|index|(note|comment|remark)s?|url|unnamed\d+")
+_TOTAL = re.compile(r"(grand)?totals?|sum(me)?|gesamt|(n|num|numberof)(labels|tags|classes)|(label|tag)?count")
+STUDIO_MARKS = ("annotationid", "leadtime")
+"""The headings that show an export of Label Studio. It has the others for its own records, too."""
+_STUDIO_RECORDS = (*STUDIO_MARKS, "id", "annotator", "createdat", "updatedat", "agreement", "reviews")
 # Not `train` alone, which is a class of VOC and COCO.
 _SPLIT_FLAG = re.compile(r"(is|in|for)?(val|valid|validation|test|testing|training|holdout|heldout)(set)?|istrain")
 NO_SPLIT = "no"
@@ -35,7 +39,8 @@ class Reading(NamedTuple):
 
     test_share: OpenShare = TEST_SHARE
     split_seed: Count = 0
-    blank: Literal["unknown", "negative", "negative-in-test"] = "unknown"
+    blank: Literal["unknown", "negative", "negative-in-test"] | None = None
+    """None is `unknown`, unless the file's format says otherwise."""
     image: str | None = None
     tags: str | None = None
     split: str | None = None
@@ -67,6 +72,10 @@ class Columns:
         for role in ("split", "group"):
             if role not in self.columns and (taken := self._take([role])) is not None:
                 self.columns[role] = taken
+        self.sample = [row for row in self.sample if not self._is_total_row(row[1])]
+        self.is_studio = set(STUDIO_MARKS) <= {*map(keyword, sheet.header)}
+        if self.is_studio:
+            self.free = {column: word for column, word in self.free.items() if word not in _STUDIO_RECORDS}
         if "split" not in self.columns and reading.split is None:
             self._ask_of_a_split()
 
@@ -111,6 +120,24 @@ class Columns:
         codes = Counter(self.meanings[cells[column]] for _, cells in self.sample)
         return 2 * codes[BAD] >= len(self.sample) - codes[BLANK] > 0
 
+    def _holds_counts(self, column: int) -> bool:
+        """Whether a column holds other whole numbers than labels, too often for typing errors."""
+        others = [text for _, cells in self.sample if self.meanings[text := cells[column]] == BAD]
+        return len(others) > max(1, len(self.sample) / 20) and all(plain(text).isdigit() for text in others)
+
+    def _is_total_row(self, cells: Sequence[str]) -> bool:
+        """Whether it adds up the rows above it, and has a word such as Total for its image."""
+        name = cells[self.columns["image"]] or cells[0]
+        return bool(_TOTAL.fullmatch(name.rstrip(": ").replace(" ", "").lower()))
+
+    def _is_total(self, column: int) -> bool:
+        """Whether a column is called a total, and counts the classes that are present in each row."""
+        if not _TOTAL.fullmatch(self.free[column]):
+            return False
+        others = [at for at, word in self.free.items() if word and at != column and not ASIDES.fullmatch(word)]
+        totals = [str(sum(self.meanings[cells[at]] == PRESENT for at in others)) for _, cells in self.sample]
+        return totals == [plain(cells[column]) or "0" for _, cells in self.sample]
+
     def _ask_of_a_split(self) -> None:
         for column, word in self.free.items():
             is_flag = _SPLIT_FLAG.fullmatch(word) and not self._holds_words(column)
@@ -126,7 +153,8 @@ class Columns:
 
     def _other_readings(self, faulty: Sequence[int], columns: int) -> Answers:
         """For a wide table of so many `columns`, some of which hold other things than labels."""
-        titles = {column: self.sheet.header[column] for column in faulty if self._holds_words(column)}
+        others = (at for at in faulty if self._holds_words(at) or self._holds_counts(at))
+        titles = {column: self.sheet.header[column] for column in others}
         texts = {column: [cells[column] for _, cells in self.sample] for column in titles}
         with_words = [column for column in titles if re.search(r"[^\W\d]|\[", " ".join(texts[column]))]
         answers = {}

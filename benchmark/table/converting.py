@@ -1,4 +1,4 @@
-"""Labels that are no table, as the text of a CSV file: COCO's JSON, JSON Lines, and a folder for each class."""
+"""Labels that are no table, as the text of a CSV file: JSON, other tools' exports, and a folder for each class."""
 
 import contextlib
 import csv
@@ -7,27 +7,30 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
-from ..base.errors import InputError, refusing
+from ..base.errors import InputError, Question, refusing
 from ..base.text import decode
-from .sheet import check_size, is_image_file, keyword, read_bytes
+from .columns import IMAGE_NAMES, IMAGES_AND_CLASSES, Reading
+from .exports import Rows, from_coco, from_yolo
+from .sheet import check_size, fold, is_image_file, keyword, open_sheet, quoted, read_bytes
 from .values import SIDES
 
-_MOST_LABELS = 50_000_000
 _COCO_NEEDS = (
     "Each image needs `id` and `file_name`, each category `id` and `name`, and each annotation an `image_id` and a "
     "`category_id` that are among those."
 )
+_LABEL_FILES = ("metadata.jsonl", "metadata.csv", "labels.json", "_classes.csv", "_annotations.coco.json")
+"""What Hugging Face, FiftyOne and Roboflow put in the folder of each split."""
+_YOLO_FILES = ("data.y*ml", "dataset.y*ml", "*.yaml", "classes.txt", "labels/classes.txt", "obj.names")
 
 
 def is_converted(path: Path) -> bool:
-    """Whether it is a folder or JSON."""
+    """Whether it is a folder, JSON, or YOLO's YAML."""
     if not path.is_file():
         return path.is_dir()
-    if path.suffix.lower() in (".json", ".jsonl"):
+    if path.suffix.lower() in (".json", ".jsonl", ".yaml", ".yml"):
         return True
     with contextlib.suppress(OSError), path.open("rb") as file:  # reading the table names the error
         # With its marks and zero bytes dropped, the start reads alike in every encoding.
@@ -35,11 +38,36 @@ def is_converted(path: Path) -> bool:
     return False
 
 
-def convert(path: Path, encoding: str | None, option: str) -> tuple[bytes, list[str]]:
-    """The table, and notes on how it was read."""
+def convert(path: Path, reading: Reading, option: str) -> tuple[bytes, list[str]]:
+    """The table, and notes on how it was read. `option` is the `--set` name of the encoding."""
+    notes, is_yolo = list[str](), path.suffix.lower() in (".yaml", ".yml")
     if path.is_dir():
-        return _from_folder(path), []
-    text = decode(path, read_bytes(path), encoding, option)
+        folder = path
+        while len(inside := _visible(folder)) == 1 and inside[0].is_dir() and not inside[0].is_symlink():
+            folder = inside[0]  # as an archive unpacks
+        start = folder.relative_to(path.parent).as_posix()  # images are named from beside the folder, as a table's are
+        rows = [row | {"image": f"{start}/{row['image']}"} for row in _from_folder(folder, reading, option, notes)]
+    elif is_yolo:
+        rows = from_yolo(path.parent, path, _images_in(path.parent), reading, notes)
+    else:
+        rows = _from_json(path, reading, option, notes)
+    if not rows:
+        raise InputError(f"{path} holds no labelled image. Label some, and export it again.")
+    if (path.is_dir() or is_yolo) and len({str(row.get("split")) for row in rows}) == 1:  # such as `train` alone
+        rows = [row | {"split": ""} for row in rows]
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    check_size(path, classes=len(keys), cells=len(keys) * len(rows))
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([keys, *([_cell(row.get(key)) for key in keys] for row in rows)])
+    return text.getvalue().encode(errors="backslashreplace"), list(dict.fromkeys(notes))
+
+
+def _cell(value: object) -> object:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+
+
+def _from_json(path: Path, reading: Reading, option: str, notes: list[str]) -> Rows:
+    text = decode(path, read_bytes(path), reading.encoding, option)
     values, place, decoder, spaces = [], 0, json.JSONDecoder(), re.compile(r"\s*")
     with refusing(f"{path} is not whole JSON", "Correct it, or save it again."):
         while (place := spaces.match(text, place).end()) < len(text):  # type: ignore[union-attr]
@@ -49,48 +77,69 @@ def convert(path: Path, encoding: str | None, option: str) -> tuple[bytes, list[
         raise InputError(f'{path} must hold an object for each image, such as {{"image": "a.jpg", "tags": ["cat"]}}.')
     if len(values) == 1 and {"images", "categories"} <= values[0].keys():
         with refusing(f"{path} is not in COCO's format", _COCO_NEEDS):
-            return _from_coco(path, values[0])
-    keys = list(dict.fromkeys(key for value in values for key in value))
-    check_size(path, classes=len(keys), cells=len(keys) * len(values))
-    return _as_csv(keys, ([value.get(key) for key in keys] for value in values)), []
+            return from_coco(path, values[0], reading, notes)
+    return values
 
 
-def _from_coco(path: Path, content: dict[str, Any]) -> tuple[bytes, list[str]]:
-    """COCO annotates all that an image shows. LVIS lists what it checked and did not find, and the rest is unknown."""
-    names = {category["id"]: str(category["name"]) for category in content["categories"]}
-    present: dict[Any, set[str]] = {image["id"]: set() for image in content["images"]}
-    for annotation in content["annotations"]:
-        present[annotation["image_id"]].add(names[annotation["category_id"]])
-    lists_negatives = any("neg_category_ids" in image for image in content["images"])
-    if not lists_negatives and len(present) * len(names) > _MOST_LABELS:
-        raise InputError(f"{path} has over {_MOST_LABELS:,} images × classes, which is the limit. Use a table of tags.")
-
-    def row(image: dict[str, Any]) -> list[object]:
-        checked = image.get("neg_category_ids") or () if lists_negatives else names
-        unsure = {names[number] for number in image.get("not_exhaustive_category_ids") or ()}
-        absent = {names[number] for number in checked} - unsure - present[image["id"]]
-        file = image.get("file_name") or "/".join(image["coco_url"].split("/")[-2:])
-        return [file, sorted(present[image["id"]]), sorted(absent)]
-
-    notes = [] if lists_negatives else ["a class with no annotation in an image is absent, as in COCO"]
-    return _as_csv(["image", "tags", "absent"], map(row, content["images"])), notes
+def _visible(folder: Path) -> list[Path]:
+    """Without hidden files, and without the split that plbench keeps for a folder in this one."""
+    return [entry for entry in sorted(folder.iterdir()) if not re.match(r"\.|__MACOSX|.*\.split.*\.json$", entry.name)]
 
 
-def _from_folder(folder: Path) -> bytes:
-    """FOLDER/CLASS/IMAGE, or FOLDER/SPLIT/CLASS/IMAGE. Images are named from beside the folder, as a table's are."""
+def _images_in(folder: Path) -> list[Path]:
     files = []
     for place, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         files += [Path(place, name) for name in names if is_image_file(name) and not name.startswith(".")]
-    parts = {file: file.relative_to(folder).parts for file in sorted(files)}
+    return sorted(files)
+
+
+def _from_folder(folder: Path, reading: Reading, option: str, notes: list[str]) -> Rows:
+    rows: Rows = []
+    for place in (folder, *(child for child in _visible(folder) if SIDES.get(keyword(child.name)))):
+        if file := next((place / name for name in _LABEL_FILES if (place / name).is_file()), None):
+            is_json = is_converted(file)
+            for row in _from_json(file, reading, option, notes) if is_json else _from_csv(file, reading, option):
+                titles = {keyword(title): title for title in row}
+                name = row.pop(next((titles[word] for word in IMAGE_NAMES if word in titles), ""), None)
+                if not isinstance(name, str) or not name.strip():
+                    raise InputError(f"A row of {file} names no image. Give each one a `file_name`.")
+                side, start = ({}, "") if place == folder else ({"split": place.name}, f"{place.name}/")
+                rows.append({"image": start + name.strip(), **side, **row})
+    if rows:
+        return rows
+    images = _images_in(folder)
+    config = next((file for pattern in _YOLO_FILES for file in sorted(folder.glob(pattern))), None)
+    if config and any(
+        "images" in file.relative_to(folder).parts or file.with_suffix(".txt").exists() for file in images
+    ):
+        return from_yolo(folder, config, images, reading, notes)
+    return _from_class_folders(folder, images, reading)
+
+
+def _from_csv(path: Path, reading: Reading, option: str) -> Rows:
+    sheet, rows = open_sheet(path, IMAGE_NAMES, IMAGES_AND_CLASSES, given=reading.encoding, option=option), []
+    for number, cells in sheet.rows:
+        sheet.refuse_extra_cells(number, cells, "Quote any that holds the separator.")
+        rows.append(dict(zip(sheet.header, cells, strict=False)))
+    return rows
+
+
+def _from_class_folders(folder: Path, images: Sequence[Path], reading: Reading) -> Rows:
+    """FOLDER/CLASS/IMAGE, or FOLDER/SPLIT/CLASS/IMAGE."""
+    parts = {file: file.relative_to(folder).parts for file in images}
     has_splits = all(len(steps) > 2 and SIDES.get(keyword(steps[0])) for steps in parts.values())
+    names = {steps[has_splits] for steps in parts.values()}
     loose = [file for file, steps in parts.items() if len(steps) < 2]
-    if loose or not files:
-        problem = f"{loose[0].name} is in none" if loose else "it holds no image"
+    if loose or all(fold(name) in (*SIDES, "images", "data") for name in names):
+        problem = f"{(loose or images)[0].relative_to(folder)} is in none" if images else "it holds no image"
         raise InputError(
             f"{folder} is not a folder for each class: {problem}. Sort the images into such folders, or give the path "
-            "of a table of their labels."
+            "of a table of their labels. YOLO's labels need their data.yaml."
         )
+    separator = {None: "/", "space": " "}.get(reading.tag_separator, reading.tag_separator)
+    if not reading.tag_separator:
+        _ask_of_combined(folder, names)
     rows: dict[tuple[str, str], list[tuple[Path, list[str]]]] = {}
     for file, steps in parts.items():
         # An image that has several classes is copied into each one's folder.
@@ -99,19 +148,25 @@ def _from_folder(folder: Path) -> bytes:
         tags = next((tags for other, tags in readable if filecmp.cmp(file, other, shallow=False)), None)
         if tags is None:
             namesakes.append((file, tags := []))
-        tags.append(steps[has_splits])
-    lines = (
-        [file.relative_to(folder.parent).as_posix(), split, tags, []]
+        tags += steps[has_splits].split(separator)
+    return [
+        {"image": "/".join(parts[file]), "split": split, "tags": tags, "absent": []}
         for (split, _), namesakes in rows.items()
         for file, tags in namesakes
-    )
-    return _as_csv(["image", "split", "tags", "absent"], lines)
+    ]
 
 
-def _as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    def cell(value: object) -> object:
-        return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
-
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(cell, row) for row in rows)])
-    return text.getvalue().encode(errors="backslashreplace")
+def _ask_of_combined(folder: Path, names: Collection[str]) -> None:
+    """About a name such as `cat dog`: one of its words is a folder, and every one recurs in another folder's name."""
+    for mark in ",;+&_- ":
+        words = {name: {fold(word) for word in name.split(mark)} for name in names}
+        alone = {fold(name) for name in names}
+        for name in sorted(name for name in names if len(words[name]) > 1 and words[name] & alone):
+            if words[name] <= set().union(*(words[other] for other in names if other != name)):
+                raise Question(
+                    f"{folder}: is the folder {quoted(name)} one class or several?",
+                    {
+                        "If it is several": {"tag_separator": mark.strip() or "space"},
+                        "If it is one": {"tag_separator": "/"},
+                    },
+                )

@@ -11,7 +11,7 @@ import numpy as np
 from ..base.errors import InputError, Question
 from .columns import ABSENT_NAMES, ASIDES, CLASS_NAMES, TAG_NAMES, VALUE_NAMES, Answers, Columns, Reading
 from .sheet import Sheet, check_size, fold, quoted, tidy, typed_name
-from .tags import SPACES, are_vectors, find_pattern, is_fragment, tags_in
+from .tags import SPACES, USUAL, are_vectors, find_pattern, is_fragment, tags_in
 from .values import ABSENT, BAD, BLANK, MINUS_ONE, PRESENT, UNKNOWN, Meanings
 
 _LIKE_LABELS = ({PRESENT}, {PRESENT, ABSENT}, {PRESENT, MINUS_ONE}, {PRESENT, ABSENT, MINUS_ONE})
@@ -58,6 +58,8 @@ class Content(Columns):
         """Each row's image, and its split and group if the table has those columns."""
         named, tags = self._find(CLASS_NAMES), self._find(TAG_NAMES)
         value = self._find(VALUE_NAMES, but=named)
+        if self.is_studio and len(controls := [at for at, word in self.free.items() if word]) == 1:
+            (tags,) = controls  # whatever the project calls it
         # A wide table may have classes called "label" or "present", so the cells decide.
         if reading.tags:
             self._read_tags(self._take_named("tags"), self._take(ABSENT_NAMES))
@@ -73,11 +75,13 @@ class Content(Columns):
 
     def _is_alone_and_plural(self, column: int) -> bool:
         others = [word for at, word in self.free.items() if at != column and word and not ASIDES.fullmatch(word)]
-        return self.free[column].endswith("s") and set(others) <= set(ABSENT_NAMES)
+        return not self.is_studio and self.free[column].endswith("s") and set(others) <= set(ABSENT_NAMES)
 
     def _rows(self, open_ended: bool = False) -> Iterator[list[str]]:
         """The cells of each row, once its image, split and group are noted."""
         for number, cells in itertools.chain(self.sample, self.sheet.rows):
+            if self._is_total_row(cells):
+                continue
             if not open_ended:
                 self.sheet.refuse_extra_cells(number, cells, "Quote any that holds the separator.")
             self.numbers.append(number)
@@ -125,7 +129,7 @@ class Content(Columns):
                 number = self.numbers[int(codes.argmax())]
                 raise self.sheet.error(number, column, "this column has values but no name. Name it, or delete it.")
             return False
-        if ASIDES.fullmatch(self.free[column]) and (first_bad or not codes.any()):
+        if (ASIDES.fullmatch(self.free[column]) and (first_bad or not codes.any())) or self._is_total(column):
             self.notes.append(f"the column {quoted(title)} is not read as a class")
             return False
         return True
@@ -181,12 +185,13 @@ class Content(Columns):
 
     def _tag_pattern(self, cells: set[str], column: int) -> str:
         if separator := self.reading.tag_separator:
-            return SPACES if separator.lower() == "space" else re.escape(separator)
+            return {"space": SPACES, "any": USUAL}.get(separator.lower(), re.escape(separator))
         pattern, example = find_pattern(cells - {""})
         if pattern is None:
+            several, one = ("any", "|" if "|" in "".join(cells) else ";") if "," in example else ("space", ",")
             raise Question(
                 f"{self.sheet.path}, {self.sheet.column_name(column)}: is {quoted(example)} one tag or several?",
-                {"If it is several": {"tag_separator": "space"}, "If it is one": {"tag_separator": ","}},
+                {"If it is several": {"tag_separator": several}, "If it is one": {"tag_separator": one}},
             )
         if pattern == SPACES:
             self.notes.append("tags are read as separated by spaces")

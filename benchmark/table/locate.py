@@ -4,13 +4,19 @@ import contextlib
 import functools
 import os
 import posixpath
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..base.errors import InputError, unknown_name
 from ..base.markup import unguarded
 from .sheet import fold, is_image_file, quoted, tidy, typed_name
 from .values import plain
+
+_UPLOAD = re.compile(r".*/data/(upload/\d+/((?:[0-9a-f]{8}-)?(.+)))")
+"""Label Studio's address for a file that was uploaded. It puts a random prefix before the name."""
 
 
 class NameFinder:
@@ -50,11 +56,22 @@ def portable(name: str) -> str:
 def locate_images(names: Sequence[str], folders: Sequence[Path]) -> list[str]:
     """The path of each name, within whichever of `folders` holds the most of them.
 
-    A name may be in another case, as Windows and macOS allow, or lack its extension.
+    A name may be in another case, as Windows and macOS allow, or lack its extension, or be Label Studio's address.
     """
     listing = functools.cache(_listing)
+    originals = Counter(fold(match[3]) for match in map(_UPLOAD.fullmatch, names) if match)
 
     def find(folder: str, name: str) -> str | None:
+        spellings = [name]
+        if match := _UPLOAD.fullmatch(name):
+            # Two uploads of one name are different photos, and the original could be either.
+            spellings += [match[1], match[2], *([f"upload:{match[3]}"] if originals[fold(match[3])] == 1 else [])]
+        elif "/data/local-files/?d=" in name:
+            parts = unquote(name.partition("?d=")[2]).split("/")  # from a root that may lie above the folder
+            spellings += ["/".join(parts[start:]) for start in range(max(1, len(parts) - 1))]
+        return next(filter(None, (find_one(folder, spelling) for spelling in spellings)), None)
+
+    def find_one(folder: str, name: str) -> str | None:
         if os.path.isfile(path := posixpath.join(folder, name)):  # noqa: PTH113 (Path is slow on millions)
             return path
         path = "/" if name.startswith("/") else folder
@@ -75,6 +92,7 @@ def _listing(folder: str) -> dict[str, list[str]]:
     listing: dict[str, list[str]] = {}
     with contextlib.suppress(OSError, ValueError):
         for entry in os.listdir(folder):  # noqa: PTH208
-            for name in {entry, entry.rpartition(".")[0] if is_image_file(entry) else entry}:
+            uploaded = "upload:" + re.sub(r"[^-\w.]", "", tidy(entry).replace(" ", "_"))
+            for name in {entry, uploaded, entry.rpartition(".")[0] if is_image_file(entry) else entry}:
                 listing.setdefault(fold(name), []).append(entry)
     return listing

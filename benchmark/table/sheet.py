@@ -19,7 +19,7 @@ from ..base.errors import InputError, refusing, some
 from ..base.text import encoding_of
 
 LIMITS = {"bytes": 1_000_000_000, "rows": 20_000_000, "classes": 50_000, "cells": 200_000_000}
-IMAGE_FILE = re.compile(r"\.(jpe?g|jfif|png|tiff?|bmp|gif|webp|avif|heic|jp2|p[bgpn]m)\b", re.IGNORECASE)
+IMAGE_FILE = re.compile(r"\.(jpe?g|jfif|png|tiff?|bmp|gif|webp|avif|hei[cf]|jp2|p[bgpn]m)\b", re.IGNORECASE)
 
 _HEADER_WITHIN = 200
 _SEPARATORS = ",;\t|"
