@@ -15,12 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from .base.console import silenced
-from .base.errors import Decline, InputError, describe
+from .base.errors import Decline, describe
 from .data.dataset import BUILT_IN_DATASET, DATASETS
 from .grid import run_grid
 from .launch.execution import build_learner_spec, build_stream
 from .method.interface import Method
-from .models import clip
 from .planning.assignments import Assignments
 from .planning.building import CellBuilder
 from .planning.plan import plan_grid
@@ -60,8 +59,6 @@ class Subject:
         assigned, asked = Assignments(overrides, [method]).of(method), checking_values(method)
         asked = {name: value for name, value in asked.items() if name.rpartition(".")[2] not in assigned}
         self.method, self.overrides = method, {**asked, **overrides}
-        if any(str(value).startswith("clip-") for value in self.overrides.values()) and not clip.is_installed():
-            raise InputError(f"{method.name} cannot be checked. {clip.INSTALL}")
         grid = Grid.read({"methods": method.name, "settings": "full", "overrides": self.overrides | _TINY})
         with tempfile.TemporaryDirectory() as out, silenced():
             self._cell = plan_grid(grid, CellBuilder(out, quiet=True, downloads=False))[0].cell

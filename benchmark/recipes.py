@@ -14,6 +14,8 @@ from .base.options import Count, NonNegative, Option, Positive, PositiveCount, r
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 SMALL_NETWORK = "small-cnn"
+PHOTO_BACKBONE = "clip-vit-b-32.openai"
+"""That of `probe` on a user's own photos."""
 
 
 @dataclass(frozen=True, kw_only=True)

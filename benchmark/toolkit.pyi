@@ -10,6 +10,7 @@ from .base.labels import (
     count_by_class as count_by_class,
     dense_rows as dense_rows,
     from_entries as from_entries,
+    never_labelled as never_labelled,
 )
 from .base.text import UNICODE as UNICODE, find_encoding as find_encoding
 from .data.dataset import (
@@ -22,9 +23,14 @@ from .data.dataset import (
 )
 from .data.features import read_cole_folder as read_cole_folder
 from .data.fetching import Remote as Remote
-from .data.mask_files import Blocks as Blocks, read_blocks as read_blocks
+from .data.mask_files import Blocks as Blocks, read_blocks as read_blocks, read_descriptions as read_descriptions
 from .models.backbone import UNTRAINED as UNTRAINED, Backbone as Backbone, clip as clip
-from .models.clip_text import TextEncoder as TextEncoder, text_encoder as text_encoder, tokenise as tokenise
+from .models.clip_text import (
+    TextEncoder as TextEncoder,
+    text_embeddings as text_embeddings,
+    text_encoder as text_encoder,
+    tokenise as tokenise,
+)
 from .models.teacher import describe_teacher as describe_teacher
 from .table.tags import split_tags as split_tags
 

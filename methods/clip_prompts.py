@@ -30,15 +30,8 @@ def about_clip(url: str, defaults: str, departures: Sequence[str], check_with: M
 def require_clip(backbone: Backbone, suggestion: str, template: str, class_names: Sequence[str]) -> None:
     """For a `prepare`: decline any other backbone, and refuse prompts that CLIP cannot take."""
     if not clip.is_clip(backbone.name):
-        advice = "" if clip.is_installed() else f". {clip.INSTALL}"
-        raise Decline(f"it needs a CLIP backbone, and {backbone.name} is none; add --backbone {suggestion}{advice}")
-    check_prompts(template, class_names)
-
-
-def check_prompts(template: str, names: Sequence[str]) -> None:
-    prompts = filled(template, names)
-    if clip.is_installed():  # only a dry run gets this far without it
-        tokenise(prompts)
+        raise Decline(f"it needs a CLIP backbone, and {backbone.name} is none; add --backbone {suggestion}")
+    tokenise(filled(template, class_names))
 
 
 def filled(template: str, names: Sequence[str]) -> list[str]:

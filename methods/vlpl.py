@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from plbench import About, NonNegative, Positive, Probability, Report, register_method
-from plbench.methods.clip_prompts import NO_REAL_WEIGHTS, PHOTO, check_prompts, cosines, embedding_of, filled
+from plbench.methods.clip_prompts import NO_REAL_WEIGHTS, PHOTO, cosines, embedding_of, filled
 from plbench.methods.entropy import entropy_maximisation
 from plbench.methods.single_positive import LOG_EPS, NEGATIVES_ARE_OURS, log_losses
 from plbench.methods.terms import require_table_fits, unknowns
-from plbench.toolkit import UNTRAINED, Backbone, describe_teacher, text_encoder
+from plbench.toolkit import UNTRAINED, Backbone, describe_teacher, text_encoder, tokenise
 
 _PSEUDO_TARGET = 0.9
 _ROWS_AT_ONCE = 4096
@@ -28,7 +28,7 @@ def prepare(
     clip_model: str = "clip-vit-l-14-336.openai",
     clip_weights: str | None = None,
 ) -> dict[str, Any]:
-    check_prompts(template, class_names)
+    tokenise(filled(template, class_names))
     teacher = describe_teacher(clip_model, clip_weights, download, ("vlpl.clip_model", "vlpl.clip_weights"))
     untrained = "an untrained " if teacher.weights_hash == UNTRAINED else ""
     return {"teacher": teacher, "note": f"pseudo labels from {untrained}{teacher.name}"}

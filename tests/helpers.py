@@ -13,7 +13,6 @@ import pytest
 import plbench
 from plbench.conformance import checking_values
 from plbench.method.registry import METHODS
-from plbench.models import clip
 from plbench.results.reading import read_results
 
 PROJECT = Path(__file__).resolve().parents[1]
@@ -43,8 +42,7 @@ def _kind(name):
 
 
 def _marks(kind):
-    lacks_clip = pytest.mark.skipif("clip" in kind and not clip.is_installed(), reason="needs the extra `clip`")
-    return () if kind == "linear" else (pytest.mark.slow, lacks_clip)
+    return () if kind == "linear" else (pytest.mark.slow,)
 
 
 def linear_methods():

@@ -85,6 +85,12 @@ def keep_entries(labels: Labels, keep: np.ndarray) -> Labels:
     return kept
 
 
+def never_labelled(labels: Labels) -> np.ndarray:
+    """Which classes have no label, where the others have so many that nobody can have looked for these."""
+    known = known_by_class(labels)
+    return (known == 0) & (known.mean() >= 3)
+
+
 def count_by_class(labels: Labels, value: int) -> np.ndarray:
     """How many labels of each class equal `value`, which is 1 or -1."""
     return (labels == value).sum(axis=0)

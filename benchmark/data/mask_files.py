@@ -158,6 +158,19 @@ def read_blocks(path: Path, classes: Sequence[str]) -> Blocks:
     return {block: [classes[column] for column in sorted(blocks[block])] for block in ordered}
 
 
+def read_descriptions(path: Path, classes: Sequence[str]) -> dict[str, str]:
+    """The words for each class that has some, from a table with the columns `class` and `description`."""
+    finder, sheet = ClassFinder(classes), open_sheet(path, ("description",), "`class` and `description`")
+    named, described = sheet.require(*CLASS_NAMES), sheet.require("description")
+    descriptions: dict[str, str] = {}
+    for number, cells in sheet.rows:
+        if words := typed_name(cells[described]):
+            name = classes[finder.column(cells[named], f"{path}, row {number}")]
+            if descriptions.setdefault(name, words) != words:
+                raise sheet.error(number, described, f"{name} has another description above. Keep one.")
+    return descriptions
+
+
 def _table_members(path: Path) -> Iterator[tuple[str, str, str]]:
     sheet = open_sheet(path, ("block",), "`class` and `block`")
     named, block = sheet.require(*CLASS_NAMES), sheet.require("block")

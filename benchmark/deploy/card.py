@@ -9,7 +9,7 @@ import numpy as np
 
 from ..base.console import count
 from ..base.errors import some
-from ..base.labels import count_by_class
+from ..base.labels import count_by_class, known_by_class
 from ..base.markup import escape, text_table
 from ..models.backbone import GIVEN_FEATURES, UNTRAINED
 from ..planning.cells import Cell
@@ -155,6 +155,9 @@ def _limits(manifest: Manifest, cell: Cell, choice: Choice, thresholds: Threshol
                 "Thresholds were fitted on known labels only. If present classes were labelled more readily than "
                 "absent ones, precision in use is lower than it was on validation."
             )
+    unlabelled = [manifest.classes[column] for column in np.flatnonzero(known_by_class(cell.mask.labels) == 0)]
+    if unlabelled and cell.method.scores_by_names:
+        limits.append(f"These classes have no label, and are tagged from their names alone: {some(unlabelled, 20)}.")
     if seldom := manifest.provenance["seldom_tagged"]:
         limits.append(seldom_tagged_advice(seldom, len(manifest.classes)))
     if cell.backbone.weights_hash not in (UNTRAINED, GIVEN_FEATURES):

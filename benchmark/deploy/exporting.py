@@ -52,7 +52,7 @@ def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device
     tested, tensors = trained.logits["test"], _tensors_of(cell, trained)
     if is_calibrated := bool(choice.record.folds):
         assert scores is not None and isinstance(labels, np.ndarray)
-        calibration = calibrate(scores, labels)
+        calibration = calibrate(scores, labels, on_one_scale=cell.method.scores_by_names)
         scores, tested = calibration.log_odds(scores), calibration.log_odds(tested)
         tensors |= {name: torch.tensor(getattr(calibration, name)).float() for name in ("slopes", "offsets")}
     thresholds = fit_thresholds(goal, len(cell.data.dataset.classes), scores, labels, is_calibrated)

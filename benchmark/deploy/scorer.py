@@ -15,8 +15,7 @@ from ..base.labels import MOST_DENSE_ENTRIES, Entries, from_entries
 from ..method.interface import Method
 from ..method.objective import Setup, bind, build_head
 from ..method.registry import METHODS
-from ..models import clip
-from ..models.backbone import UNTRAINED, Backbone
+from ..models.backbone import NOT_FETCHED, Backbone
 from ..models.network import Network
 from ..models.scaling import Scaling
 from ..models.stages import CutBackbone, Layout
@@ -118,10 +117,8 @@ def _backbone(manifest: Manifest) -> Backbone:
     blank = Backbone.of_features(design.map_shape[0])
     if steps is None:
         return blank
-    if design.backbone.startswith("clip-") and not clip.is_installed():
-        raise InputError(clip.INSTALL)
-    untrained = replace(blank, name=design.backbone, weights_hash=UNTRAINED, map_shape=list(design.map_shape))
-    return replace(untrained, image_size=steps.size, mean=list(steps.mean), std=list(steps.std))
+    named = replace(blank, name=design.backbone, weights_hash=NOT_FETCHED, map_shape=list(design.map_shape))
+    return replace(named, image_size=steps.size, mean=list(steps.mean), std=list(steps.std))
 
 
 def _setup(manifest: Manifest, borrowed: Borrowed, backbone: Backbone, tensors: Mapping[str, Tensor]) -> Setup:

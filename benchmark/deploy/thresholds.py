@@ -103,7 +103,7 @@ def seldom_tagged(classes: Sequence[str], thresholds: Thresholds, scores: Any, t
     positives = count_by_class(taught, 1)
     is_seldom = positives == 0
     if isinstance(scores, np.ndarray) and scores.ndim == 2:  # the blanks of sparse labels are never scored
-        is_seldom |= 4 * (scores >= thresholds.cuts).mean(axis=0) < positives / taught.shape[0]
+        is_seldom = 4 * (scores >= thresholds.cuts).sum(axis=0) < (positives * len(scores) / taught.shape[0]).clip(1e-9)
     return {classes[column]: int(positives[column]) for column in np.flatnonzero(is_seldom).tolist()}
 
 

@@ -67,8 +67,10 @@ def _measure_head(cell: Cell) -> _HeadSize:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         head: Any = build_head(cell.method, cell.options, cell.setup())
         features = torch.empty(batch, *(shape if cell.need.maps else shape[:1]), device="meta")
+        head.to("meta")
+        features = head.summarise(features) if hasattr(head, "summarise") else features
         with FlopCounterMode(display=False) as counter:
-            head.to("meta")(features)
+            head(features)
     return _HeadSize(counter.get_total_flops() / batch, sum(value.numel() for value in head.parameters()))
 
 

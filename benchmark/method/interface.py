@@ -102,6 +102,12 @@ class Method(Plugin):
         return not self.pooled if self.head else self.pooling is not None or "views" in self.reserved
 
     @property
+    def scores_by_names(self) -> bool:
+        """Whether a pretrained model's reading of the class names gives its logits their scale, which no loss moves."""
+        reads_names = self.head and "backbone" in self.head.keys and self.about and self.about.outside_pretraining
+        return bool(reads_names) and not self.trains
+
+    @property
     def needs_strong_view(self) -> bool:
         return bool({"logits_strong", "inputs_strong"} & self.reserved)
 

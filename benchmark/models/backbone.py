@@ -5,7 +5,7 @@ import difflib
 import importlib.metadata
 import json
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..base.console import warn
 from ..base.errors import InputError, describe
 from ..base.files import cache_folder, user_path, write_json
 from ..base.hashing import digest, seed_for
@@ -27,10 +26,11 @@ UNTRAINED = "none"
 """The value of `--weights` that asks for an untrained backbone."""
 GIVEN_FEATURES = "features"
 """Stands for the backbone, and for its weights, where a dataset holds feature vectors."""
-_NOT_FETCHED = "not fetched"
-_DESCRIPTION_VERSION = 4
-_POOLED, _MEAN = "pooled", "mean"
-"""After a colon in a timm name: its features are timm's pooled ones, or the mean of its last map."""
+NOT_FETCHED = "not fetched"
+"""Stands for weights that are not at hand, as in a dry run, or before those of an exported model are loaded."""
+_DESCRIPTION_VERSION = 5
+_POOLED, _VALUES, MEAN = "pooled", "values", "mean"
+"""After a colon in a name: timm's pooled features, a CLIP ViT's regions by their values, or the plain last map."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Backbone:
     """The description of a backbone at one image size, frozen up to one stage. It holds no weights itself."""
 
     name: str
-    """The backbone's name. It ends in ":pooled" if the features pass through the layers of timm's head."""
+    """The backbone's name. It ends in ":pooled" or ":values" if its features are not its plain last map."""
     image_size: int
     """The side of its square input, in pixels."""
     freeze: str
@@ -74,21 +74,26 @@ class Backbone:
         if self.name == GIVEN_FEATURES:
             return CutBackbone(torch.nn.Identity(), None, (), Layout())
         model = self.model(seed)
-        return cut(
-            model.image_tower() if clip.is_clip(self.name) else model, self.freeze, self.image_size, self.has_head
-        )
+        encoder = model.image_tower(self.features == _VALUES) if clip.is_clip(self.name) else model
+        return cut(encoder, self.freeze, self.image_size, self.features == _POOLED)
 
     @property
-    def has_head(self) -> bool:
-        """Whether the features pass through the layers of timm's head."""
-        return self.name.endswith(f":{_POOLED}")
+    def features(self) -> str:
+        """What follows the colon in its name, or empty."""
+        return split_name(self.name)[1]
 
     def model(self, seed: int) -> Any:
         """Build the whole model with its weights. A CLIP model includes its text encoder."""
-        model = _create(self.name.removesuffix(f":{_POOLED}"), self.image_size, seed)
+        model = _create(split_name(self.name)[0], self.image_size, seed, self.weights_hash == UNTRAINED)
         if self.weights_file and load_weights(model, Path(self.weights_file), self.name) != self.weights_hash:
             raise InputError(f"{self.weights_file} has changed since the grid was planned. Run the command again.")
         return model
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The model's name, and the kind of features that follows its colon, if one does."""
+    model, _, features = name.rpartition(":")
+    return (model, features.lower()) if features.lower() in (_POOLED, _VALUES, MEAN) else (name, "")
 
 
 def describe_backbone(recipe: Recipe, weights: str | os.PathLike[str] | None, download: bool = True) -> Backbone:
@@ -96,16 +101,8 @@ def describe_backbone(recipe: Recipe, weights: str | os.PathLike[str] | None, do
 
     The answer is kept, so that a grid on cached features never has to import timm.
     """
-    name, _, features = recipe.backbone.lower().rpartition(":")
-    if features not in (_POOLED, _MEAN):
-        name, features = recipe.backbone.lower(), ""
+    name, features = split_name(recipe.backbone.lower())
     name = dinov2.NAMES[0] if name in dinov2.NAMES else name
-    if clip.is_clip(name) and not clip.is_installed():
-        if download:
-            raise InputError(f"{name} cannot be built. {clip.INSTALL}")
-        warn(f"{name} cannot be built, so its costs are left out. {clip.INSTALL}")  # and the dry run goes on
-        blank = dataclasses.replace(Backbone.of_features(2), name=name, weights_hash=_NOT_FETCHED)
-        return dataclasses.replace(blank, image_size=recipe.image_size, freeze=recipe.freeze)
     if weights is None:
         weights = UNTRAINED if name in (SMALL_NETWORK, *clip.TINY) else None
     elif (weights := os.fspath(weights)).lower() == UNTRAINED:
@@ -121,7 +118,7 @@ def describe_backbone(recipe: Recipe, weights: str | os.PathLike[str] | None, do
         content = json.loads(memo.read_bytes())
         known = Backbone(**content["backbone"])
         # One whose weights were never fetched is good enough for a dry run.
-        if content["stamp"] == _stamp(known.weights_file) and not (download and known.weights_hash == _NOT_FETCHED):
+        if content["stamp"] == _stamp(known.weights_file) and not (download and known.weights_hash == NOT_FETCHED):
             return known
     backbone = _measure(name, features, recipe, weights, download)
     write_json(memo, {"stamp": _stamp(backbone.weights_file), "backbone": dataclasses.asdict(backbone)})
@@ -145,19 +142,19 @@ def _measure(name: str, kind: str, recipe: Recipe, weights: str | None, download
 
         name = find_entry(name).name
     try:
-        model = _create(name, recipe.image_size, 0)
+        model = _create(name, recipe.image_size, 0, weights == UNTRAINED)
         blank = torch.zeros(1, 3, recipe.image_size, recipe.image_size)
-        with_head = _takes_head(model, name, kind, blank)
+        kind = _kind_of_features(model, name, kind, blank)
         file, content_hash = None, UNTRAINED
         if weights != UNTRAINED:
             repository = dinov2.REPOSITORY if name in dinov2.NAMES else model.pretrained_cfg.get("hf_hub_id")
             files = clip.WEIGHT_FILES if clip.is_clip(name) else TIMM_FILES
             file = Path(weights) if weights else fetch_weights(name, repository, files, download)
-            content_hash = _NOT_FETCHED
+            content_hash = NOT_FETCHED
         if file:
-            content_hash = load_weights(model, file, name, with_head)
-        encoder = model.image_tower() if clip.is_clip(name) else model
-        parts = cut(encoder, recipe.freeze, recipe.image_size, with_head)
+            content_hash = load_weights(model, file, name, kind == _POOLED)
+        encoder = model.image_tower(kind == _VALUES) if clip.is_clip(name) else model
+        parts = cut(encoder, recipe.freeze, recipe.image_size, kind == _POOLED)
         trained_parameters = sum(parameter.numel() for parameter in encoder.parameters() if parameter.requires_grad)
         features, frozen_flops = run(parts.frozen, blank)
         activations = _activations(parts.trained, features) if parts.trained else 0
@@ -168,7 +165,7 @@ def _measure(name: str, kind: str, recipe: Recipe, weights: str | None, download
             f"{name} cannot run on images of {recipe.image_size} px ({describe(error)}). Change --set image_size."
         ) from error
     return Backbone(
-        name=f"{name}:{_POOLED}" if with_head else name,
+        name=name if kind == MEAN else f"{name}:{kind}",
         image_size=recipe.image_size,
         freeze=recipe.freeze,
         weights_file=str(file) if file else None,
@@ -184,17 +181,19 @@ def _measure(name: str, kind: str, recipe: Recipe, weights: str | None, download
     )
 
 
-def _takes_head(model: Any, name: str, kind: str, images: Tensor) -> bool:
-    """`kind` is what followed the colon in the backbone's name, if anything did."""
-    if not hasattr(model, "forward_head"):
-        if kind:
-            raise InputError(f"{name} is no timm model, and has only one kind of features. Drop ':{kind}'.")
-        return False
-    with torch.no_grad():
-        features = model.eval().forward_features(images)
-    if kind == _MEAN and not isinstance(features, Tensor):
-        raise InputError(f"{name} ends in several feature maps, which have no one mean. Drop ':{kind}'.")
-    return kind == _POOLED if kind else needs_head(model, features)
+def _kind_of_features(model: Any, name: str, asked: str, images: Tensor) -> str:
+    """The kind that was asked for, if the model has it, or else its best."""
+    if hasattr(model, "forward_head"):
+        with torch.no_grad():
+            features = model.eval().forward_features(images)
+        kinds = [_POOLED, MEAN] if isinstance(features, Tensor) else [_POOLED]
+        best = _POOLED if needs_head(model, features) else MEAN
+    else:
+        best = _VALUES if clip.is_clip(name) and not clip.is_resnet(name) else MEAN
+        kinds = [best, MEAN]
+    if asked and asked not in kinds:
+        raise InputError(f"{name} has no features of the kind '{asked}'. Drop ':{asked}'.")
+    return asked or best
 
 
 def _activations(stages: torch.nn.Module, inputs: Tensor) -> int:
@@ -210,14 +209,15 @@ def _activations(stages: torch.nn.Module, inputs: Tensor) -> int:
     return sum(tensor.numel() for address, tensor in saved.items() if address not in weights)
 
 
-def _create(name: str, image_size: int, seed: int) -> Any:
+def _create(name: str, image_size: int, seed: int, is_untrained: bool) -> Any:
     with torch.random.fork_rng(devices=[]):
         # A head builds CLIP's text encoder apart and knows no seed, so there is one untrained CLIP for all seeds.
         torch.default_generator.manual_seed(seed_for(0 if clip.is_clip(name) else seed, "backbone"))
         if clip.is_clip(name):
-            from .clip_model import Clip
+            from .clip_model import Clip, NoRandomWeights
 
-            return Clip(name, image_size)
+            with nullcontext() if is_untrained else NoRandomWeights():
+                return Clip(name, image_size)
         return SmallNetwork() if name == SMALL_NETWORK else _create_with_timm(name, image_size)
 
 

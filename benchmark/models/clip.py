@@ -1,4 +1,4 @@
-"""Facts about CLIP backbones that need no import of open_clip, which is optional and slow to import.
+"""Facts about CLIP backbones that need no import of open_clip, which is slow to import.
 
 `is_clip(name)` and `is_resnet(name)` say whether a backbone is a CLIP model, and one with a ResNet. `is_installed()`
 says whether open_clip is installed, and `INSTALL` is the message that tells a user how to install it.
@@ -11,7 +11,7 @@ from . import dinov2
 TINY = ("clip-rn-tiny", "clip-vit-tiny")
 """Built in and untrained, for checks that download nothing."""
 WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
-INSTALL = "CLIP needs open_clip, the extra `clip`: pip install open_clip_torch"
+INSTALL = "CLIP needs open_clip: pip install open_clip_torch"
 
 
 def is_clip(name: str) -> bool:

@@ -7,6 +7,7 @@ import open_clip
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from .clip_catalogue import find_entry
 
@@ -28,8 +29,17 @@ class Clip(open_clip.CLIP):
         super().__init__(**{**entry.config, "vision_cfg": {**vision, "image_size": image_size}})
         self.pretrained_cfg = {"mean": entry.mean, "std": entry.std, "hf_hub_id": entry.repository}
 
-    def image_tower(self) -> "ImageTower":
-        return ImageTower(self.visual)
+    def image_tower(self, by_values: bool) -> "ImageTower":
+        return ImageTower(self.visual, by_values)
+
+
+class NoRandomWeights(TorchFunctionMode):
+    """Within it, new layers get zeros. Drawing weights that are about to be replaced would take seconds."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if getattr(function, "__name__", "") in ("normal_", "uniform_", "kaiming_uniform_"):
+            return (arguments[0] if arguments else keywords["tensor"]).detach().zero_()
+        return function(*arguments, **(keywords or {}))
 
 
 def checkpoint_filter_fn(state: dict[str, Tensor], model: Clip) -> dict[str, Tensor]:
@@ -56,16 +66,17 @@ class ImageTower(nn.Module):
     whole image's. So the mean feature keeps CLIP's own embedding, which no mean of regions would give.
     """
 
-    def __init__(self, visual: Any) -> None:
+    def __init__(self, visual: Any, by_values: bool) -> None:
         super().__init__()
-        is_resnet = hasattr(visual, "attnpool")
-        if is_resnet:
+        if hasattr(visual, "attnpool"):
             layers = [f"{kind}{number}" for number in (1, 2, 3) for kind in ("conv", "bn", "act")]
             self.stem: nn.Module = nn.Sequential(*map(visual.get_submodule, [*layers, "avgpool"]))
             self.stages = nn.Sequential(visual.layer1, visual.layer2, visual.layer3, visual.layer4)
+            self.projection: nn.Module = _PoolProjection(visual.attnpool)
         else:
-            self.stem, self.stages = _PatchTokens(visual), nn.Sequential(*visual.transformer.resblocks)
-        self.projection = _PoolProjection(visual.attnpool) if is_resnet else _TokenProjection(visual)
+            *blocks, last = visual.transformer.resblocks
+            self.stem, self.stages = _PatchTokens(visual), nn.Sequential(*blocks, *([] if by_values else [last]))
+            self.projection = _ValueProjection(visual, last) if by_values else _TokenProjection(visual)
 
     def forward_features(self, images: Tensor) -> Tensor:
         return self.projection(self.stages(self.stem(images)))
@@ -91,6 +102,26 @@ class _TokenProjection(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         embeddings = self.norm(tokens) @ self.weight
         return _joint_map(embeddings[:, 1:].unflatten(1, self.grid), embeddings[:, 0])
+
+
+class _ValueProjection(_TokenProjection):
+    """The last block, for the class token. A region's embedding is what attending to that region alone would add.
+
+    The patch tokens that leave the last block were never trained to match a text (Zhou et al., MaskCLIP, 2022).
+    """
+
+    def __init__(self, visual: Any, block: Any) -> None:
+        super().__init__(visual)
+        self.block = block
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        block, attention = self.block, self.block.attn
+        projected = F.linear(block.ln_1(tokens), attention.in_proj_weight, attention.in_proj_bias)
+        queries, keys, values = projected.unflatten(2, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = F.scaled_dot_product_attention(queries[:, :, :1], keys, values)
+        added = attention.out_proj(torch.cat([attended, values[:, :, 1:]], dim=2).transpose(1, 2).flatten(2))
+        whole = tokens[:, :1] + added[:, :1]
+        return super().forward(torch.cat([whole + block.mlp(block.ln_2(whole)), added[:, 1:]], dim=1))
 
 
 class _PoolProjection(nn.Module):

@@ -2,13 +2,17 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..base.errors import InputError
-from .backbone import Backbone
+from ..base.files import atomic_write, cache_folder
+from ..base.hashing import digest
+from .backbone import NOT_FETCHED, Backbone
 
 _CONTEXT_LENGTH = 77
 _PROMPTS_AT_ONCE, _ENCODERS_KEPT = 256, 2
@@ -106,3 +110,19 @@ def text_encoder(backbone: Backbone) -> TextEncoder:
         with torch.device("cpu"):  # a head may be built on meta tensors, and this one is kept
             _encoders[key] = TextEncoder(backbone.model(seed=0))
     return _encoders[key]
+
+
+def text_embeddings(backbone: Backbone, prompts: Sequence[str]) -> Tensor:
+    """The embeddings [P, E] of fixed prompts. They are kept in the cache, so most processes load no text encoder.
+
+    While an exported model is loaded they are zeros, which its stored buffers replace.
+    """
+    if backbone.weights_hash == NOT_FETCHED:
+        return torch.zeros(len(prompts), backbone.map_shape[0] // 2)
+    path = cache_folder("texts") / f"{digest(backbone.name, backbone.image_size, backbone.weights_hash, prompts)}.npz"
+    with suppress(Exception), np.load(path, allow_pickle=False) as arrays:  # a damaged file fails in many ways
+        return torch.tensor(arrays["embeddings"])
+    embeddings = text_encoder(backbone).embed(prompts)
+    with atomic_write(path) as file:
+        np.savez(file, embeddings=embeddings.numpy())
+    return embeddings

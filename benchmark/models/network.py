@@ -41,9 +41,7 @@ class Network(nn.Module):
             precise = features.to(torch.promote_types(features.dtype, torch.float32))
             extras["features"] = precise.mean(dim=(2, 3)) if features.ndim == 4 else precise.clone()
         if self.head is not None:
-            is_pooled = getattr(self.head, "pooled", False) and features.ndim == 4
-            given = self._dropped(features.float().mean(dim=(2, 3)) if is_pooled else features)
-            return extras | head_outputs(self.head, given)
+            return extras | head_outputs(self.head, self._dropped(self.head_inputs(features)))
         with torch.autocast(inputs.device.type, enabled=False):  # half-precision logits would tie
             if "maps" in self.extra_outputs and self.training:
                 by_position = features.to(self.classifier.weight.dtype).permute(0, 2, 3, 1)
@@ -54,6 +52,13 @@ class Network(nn.Module):
         # Copied because the cohort shares `inputs`, and a stage or a head may begin with an operation in place.
         inputs = inputs.clone() if self.stages or self.head is not None else inputs
         return self.layout.to_map(self.stages(inputs) if self.stages else inputs)
+
+    def head_inputs(self, features: Tensor) -> Tensor:
+        """Of maps, a head may take its own summary or the mean. From the cache it gets those in place of maps."""
+        head: Any = self.head
+        if features.ndim == 4 and hasattr(head, "summarise"):
+            return head.summarise(features)
+        return features.float().mean(dim=(2, 3)) if features.ndim == 4 and getattr(head, "pooled", False) else features
 
     def classifier_inputs(self, features: Tensor) -> Tensor:
         """[B, H, W, D] with a pooling rule, [B, D] without."""

@@ -3,7 +3,7 @@
 from ..base.errors import InputError
 from ..recipes import build_recipe
 from . import clip
-from .backbone import Backbone, describe_backbone
+from .backbone import MEAN, Backbone, describe_backbone
 from .weights import OFFER
 
 
@@ -14,11 +14,10 @@ def describe_teacher(name: str, weights: str | None, download: bool, options: tu
     """
     if not clip.is_clip(name.lower()):
         raise InputError(f"{options[0]} is {name}, which is no CLIP. Name one, such as clip-vit-b-32.openai.")
-    changes: dict[str, str | int] = {"backbone": name}
-    if clip.is_installed():
-        from .clip_catalogue import find_entry
+    from .clip_catalogue import find_entry
 
-        changes["image_size"] = find_entry(name.lower()).config["vision_cfg"]["image_size"]
+    # Only the whole image's embedding is used, which every kind of features holds.
+    changes = {"backbone": f"{name}:{MEAN}", "image_size": find_entry(name.lower()).config["vision_cfg"]["image_size"]}
     try:
         return describe_backbone(build_recipe("probe", changes=changes), weights, download)
     except InputError as error:  # its advice is for the recipe's backbone

@@ -15,7 +15,7 @@ from ..base.hashing import digest
 from ..base.labels import is_sparse
 from ..method.interface import Method
 from ..method.objective import Setup
-from ..models.backbone import Backbone
+from ..models.backbone import Backbone, split_name
 from ..plugins.plugin import Plugin
 from ..recipes import Recipe, changed_values
 from ..results.migrations import former_id
@@ -195,6 +195,7 @@ class Cell:
     def _info(self, cell_id: str) -> CellInfo:
         recipe, code, backbone = self.recipe, self.recipe_code, self.backbone
         changed = changed_values(recipe, code.unchanged)
+        values = recipe.values() | {"backbone": split_name(recipe.backbone)[0]}  # the backbone's spec has the rest
         return CellInfo(
             id=cell_id,
             dataset=self.data.description,
@@ -202,12 +203,12 @@ class Cell:
             mask=self.mask.description,
             seed=self.seed,
             method=self._describe_method(),
-            recipe=RecipeInfo(name=recipe.name, values=recipe.values(), source=code.source, changed=changed),
+            recipe=RecipeInfo(name=recipe.name, values=values, source=code.source, changed=changed),
             backbone=BackboneInfo(
                 name=backbone.name,
                 weights_file=backbone.weights_file,
                 weights_hash=backbone.weights_hash,
-                has_head=backbone.has_head,
+                features=backbone.features,
             ),
             training_revision=TRAINING_REVISION,
             sees_test=self.sees_test,

@@ -16,7 +16,7 @@ from ..data.settings import SETTINGS, Setting
 from ..method.interface import Method
 from ..method.registry import METHODS
 from ..models.backbone import GIVEN_FEATURES, UNTRAINED
-from ..recipes import Recipe
+from ..recipes import PHOTO_BACKBONE, Recipe
 from ..results.schema import SEARCHES_APART, Origin
 from ..suites.description import DEFAULT_SEARCHES, Grid
 from ..training.streams import batch_edges
@@ -64,6 +64,7 @@ class Planner:
         self.given = Assignments(grid.values, [*staged.values(), *others], others=other_owners)
         self.swept = Assignments(grid.sweep, self.methods, "--sweep", other_owners)
         self._files = Files(grid.root, grid.weights, grid.skip_bad_images)
+        self._names_backbone = bool(grid.weights or "backbone" in self.given.recipe | self.swept.recipe)
         self._searches = grid.searches or DEFAULT_SEARCHES
         # The quick checks all come before the first slow one.
         for plugin in others:
@@ -124,6 +125,9 @@ class Planner:
         for configuration in self.configured(reader, method, seed):
             if train.num_features:
                 recipe = on_features(configuration.recipe, reader.name, self.grid.weights)
+                configuration = configuration._replace(recipe=recipe)
+            elif reader.is_table and configuration.recipe.name == "probe" and not self._names_backbone:
+                recipe = dataclasses.replace(configuration.recipe, backbone=PHOTO_BACKBONE)
                 configuration = configuration._replace(recipe=recipe)
             if reader.is_table:
                 configuration = self.configurations.fitted_to_table(configuration, method, len(train))

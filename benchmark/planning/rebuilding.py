@@ -16,7 +16,7 @@ from ..data.loading import file_reader
 from ..data.settings import SETTINGS
 from ..method.augmentation import AUGMENTATIONS
 from ..method.registry import METHODS
-from ..models.backbone import UNTRAINED
+from ..models.backbone import MEAN, UNTRAINED
 from ..plugins.registry import load_plugins
 from ..recipes import RECIPES
 from ..results.migrations import dataset_options, original_paths
@@ -72,8 +72,11 @@ def _build(record: Result, builder: CellBuilder, reader: DatasetReader, files: F
     for name, value in record.method.changed.items():
         stage, _, option = name.rpartition(".")
         stage_options.setdefault(stage, {})[option] = value
+    recipe = find_recipe(record.recipe.name, data.family, record.recipe.values)
+    if builder.backbone(data, recipe, files).features != record.backbone.features:
+        recipe = dataclasses.replace(recipe, backbone=f"{recipe.backbone}:{record.backbone.features or MEAN}")
     configuration = Configuration(
-        recipe=find_recipe(record.recipe.name, data.family, record.recipe.values),
+        recipe=recipe,
         options=method.resolve_options(data.family, _still_declared(record, method.options)),
         tuned=record.tuned,
         shared_recipe=record.recipe.shared,

@@ -10,6 +10,7 @@ from ..data.dataset import DatasetReader
 from ..data.loading import find_readers
 from ..data.settings import SETTINGS
 from ..method.registry import METHODS
+from ..models import clip
 from ..suites.description import Grid
 from .building import CellBuilder
 from .cross_validation import cross_validation
@@ -23,20 +24,26 @@ TRIALS_ON_FOLDS = 4
 SLOW_SEEDS = 3
 """Without cached features a cell costs minutes or hours, so there are fewer seeds and no tuning."""
 
-BASELINES = FIRST_BASELINE, _ = "ridge", "logistic"
-"""They join every shortlist, unless its labels are stored sparsely."""
+BASELINES = "ridge", "logistic"
+"""They open a shortlist, unless its labels are stored sparsely. The first of a list stands unless it is beaten."""
 
 # All are plain losses that need nothing beyond the labels, so they can be fine-tuned.
 _COMPLETE = ("an", "asl", "hill")
 _POSITIVES_ONLY = ("an", "wan", "hill", "splc", "ll-ct", "em")
 _MOSTLY_KNOWN = ("ai", "an", "pasl", "apl", "splc")
 _MOSTLY_BLANK = ("ai", "partial-bce", "an", "pasl", "apl", "em")
-CANDIDATES = sorted({*BASELINES, *_COMPLETE, *_POSITIVES_ONLY, *_MOSTLY_KNOWN, *_MOSTLY_BLANK})
+CANDIDATES = sorted({*BASELINES, "text-prior", *_COMPLETE, *_POSITIVES_ONLY, *_MOSTLY_KNOWN, *_MOSTLY_BLANK})
 
 
 class Shortlist(NamedTuple):
     methods: tuple[str, ...]
     reason: str
+
+
+_WITH_NAMES = Shortlist(
+    ("text-prior", "ridge"),
+    "The backbone can read the class names, which text-prior weighs against the labels and ridge does without.",
+)
 
 
 def shortlist(labels: Labels) -> Shortlist:
@@ -93,8 +100,11 @@ def plan_shortlist(grid: Grid, builder: CellBuilder) -> list[Request]:
         raise InputError("A recommendation needs validation images. Drop --set validation=0, or name the --methods.")
     methods, reason = shortlist(first.mask.visible)
     is_quick, is_dense = first.recipe.cache_features, not is_sparse(first.mask.visible)
+    methods = (*BASELINES, *methods) if is_dense else methods
+    if is_dense and clip.is_clip(first.backbone.name):
+        methods, reason = _WITH_NAMES
     comparison = baseline.replace(
-        methods=list(dict.fromkeys([*(BASELINES if is_dense else ()), *methods, *added])),
+        methods=list(dict.fromkeys([*methods, *added])),
         seeds=grid.seeds or range(SEEDS if is_quick else SLOW_SEEDS),
         trials=grid.trials or (None if grid.sweep or grid.tune else TRIALS if is_quick else 1),
     )
@@ -120,7 +130,7 @@ def _cross_validated(grid: Grid, builder: CellBuilder, readers: Sequence[Dataset
             folds,
             *planner.configurations.space(readers[0], cell.method),
             budget,
-            cell.method.name == FIRST_BASELINE,
+            cell.method.name == grid.methods[0],
         )
         for cell in cells[: len(planner.methods)]  # those of the first seed
     }

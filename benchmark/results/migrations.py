@@ -94,7 +94,7 @@ def former_id(
         "trial": not cell.sees_test and [cell.stop_below, cell.keeps_scores],
         "tuned once": tuning is not None,
         "augmentation": augmentation_source,
-        "timm's head": cell.backbone.has_head,  # no such cell is stored, and it must not pass for one without
+        "features": cell.backbone.features,  # no such cell is stored, and it must not pass for one without
     }
     return digest(
         [cell.dataset.name, cell.dataset.hash],

@@ -106,6 +106,7 @@ def fixed_values(record: Description) -> dict[str, Any]:
         values["validation"] = recipe.values["validation"]
     if origin.table:  # or else the schedule would be fitted to it
         values["epochs"] = recipe.shared_values["epochs"]
+        values.setdefault("backbone", recipe.values["backbone"])  # which has another default on a table
     for name, value in record.fixed_options.items():
         values[name if "." in name else f"{record.method.name}.{name}"] = value
     values |= {f"{record.dataset.name}.{name}": value for name, value in record.given_options("dataset").items()}

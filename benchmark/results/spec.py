@@ -67,8 +67,8 @@ class RecipeSpec(BaseModel):
 class BackboneSpec(BaseModel):
     weights_hash: str
     """A hash of its initial weights, or a fixed word if none were loaded."""
-    has_head: bool = False
-    """Whether its features pass through timm's own pooling, as with a name that ends in `:pooled`."""
+    features: str = ""
+    """The kind of its features: `pooled`, `values`, or empty for its plain last map."""
 
 
 class CellSpec(BaseModel):

@@ -80,9 +80,9 @@ def refuse_sparse(dataset: Dataset) -> None:
         raise InputError("These labels are stored sparsely, and their blanks are never scored. Use fewer classes.")
 
 
-def calibrated(scores: Scores, train: np.ndarray, test: np.ndarray) -> Scores:
+def calibrated(scores: Scores, train: np.ndarray, test: np.ndarray, on_one_scale: bool = False) -> Scores:
     """Log odds that each class is present, fitted to the `train` labels. A blank's allow for its being left blank."""
-    calibration = calibrate(scores.train, train)
+    calibration = calibrate(scores.train, train, on_one_scale)
     pairs, shifts = zip(scores, (train, test), strict=True), calibration.blank_shifts
     return Scores(*(calibration.log_odds(logits) + shifts * (labels == 0) for logits, labels in pairs))
 
@@ -96,8 +96,8 @@ def rank(odds: np.ndarray, labels: np.ndarray, top: int, rejected: Collection[Ch
     is_likely, looks_present, looks_absent = np.zeros((3, *labels.shape), bool)
     for column in range(labels.shape[1]):
         class_odds, positive = odds[:, column], labels[:, column] == 1
+        is_likely[:, column] = class_odds > 0
         if positive.any() and not positive.all():
-            is_likely[:, column] = class_odds > 0
             looks_present[:, column] = class_odds > max(np.median(class_odds[positive]), 0)
             looks_absent[:, column] = class_odds < min(np.median(class_odds[~positive]), 0)
     for row, column, label in rejected:
@@ -139,7 +139,8 @@ def _review_lines(cell: Cell, table: LabelTable | None, scores: Scores, top: int
     dataset = cell.data.dataset
     splits = [dataset.train, dataset.test] if with_test_rows else [dataset.train]
     known = np.asarray(cell.mask.visible), np.asarray(dataset.test.labels)
-    logits, labels = (np.concatenate(parts[: len(splits)]) for parts in (calibrated(scores, *known), known))
+    odds = calibrated(scores, known[0], known[1], cell.method.scores_by_names)
+    logits, labels = (np.concatenate(parts[: len(splits)]) for parts in (odds, known))
     names, in_memory = [name for split in splits for name in split._names], isinstance(dataset.train.images, np.ndarray)
     written = {table.paths[image]: text for text, image in reversed(table.image_of.items())} if table else {}
     return [

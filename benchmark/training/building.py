@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,10 +42,13 @@ def build_network(spec: LearnerSpec, setup: Setup, stream: Stream, number: int =
     return network.to(stream.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
 
 
-def solve_head(network: Network, stream: Stream, need: Need, labels: Labels) -> None:
-    """Fit a head to all training images at once: on the CPU in float32, and on every rank alike."""
-    head = network.head
-    if head is None or not (getattr(head, "pooled", False) and hasattr(head, "solve")):
+def solve_head(network: Network, stream: Stream, need: Need, labels: Labels, solver: Any) -> None:
+    """Fit a head to all training images at once: on the CPU in float32, and on every rank alike.
+
+    `solver` is the loss of a method that takes no gradient step. If it has a `solve` too, that goes on from there.
+    """
+    head: Any = network.head
+    if not (hasattr(head, "solve") and (head.pooled or hasattr(head, "summarise"))):
         return
     if not isinstance(labels, np.ndarray):
         raise Decline("it is solved on all labels at once, and these are too many to hold as a matrix")
@@ -53,9 +57,11 @@ def solve_head(network: Network, stream: Stream, need: Need, labels: Labels) -> 
         network.eval()
         for batch in stream.scoring_batches("train", [need], np.arange(len(labels))):
             with autocast(stream.device, stream.precision):
-                features = network.features(batch.inputs[need]).float()
-            pieces.append((features.mean(dim=(2, 3)) if features.ndim == 4 else features).cpu())
-        head.cpu().solve(torch.cat(pieces), torch.tensor(labels, dtype=torch.float32))  # type: ignore[operator]
+                pieces.append(network.head_inputs(network.features(batch.inputs[need])).float().cpu())
+        features, known = torch.cat(pieces), torch.tensor(labels, dtype=torch.float32)
+        head.cpu().solve(features, known)
+        if hasattr(solver, "solve"):
+            solver.solve(head, features, known)
     network.to(stream.device).train()
 
 

@@ -6,18 +6,21 @@ import math
 import os
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from filelock import FileLock
+from torch import Tensor
 
-from ..base.console import format_bytes, progress_bar, say, warn
+from ..base.console import count, format_bytes, progress_bar, say, warn
 from ..base.files import atomic_write, cache_folder
 from ..base.hashing import digest, seed_for
+from ..base.labels import Rows
 from ..data.images import CheckedImages
 from ..models.backbone import Backbone
 from .hardware import autocast
@@ -77,13 +80,28 @@ class CachedView:
     precision: torch.dtype
     view: int = 0
 
-    def file(self, maps: bool) -> FeatureFile:
+    @property
+    def _making(self) -> tuple[Any, ...]:
         backbone = self.backbone
         preprocessing = (backbone.image_size, backbone.mean, backbone.std, str(self.precision), self.view)
-        key = digest(FORMAT_VERSION, self.images.hash, backbone.name, backbone.weights_hash, preprocessing)
-        depth, height, width = backbone.map_shape
-        shape = (len(self.images.images), height, width, depth) if maps else (len(self.images.images), depth)
-        return FeatureFile(cache_folder("features") / f"{key}-{'maps' if maps else 'pooled'}.bin", shape)
+        return backbone.name, backbone.weights_hash, preprocessing
+
+    @property
+    def name(self) -> str:
+        return digest(FORMAT_VERSION, self.images.hash, *self._making)
+
+    @property
+    def family(self) -> str:
+        """Equal for the views that give an image the same features, whatever other images are with it."""
+        return digest(FORMAT_VERSION, self.images.whites, *self._making)
+
+    def file(self, maps: bool) -> FeatureFile:
+        return self.file_of(self.name, len(self.images.images), maps)
+
+    def file_of(self, name: str, rows: int, maps: bool) -> FeatureFile:
+        depth, height, width = self.backbone.map_shape
+        shape = (rows, height, width, depth) if maps else (rows, depth)
+        return FeatureFile(cache_folder("features") / f"{name}-{'maps' if maps else 'pooled'}.bin", shape)
 
     def files(self, maps: bool) -> set[FeatureFile]:
         """Pooled features are always kept: beside the maps they cost next to nothing."""
@@ -131,17 +149,68 @@ def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, l
             problem = "are damaged" if file.checksum_file.exists() else "have no checksum"
             warn(f"The cached features in {file.path} {problem}, and are being rebuilt.")
             file.path.unlink()
-    backbone, total = view.backbone.build(seed=0), len(view.images.images)
-    assert backbone.frozen is not None
-    network = backbone.frozen.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    normalise = Normaliser(view.backbone.mean, view.backbone.std, device)
-    start = min(file.rows_drafted() for file in files)
+    start, total = min(file.rows_drafted() for file in files), len(view.images.images)
     batches = [np.arange(first, min(first + _BATCH, total)) for first in range(start, total, _BATCH)]
-    title = f"Features of {total:,} images" + (f", strong view {view.view}" if view.view else "")
-    with ExitStack() as stack, torch.no_grad(), progress_bar(title, total - start) as bar:
+    known = _known_features(view, files)
+    wanted = [np.array([row for row in rows.tolist() if row not in known]) for rows in batches]
+    computed = _computed_maps(view, [rows for rows in wanted if len(rows)], device, loaders)
+    with ExitStack() as stack:
         drafts = [stack.enter_context(file.draft.open("ab")) for file in files]
         for file, draft in zip(files, drafts, strict=True):
             draft.truncate(file.size // total * start)
+        for rows, new_rows in zip(batches, wanted, strict=True):
+            if len(new_rows):
+                maps = next(computed)
+                kinds = (maps.mean(dim=(1, 2)) if len(file.shape) == 2 else _halved(maps) for file in files)
+                known |= zip(new_rows.tolist(), zip(*(kind.cpu().numpy() for kind in kinds), strict=True), strict=True)
+            by_row = [known.pop(row) for row in rows.tolist()]
+            for file, draft, values in zip(files, drafts, zip(*by_row, strict=True), strict=True):
+                try:
+                    draft.write(np.stack(values).tobytes())
+                    draft.flush()
+                    os.fsync(draft.fileno())  # so that the draft's length can be trusted after a power cut
+                except OSError as error:
+                    raise OSError(error.errno, error.strerror, str(file.draft)) from error
+    next(computed, None)  # which ends its progress bar
+    for file in files:
+        with atomic_write(file.checksum_file) as checksum:
+            checksum.write(_checksum(file.draft, _stamp(file.draft)))
+        file.draft.replace(file.path)
+    if view.images.digests is not None:  # the index by which other sets find these photos
+        with atomic_write(cache_folder("features") / f"{view.name}.{view.family}") as index:
+            index.write(view.images.digests.tobytes())
+
+
+def _halved(maps: Tensor) -> Tensor:
+    return maps.clamp(-65504, 65504).half()
+
+
+def _known_features(view: CachedView, files: Sequence[FeatureFile]) -> dict[int, tuple[np.ndarray, ...]]:
+    """By row, what each of `files` is to hold for the photos that the cache has as part of another set."""
+    digests, known = view.images.digests, dict[int, tuple[np.ndarray, ...]]()
+    if digests is None or view.view:  # a strong view is drawn by the image's row
+        return known
+    for index in sorted(cache_folder("features").glob(f"*.{view.family}")):
+        listed = np.fromfile(index, digests.dtype).tolist()
+        places = {content: place for place, content in enumerate(listed)}
+        found = {row: places[content] for row, content in enumerate(digests.tolist()) if content in places}
+        sources = [view.file_of(index.stem, len(listed), maps=len(file.shape) > 2) for file in files]
+        if found.keys() - known.keys() and all(source.is_whole() for source in sources):
+            arrays = [source.read() for source in sources]
+            known |= {row: tuple(array[place] for array in arrays) for row, place in found.items()}
+    return known
+
+
+def _computed_maps(view: CachedView, batches: Sequence[Rows], device: torch.device, loaders: int) -> Iterator[Tensor]:
+    """[B, H, W, D] for each batch."""
+    if not (total := sum(map(len, batches))):
+        return
+    backbone = view.backbone.build(seed=0)
+    assert backbone.frozen is not None
+    network = backbone.frozen.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    normalise = Normaliser(view.backbone.mean, view.backbone.std, device)
+    title = f"Features of {count(total, 'image')}" + (f", strong view {view.view}" if view.view else "")
+    with progress_bar(title, total) as bar:
         pixels = PixelBatches(view.images, batches, view.backbone.image_size).on(device, loaders)
         for rows, (images,) in zip(batches, pixels, strict=True):
             if view.view:
@@ -149,18 +218,7 @@ def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, l
                 inputs = strong_view(images, seeds, grid_mask_probability(epoch=10), normalise)
             else:
                 inputs = normalise(images)
-            with autocast(device, view.precision):
+            with torch.no_grad(), autocast(device, view.precision):
                 maps = backbone.layout.to_map(network(inputs)).float().permute(0, 2, 3, 1)
-            for file, draft in zip(files, drafts, strict=True):
-                values = maps.mean(dim=(1, 2)) if len(file.shape) == 2 else maps.clamp(-65504, 65504).half()
-                try:
-                    draft.write(values.cpu().numpy().tobytes())
-                    draft.flush()
-                    os.fsync(draft.fileno())  # so that the draft's length can be trusted after a power cut
-                except OSError as error:
-                    raise OSError(error.errno, error.strerror, str(file.draft)) from error
             bar.update(len(rows))
-    for file in files:
-        with atomic_write(file.checksum_file) as checksum:
-            checksum.write(_checksum(file.draft, _stamp(file.draft)))
-        file.draft.replace(file.path)
+            yield maps

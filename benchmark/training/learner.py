@@ -24,7 +24,7 @@ from .hardware import autocast, is_out_of_memory, reseed
 from .optimizer import apply_schedule, build_optimizer, descend, parameter_groups, schedule_at
 from .recompute import recompute_activations
 from .reports import Reports
-from .streams import Batch, Need, Stream
+from .streams import Batch, Need, Stream, Summary
 
 Gradients = Sequence[tuple[Tensor, Tensor]]
 """Parameters, each with a tensor that takes its gradient."""
@@ -68,7 +68,11 @@ class Learner:
             self.step_context = context
         self.objective = Objective(spec.method, spec.options, setup).to(self.device)
         self.network = build_network(spec, setup, stream)
-        solve_head(self.network, stream, self.need.in_scoring, self.labels)
+        head: Any = self.network.head
+        if hasattr(head, "summarise") and not spec.method.extra_outputs:
+            self.need = self.need._replace(summary=Summary((type(head), id(setup.prepared)), head.summarise))
+        solver = None if spec.method.trains else self.objective.loss
+        solve_head(self.network, stream, self.need.in_scoring, self.labels, solver)
         self.ema_decay = self.recipe.ema_decay_for(self.recipe.epochs * self.steps_per_epoch)
         self.ema = None if self.ema_decay is None else copy.deepcopy(self.network).requires_grad_(False).eval()
         self._forward: Any = self.network

@@ -4,7 +4,7 @@ import functools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,16 @@ from .ranks import Ranks
 from .views import Normaliser, grid_mask_probability, strong_view
 
 _NOTICED_WAIT_SECONDS = 5
+_SUMMARISED_AT_ONCE = 32
 _FEATURES_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A head's `summarise`, which turns maps into a vector. Those with one `key` give the same."""
+
+    key: tuple[type, int]
+    of: Callable[[Tensor], Tensor] = field(compare=False)
 
 
 class Need(NamedTuple):
@@ -43,6 +52,8 @@ class Need(NamedTuple):
     """The names and augmentations of its own."""
     geometry: bool = False
     """Whether it is told where its views lie."""
+    summary: Summary | None = None
+    """With cached features, it is computed once for each image, and given in place of the maps."""
 
     @staticmethod
     def of(method: Method) -> "Need":
@@ -62,7 +73,7 @@ class Need(NamedTuple):
 
     @property
     def in_scoring(self) -> "Need":
-        return Need(self.maps, False, self.raw)
+        return Need(self.maps, False, self.raw, summary=self.summary)
 
 
 Needs = Collection[Need]
@@ -260,18 +271,31 @@ class FeatureStream(Stream):
             self._arrays = {(name, 0, False): np.asarray(part.images.images) for name, part in spec.parts.items()}
         pooled, rows = self._arrays["train", 0, False], spec.parts["train"].rows
         self.scaling = fit_scaling(pooled, rows, spec.recipe.standardise, self.device)
+        self._summaries: dict[tuple[str, int, Summary | None], np.ndarray] = {}
 
     def _inputs(self, part: str, batches: Sequence[Rows], needs: Needs, epoch: int | None) -> Iterator[Inputs]:
         for rows in batches:
             yield {need: self._slice(part, rows, need, epoch) for need in needs}
 
     def _slice(self, part: str, rows: Rows, need: Need, epoch: int | None) -> Tensor:
-        values = self._arrays[part, 0, need.maps].take(rows, axis=0)
+        values = self._array(part, 0, need).take(rows, axis=0)
         if need.strong_view and epoch is not None:
             # Each image goes through its strong views in turn.
             turns = (rows + epoch + self.spec.seed) % self.spec.recipe.cached_strong_views
-            strong = [self._arrays[part, 1 + turn, need.maps][row] for turn, row in zip(turns, rows, strict=True)]
+            strong = [self._array(part, 1 + turn, need)[row] for turn, row in zip(turns, rows, strict=True)]
             values = np.concatenate([values, strong])
+        return to_device(values, self.device) if need.summary else self._features(values, need)
+
+    def _features(self, values: np.ndarray, need: Need) -> Tensor:
         features = to_device(values, self.device).float()
         features = features if need.raw else self.scaling.apply(features)
         return features.permute(0, 3, 1, 2) if need.maps else features
+
+    def _array(self, part: str, view: int, need: Need) -> np.ndarray:
+        cached, key = self._arrays[part, view, need.maps], (part, view, need.summary)
+        if need.summary and key not in self._summaries:
+            pieces = map(np.array, np.split(cached, range(_SUMMARISED_AT_ONCE, len(cached), _SUMMARISED_AT_ONCE)))
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                summaries = [need.summary.of(self._features(piece, need)).float().cpu() for piece in pieces]
+            self._summaries[key] = torch.cat(summaries).numpy()
+        return self._summaries.get(key, cached)

@@ -1,7 +1,6 @@
 """The methods on CLIP, in grids."""
 
 import importlib.util
-import json
 import sys
 
 import numpy as np
@@ -14,7 +13,7 @@ from plbench.method.objective import Objective, Setup
 from plbench.method.registry import METHODS
 from plbench.methods.clip_zero_shot import softmax_logits
 from plbench.methods.scpnet import likeness_graph
-from plbench.models import clip, clip_text
+from plbench.models import clip_text
 from plbench.models.backbone import describe_backbone
 from plbench.recipes import build_recipe
 from plbench.results.reading import read_results
@@ -22,9 +21,8 @@ from plbench.training import cache
 from tests.boards import cells_of, pretend
 from tests.clips import drawn_weights
 from tests.deploy.test_exporting import assert_scores_as_recorded
-from tests.helpers import TINY, checkpoints, flags, plan, run_process, scores, small, tiny_grid
+from tests.helpers import TINY, checkpoints, flags, plan, scores, small, tiny_grid
 
-needs_extra = pytest.mark.skipif(not clip.is_installed(), reason="needs the extra `clip`")
 ON_CLIP = ["clip-zero-shot", "dualcoop", "dualcoop+apl", "scpnet", "hspnet"]
 RESNET, TEACHER = {"backbone": "clip-rn-tiny"}, {"vlpl.clip_model": "clip-vit-tiny"}
 NARROW = {"scpnet.graph_width": 16, "hspnet.graph_width": 16}
@@ -64,39 +62,6 @@ def test_another_backbone_is_declined_with_the_fix(tmp_path):
     assert all("add --backbone clip-" in reason for reason in results["reason"][ON_CLIP])
 
 
-@pytest.mark.slow
-def test_without_the_extra_the_rest_works_and_clip_says_what_to_install(tmp_path):
-    run = ["run", "--settings", "bdl", "--devices", "cpu", "--out", "runs", *flags({**TINY, "epochs": 1})]
-    dry = ["run", "--datasets", "shapes", "--weights", "none", "--dry-run", "--set", "image_size=64", "--suite"]
-    commands = [
-        (["list"], 0, "dualcoop"),
-        ([*run, "--methods", "an"], 0, "mAP"),
-        (["run", "--suite", "bdl-table4", "--dry-run"], 0, "scpnet"),
-        ([*dry, "bdl-table2"], 0, clip.INSTALL),
-        ([*dry, "bdl-table4", "--methods", "vlpl,hspnet"], 0, clip.INSTALL),
-        ([*run, "--methods", "dualcoop"], 0, "pip install"),
-        ([*run, "--methods", "an", "--backbone", "clip-rn50.openai"], 2, clip.INSTALL),
-        ([*run, "--methods", "vlpl"], 2, clip.INSTALL),
-        (["check", "scpnet"], 2, clip.INSTALL),
-        (["check", "vlpl"], 2, clip.INSTALL),
-    ]
-    script = """
-import contextlib, io, json, sys
-sys.modules["open_clip"] = None
-from plbench.tools.cli import main
-results = []
-for arguments in json.loads(sys.argv[1]):
-    with contextlib.redirect_stdout(io.StringIO()) as said, contextlib.redirect_stderr(said):
-        results.append([main(arguments), said.getvalue()])
-print(json.dumps(results))
-"""
-    process = run_process(sys.executable, "-c", script, json.dumps([item[0] for item in commands]), cwd=tmp_path)
-    assert process.returncode == 0, process.stderr
-    for (arguments, expected, words), (status, said) in zip(commands, json.loads(process.stdout), strict=True):
-        assert status == expected and words in said and "Traceback" not in said, (arguments, said)
-
-
-@needs_extra
 def test_zero_shot_takes_no_step_and_no_label_moves_it(tmp_path):
     results = tiny_grid(tmp_path, "clip-zero-shot", "bdl,full", {**RESNET, "epochs": 30}, seeds=[0, 1])
     assert list(results["status"]) == ["done"] * 4
@@ -108,7 +73,6 @@ def test_zero_shot_takes_no_step_and_no_label_moves_it(tmp_path):
         METHODS.get("unmixed+clip-zero-shot")
 
 
-@needs_extra
 def test_a_cohort_runs_the_frozen_encoder_once_and_probe_gives_the_same(tmp_path, monkeypatch, empty_cache):
     from plbench.models.clip_model import ImageTower
 
@@ -133,7 +97,6 @@ def test_a_cohort_runs_the_frozen_encoder_once_and_probe_gives_the_same(tmp_path
         np.testing.assert_allclose(cached[cell], logits, atol=0.05)  # cached maps are in half precision
 
 
-@needs_extra
 def test_the_graph_network_trains_at_its_own_rate(tmp_path):
     tiny_grid(tmp_path, "hspnet", overrides={**RESNET, "hspnet.graph_width": 16, "epochs": 1}, keep_checkpoints=True)
     (state,) = checkpoints(tmp_path).values()
@@ -141,7 +104,6 @@ def test_the_graph_network_trains_at_its_own_rate(tmp_path):
     assert sorted(len(group["params"]) for group in groups if group["peak_lr"] == pytest.approx(5e-2)) == [1, 3]
 
 
-@needs_extra
 def test_vlpls_teacher_runs_once_and_its_weights_are_part_of_the_cell(tmp_path, monkeypatch, empty_cache):
     file = weights_file(tmp_path / "clip.safetensors", "clip-vit-tiny")
     values, filled, extract = {**TEACHER, "vlpl.clip_weights": str(file), "epochs": 1}, [], cache._extract
@@ -163,7 +125,6 @@ def test_vlpls_teacher_runs_once_and_its_weights_are_part_of_the_cell(tmp_path, 
     assert plan(["vlpl"], {**TINY, **values, "validation": 0.3})[0].id != cell.id
 
 
-@needs_extra
 @pytest.mark.parametrize(
     ("method", "values", "problem"),
     [
@@ -179,7 +140,6 @@ def test_bad_values_stop_the_plan(method, values, problem):
         plan([method], {**TINY, **RESNET, **{f"{method}.{name}": value for name, value in values.items()}})
 
 
-@needs_extra
 def test_hspnet_needs_each_class_in_one_group(tmp_path):
     (built_in,) = plan(["hspnet"], {**TINY, **RESNET})
     classes, file = built_in.data.dataset.classes, tmp_path / "groups.csv"
@@ -198,7 +158,6 @@ def test_hspnet_needs_each_class_in_one_group(tmp_path):
         METHODS.get("hspnet").preparations[0].target(class_names=["gull"], backbone=built_in.backbone, context_length=4)
 
 
-@needs_extra
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["clip-zero-shot", "dualcoop", "scpnet", "hspnet", "vlpl"])
 def test_an_export_needs_neither_the_weights_file_nor_the_teacher(tmp_path, command, monkeypatch, empty_cache, method):
@@ -218,7 +177,6 @@ def test_an_export_needs_neither_the_weights_file_nor_the_teacher(tmp_path, comm
     assert ("with no gradient step" in (tmp_path / "model/README.md").read_text()) == (method == "clip-zero-shot")
 
 
-@needs_extra
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("suite", "rows"), [("bdl-table2", "dualcoop,dualcoop+apl"), ("bdl-table4", "dualcoop,hspnet,scpnet")]

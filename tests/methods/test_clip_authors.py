@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import open_clip
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -11,14 +12,11 @@ from safetensors.torch import save_file
 from plbench.method.objective import Objective, Setup, build_head, prepare
 from plbench.method.registry import METHODS
 from plbench.models.backbone import describe_backbone
+from plbench.models.clip_catalogue import find_entry
 from plbench.models.network import Network
 from plbench.planning.cells import Prepared
 from plbench.recipes import build_recipe
 from tests.clips import CLASSES, GROUPS, drawn, drawn_weights, single_positives
-
-open_clip = pytest.importorskip("open_clip", reason="needs the extra `clip`")
-
-from plbench.models.clip_catalogue import find_entry  # noqa: E402
 
 AUTHORS = json.loads((Path(__file__).parents[1] / "golden" / "clip.json").read_text())
 SCPNET = {"graph_width": 16, "neighbour_share": 6 / 8}

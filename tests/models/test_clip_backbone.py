@@ -1,4 +1,5 @@
 import huggingface_hub
+import open_clip
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -6,12 +7,9 @@ from safetensors.torch import save_file
 import plbench
 from plbench.models.backbone import describe_backbone
 from plbench.models.clip import TINY
+from plbench.models.clip_catalogue import find_entry
 from plbench.recipes import build_recipe
 from tests.helpers import checkpoints, tiny_grid
-
-open_clip = pytest.importorskip("open_clip", reason="needs the extra `clip`")
-
-from plbench.models.clip_catalogue import find_entry  # noqa: E402
 
 
 def described(name, weights=None, download=True, **changes):
@@ -46,11 +44,25 @@ def test_the_mean_feature_ends_with_open_clips_own_embedding(tmp_path, name, fre
     torch.testing.assert_close(maps.mean((2, 3))[:, 32:], model.encode_image(images), rtol=1e-4, atol=1e-5)
 
 
-def test_a_vits_regions_are_its_patch_tokens_in_their_places(tmp_path):
+def test_with_mean_a_vits_regions_are_its_patch_tokens_in_their_places(tmp_path):
     model = saved_clip(tmp_path / "clip.safetensors", "clip-vit-tiny")
     model.visual.output_tokens, images = True, torch.randn(2, 3, 32, 32)
-    maps = maps_of(described("clip-vit-tiny", tmp_path / "clip.safetensors"), images)
+    maps = maps_of(described("clip-vit-tiny:mean", tmp_path / "clip.safetensors"), images)
     torch.testing.assert_close(maps[:, :32, 1, 2], model.visual(images)[1][:, 1 * 4 + 2] @ model.visual.proj)
+
+
+def test_by_default_a_vits_region_is_what_attending_to_it_alone_would_add(tmp_path):
+    visual, images, seen = (
+        saved_clip(tmp_path / "clip.safetensors", "clip-vit-tiny").visual,
+        torch.randn(2, 3, 32, 32),
+        [],
+    )
+    last = visual.transformer.resblocks[-1]
+    last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    visual(images)
+    alone = last.attention(last.ln_1(seen[0][:, 1 + 1 * 4 + 2, None]))[:, 0]
+    maps = maps_of(described("clip-vit-tiny", tmp_path / "clip.safetensors"), images)
+    torch.testing.assert_close(maps[:, :32, 1, 2], visual.ln_post(alone) @ visual.proj)
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,6 @@ def test_every_suite_runs_shrunk_onto_the_built_in_data(name, shrunk_out, comman
     if "imported" in suite.settings:  # the list is of COCO's images
         narrowed += ["--settings", "single-positive"]
     if any("vlpl" in row.method for row in suite.rows):
-        pytest.importorskip("open_clip", reason="needs the extra `clip`")
         narrowed += ["--set", "vlpl.clip_model=clip-vit-tiny"]
     status, output, _ = command("run", "--suite", name, *SHRUNK, *narrowed, "--out", shrunk_out)
     (lines, caption), *quoted = cells_of(output).values()
