@@ -15,7 +15,7 @@ from plbench.training.allocator import reuse_freed_memory
 
 _NAMES = (
     *("run", "leaderboard", "compare", "pack", "list", "check", "score", "inspect", "download"),
-    *("export", "predict", "heatmap", "suggest", "merge", "sheet", "doctor"),
+    *("export", "predict", "heatmap", "suggest", "merge", "join", "sheet", "doctor"),
 )
 _FILES = {"run": "run_grid", "list": "list_plugins", "check": "check_method", "inspect": "inspect_dataset"}
 COMMANDS = {name: _FILES.get(name, name) for name in _NAMES}

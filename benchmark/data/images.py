@@ -1,13 +1,16 @@
 """Checking all of a dataset's images before training."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
 import stat
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -226,6 +229,32 @@ def joined_by(*keys: Sequence[object]) -> np.ndarray:
     links = [(row, first.setdefault(key, row) if key else row) for column in keys for row, key in enumerate(column)]
     graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), shape=(len(keys[0]), len(keys[0])))
     return connected_components(graph, directed=False)[1]
+
+
+def joined_groups(groups: Sequence[str], photos: Sequence[object]) -> list[str]:
+    """One name for the groups that have a photo in common, which all copies of it get."""
+    units = joined_by(groups, [f"photo {photo}" for photo in photos]).tolist()
+    names = {unit: group for unit, group in zip(units[::-1], groups[::-1], strict=True) if group}
+    return [names.get(unit, "") for unit in units]
+
+
+def find_copies(paths: Sequence[str]) -> list[bytes]:
+    """Equal for byte-for-byte copies, and empty for a file that has none. Few files are read whole."""
+
+    def middle(path: str) -> bytes:
+        with Path(path).open("rb") as file:
+            file.seek(file.seek(0, os.SEEK_END) // 2)
+            return _hash(file.read(4096))
+
+    seen: dict[int, Any] = dict.fromkeys(range(len(paths)))
+    for look in (os.path.getsize, middle, lambda path: _hash(Path(path).read_bytes())):
+        rows, seen = list(seen), {}
+        for row in rows:
+            with contextlib.suppress(OSError, ValueError):  # the check of the images names it
+                seen[row] = look(paths[row])
+        counts = Counter(seen.values())
+        seen = {row: key for row, key in seen.items() if key and counts[key] > 1}
+    return [seen.get(row, b"") for row in range(len(paths))]
 
 
 def _hash(data: bytes) -> bytes:

@@ -19,6 +19,7 @@ from ..table.locate import NameFinder, locate_images, portable
 from ..table.sheet import fold, keyword, open_sheet, quoted
 from ..table.values import ABSENT, BLANK, MINUS_ONE, PRESENT, SIDES, UNKNOWN, Meanings, plain
 from .dataset import Dataset, FileReader, Split
+from .images import find_copies, joined_by, joined_groups
 from .splitting import SeededSplit, marked_split, read_split
 
 
@@ -86,19 +87,38 @@ class LabelTable:
         entries = Entries(self.row_images[rows[kept]], classes[kept], values[is_first])
         return from_entries(entries, shape, sparse=shape[0] * shape[1] > MOST_DENSE_ENTRIES)
 
+    @cached_property
+    def copies(self) -> list[bytes]:
+        return find_copies(self.paths)
+
+    @cached_property
+    def pooled(self) -> list[list[int]]:
+        """The sets of copies that count as one image, since their labels add to each other and do not conflict."""
+        sets: dict[bytes, list[int]] = {}
+        for image, copy in enumerate(self.copies if isinstance(self.labels, np.ndarray) else ()):
+            sets.setdefault(copy, []).append(image)
+        spreads = ((images, np.ptp(self.labels[images], axis=0).max()) for copy, images in sets.items() if copy)
+        return [images for images, spread in spreads if spread == 1]
+
     def as_dataset(self) -> Dataset:
         labels = self.with_blanks_read(is_test=np.zeros(len(self.paths), bool))
-        groups, notes, blank = self._groups(), self.content.notes, self.reading.blank or "unknown"
+        groups, notes, blank = self.groups(), self.content.notes, self.reading.blank or "unknown"
         if (sides := self.sides()) is not None:
             is_test, on_split = marked_split(self.reader.path, sides)
             notes += on_split
         else:
-            is_test = self.seeded_split.of_images(self.names, self.paths, groups, labels)
+            is_test = self.seeded_split.of_images(self.names, self.copies, groups, labels)
             notes.append(f"a seeded split, with {is_test.mean():.0%} of the images for testing")
         if blank != "unknown":
             notes.append(f"blank labels{'' if blank == 'negative' else ' of the test rows'} are taken as negatives")
+        is_kept = np.ones(len(self.paths), bool)
+        for images in self.pooled:
+            is_kept[images] = np.arange(len(images)) == is_test[images].argmax()  # a test row, if one is
+        if self.pooled:
+            notes.append(f"the labels of byte-for-byte copies are joined, for {count(len(self.pooled), 'image')}")
+            groups = joined_groups(groups, joined_by(self.copies).tolist())
         whole = Split(self.paths, self.with_blanks_read(is_test), groups if any(groups) else None)
-        train, test = (whole._take(np.flatnonzero(side)) for side in (~is_test, is_test))
+        train, test = (whole._take(np.flatnonzero(side & is_kept)) for side in (~is_test, is_test))
         return Dataset(self.classes, train, test, notes=notes)
 
     def set_aside(self) -> np.ndarray:
@@ -108,21 +128,30 @@ class LabelTable:
         stored = read_split(self.seeded_split.file)
         return np.array([stored.get(name) == 1 for name in self.names])
 
+    def is_placed(self) -> np.ndarray:
+        """Which images the split column, or else a saved split, has put on a side."""
+        stored = self.names if self.sides() is not None else read_split(self.seeded_split.file)
+        return np.isin(self.names, list(stored))
+
     def with_blanks_read(self, is_test: np.ndarray) -> Labels:
-        """The labels as the option `blank` has them. A cell that says unknown is no blank."""
+        """The labels, with those of copies, as the option `blank` has them. A cell that says unknown is no blank."""
+        labels, firsts = self.labels.copy() if self.pooled else self.labels, np.arange(len(self.paths))
+        for images in self.pooled:
+            labels[images], firsts[images] = np.sign(labels[images].sum(axis=0)), images[0]
         if self.reading.blank in (None, "unknown"):
-            return self.labels
-        if not isinstance(self.labels, np.ndarray):
+            return labels
+        if not isinstance(labels, np.ndarray):
             raise InputError(
                 f"{self.reader.name}.blank works on up to {MOST_DENSE_ENTRIES:,} images × classes, and "
                 f"{self.reader.path} has more. List its negatives."
             )
         rows, classes, codes = self.content.marks
-        is_blank = (self.labels == 0) & (is_test[:, None] | (self.reading.blank == "negative"))
-        is_blank[self.row_images[rows[codes == UNKNOWN]], classes[codes == UNKNOWN]] = False
-        return np.where(is_blank, np.int8(-1), self.labels)
+        is_doubted = np.zeros(labels.shape, bool)
+        is_doubted[firsts[self.row_images[rows[codes == UNKNOWN]]], classes[codes == UNKNOWN]] = True
+        is_blank = (labels == 0) & ~is_doubted[firsts] & (is_test[:, None] | (self.reading.blank == "negative"))
+        return np.where(is_blank, np.int8(-1), labels)
 
-    def _groups(self) -> list[str]:
+    def groups(self) -> list[str]:
         """Each image's group, or an empty name."""
         option, pattern, texts = f"{self.reader.name}.group_pattern", self.reading.group_pattern, self.content.texts
         if not pattern:

@@ -70,13 +70,23 @@ def read_table(reader: FileReader, root: Path | None, **options: Any) -> Dataset
 
 
 def open_table(name: str, root: str | None, label_values: str | None, given: Mapping[str, Any]) -> LabelTable:
-    """For a command that trains nothing. `given` holds what `--set` gave."""
-    (reader,) = find_readers([name], label_values)
-    if not (isinstance(reader, FileReader) and reader.target is read_table):
-        raise InputError(f"{name} is no table of labels. Give the path of a table with a row for each image.")
-    values = {normalise(key).removeprefix(f"{reader.name}.").replace("-", "_"): value for key, value in given.items()}
-    reading = Reading(**resolve(reader.name, reader.options, values))
-    return LabelTable(reader, user_path(root) if root else None, reading)
+    return open_tables([name], root, label_values, given)[0]
+
+
+def open_tables(
+    names: Iterable[str], root: str | None, label_values: str | None, given: Mapping[str, Any]
+) -> list[LabelTable]:
+    """For a command that trains nothing. `given` holds what `--set` gave, for the table that it names or for all."""
+    readers, tables = find_readers(names, label_values), []
+    for reader in readers:
+        if not (isinstance(reader, FileReader) and reader.target is read_table):
+            raise InputError(f"{reader.name} is no table of labels. Give a table with a row for each image.")
+        others = tuple(f"{other.name}." for other in readers if other is not reader)
+        keys = {key: normalise(key).removeprefix(f"{reader.name}.") for key in given}
+        values = {name.replace("-", "_"): given[key] for key, name in keys.items() if not name.startswith(others)}
+        reading = Reading(**resolve(reader.name, reader.options, values))
+        tables.append(LabelTable(reader, user_path(root) if root else None, reading))
+    return tables
 
 
 def _is_table(name: str) -> bool:

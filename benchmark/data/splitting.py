@@ -5,8 +5,6 @@ so that rare classes have a positive on both. Those moves depend on the labels, 
 only new images are placed.
 """
 
-import contextlib
-import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -59,12 +57,15 @@ class SeededSplit:
         return self.source.with_name(f"{self.source.stem}.split{variant}.json")
 
     def of_images(
-        self, names: Sequence[str], paths: Sequence[str], groups: Sequence[str], labels: Labels
+        self, names: Sequence[str], copies: Sequence[bytes], groups: Sequence[str], labels: Labels
     ) -> np.ndarray:
         """Which images are for testing. An image whose group is empty stands alone."""
         stored = read_split(self.file)
-        copies = _copies(paths, np.array([name in stored for name in names]))
-        return self._keep(stored, names, self._place(stored, names, groups, copies, labels))
+        # Images that are placed already never move each other. A new copy follows the first of them.
+        firsts = {copy: name for copy, name in zip(copies[::-1], names[::-1], strict=True) if name in stored}
+        pairs = zip(copies, names, strict=True)
+        links = [copy if name not in stored or firsts[copy] == name else b"" for copy, name in pairs]
+        return self._keep(stored, names, self.place(stored, names, groups, links, labels))
 
     def of_vectors(self, features: np.ndarray, groups: Sequence[str], labels: Labels) -> np.ndarray:
         """As `of_images`. A row is named by its content, so rows may be added anywhere, and reordered."""
@@ -75,9 +76,9 @@ class SeededSplit:
             units = joined_by(names, groups)
             if not np.isin(units[is_test], units[~is_test]).any():
                 return self._keep(stored, names, is_test)
-        return self._keep(stored, names, self._place(stored, names, groups, names, labels))
+        return self._keep(stored, names, self.place(stored, names, groups, names, labels))
 
-    def _place(
+    def place(
         self, stored: Sides, names: Sequence[str], groups: Sequence[str], copies: Sequence[object], labels: Labels
     ) -> np.ndarray:
         earlier = np.array([stored.get(name, -1) for name in names])
@@ -103,24 +104,6 @@ class SeededSplit:
         if (updated := stored | sides) != stored:
             _write(self.file, updated)
         return is_test
-
-
-def _copies(paths: Sequence[str], is_placed: np.ndarray) -> list[bytes]:
-    """Equal for a new image and its byte-for-byte copies. Images that are placed already never move each other."""
-    contents = [b""] * len(paths)
-    by_size: dict[int, list[int]] = {}
-    for row, path in enumerate(() if is_placed.all() else paths):
-        if os.path.isfile(path):  # noqa: PTH113 (Path is slow on millions)
-            by_size.setdefault(os.path.getsize(path), []).append(row)  # noqa: PTH202
-    placed: set[bytes] = set()
-    for row in (row for rows in by_size.values() if len(rows) > 1 and not is_placed[rows].all() for row in rows):
-        with contextlib.suppress(OSError), Path(paths[row]).open("rb") as file:  # the check of the images names it
-            content = hashlib.file_digest(file, "sha256").digest()
-            if not (is_placed[row] and content in placed):
-                contents[row] = content
-            if is_placed[row]:
-                placed.add(content)
-    return contents
 
 
 def _needs(units: np.ndarray, entries: Entries, classes: int) -> np.ndarray:

@@ -97,7 +97,11 @@ def _decisions(
 
 def _changes(table: LabelTable, decided: Mapping[Change, Answer]) -> dict[Change, Answer]:
     """Those that change something, without the blanks that have been filled in otherwise since."""
-    labels = table.labels
+    labels, copies = table.labels, {image: images for images in table.pooled for image in images}
+    decided = dict(decided)
+    for change, answer in list(decided.items()):  # a label that is corrected may stand in the row of a copy
+        holders = (image for image in copies.get(change.image, ()) if labels[image, change.column] == -change.label)
+        decided |= {change._replace(image=image): answer for image in holders}
     changes = {change: answer for change, answer in decided.items() if labels[change[:2]] != change.label}
     if overtaken := [change for change, answer in changes.items() if labels[change[:2]] not in (0, answer.current)]:
         rows = [changes.pop(change).row for change in overtaken]

@@ -13,7 +13,7 @@ from pathlib import Path
 from ..base.errors import InputError, Question, refusing
 from ..base.text import decode
 from .columns import IMAGE_NAMES, IMAGES_AND_CLASSES, Reading
-from .exports import Rows, from_coco, from_yolo
+from .exports import Rows, from_coco, from_fiftyone, from_label_studio, from_yolo
 from .sheet import check_size, fold, is_image_file, keyword, open_sheet, quoted, read_bytes
 from .values import SIDES
 
@@ -78,6 +78,12 @@ def _from_json(path: Path, reading: Reading, option: str, notes: list[str]) -> R
     if len(values) == 1 and {"images", "categories"} <= values[0].keys():
         with refusing(f"{path} is not in COCO's format", _COCO_NEEDS):
             return from_coco(path, values[0], reading, notes)
+    if len(values) == 1 and isinstance(values[0].get("labels"), dict):
+        with refusing(f"{path} is not in FiftyOne's format", "Each label must be a name, or a place in `classes`."):
+            return from_fiftyone(path, values[0], notes)
+    if {"data", "annotations"} <= values[0].keys():
+        with refusing(f"{path} is not in Label Studio's format", "Export a project of images as JSON or CSV."):
+            return from_label_studio(values, reading, notes)
     return values
 
 

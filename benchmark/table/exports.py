@@ -1,4 +1,4 @@
-"""Other tools' exports, as the rows of one of our tables: COCO and YOLO."""
+"""Other tools' exports, as the rows of one of our tables: COCO, YOLO, Label Studio and FiftyOne."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,10 @@ from typing import Any
 from ..base.console import count
 from ..base.errors import InputError, Question, refusing, unknown_name
 from ..base.text import decode
-from .columns import NO_SPLIT, Reading
-from .sheet import keyword, read_bytes
-from .values import SIDES
+from .columns import NO_SPLIT, STUDIO_MARKS, Reading
+from .sheet import is_image_file, keyword, read_bytes
+from .tags import labels_of
+from .values import SIDES, plain
 
 Rows = list[dict[str, Any]]
 """Each maps headings to cells."""
@@ -25,7 +26,7 @@ def from_coco(path: Path, content: dict[str, Any], reading: Reading, notes: list
     if not content.get("annotations"):
         raise InputError(
             f"{path} has no annotations. Tools leave tags of whole images out of a COCO export, which holds only boxes "
-            "and outlines. Export the labels as CSV."
+            "and outlines. Export the labels as CSV, or in the JSON format of Label Studio or FiftyOne."
         )
     present: dict[Any, set[str]] = {image["id"]: set() for image in images}
     for annotation in content["annotations"]:
@@ -125,3 +126,40 @@ def _yolo_sides(folder: Path, config: Mapping[str, Any]) -> dict[Path, str]:
 
 def _text(path: Path) -> str:
     return decode(path, data) if (data := read_bytes(path)) else ""
+
+
+def from_label_studio(tasks: Sequence[dict[str, Any]], reading: Reading, notes: list[str]) -> Rows:
+    """A row for each annotation, and a column for each control, as in Label Studio's own CSV export."""
+    rows: Rows = []
+    for task in tasks:
+        files = [value for value in task["data"].values() if isinstance(value, str) and is_image_file(value)]
+        fields = {title: value for title, value in task["data"].items() if title in (reading.group, reading.split)}
+        for annotation in (annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")):
+            controls: dict[str, list[str]] = {}
+            for result in annotation["result"]:
+                if labels := labels_of([result.get("value", {})]):
+                    controls.setdefault(result["from_name"], []).extend(labels)
+            # A lone word, such as Yes, may be a value.
+            cells = {name: tags[0] if ",".join(tags).isalnum() else tags for name, tags in controls.items()}
+            image = task["data"].get("image") or files[0]
+            rows.append({"image": image, **dict.fromkeys(STUDIO_MARKS), **fields, **cells})
+    if skipped := sum(all(annotation.get("was_cancelled") for annotation in task["annotations"]) for task in tasks):
+        notes.append(f"left out for having no annotation: {count(skipped, 'task')}")
+    return rows
+
+
+def from_fiftyone(path: Path, content: dict[str, Any], notes: list[str]) -> Rows:
+    """An image has a target or a list of them. A target is a class's number or name, or an object with its `label`."""
+    classes, folder = content.get("classes") or [], "data/" if (path.parent / "data").is_dir() else ""
+    labelled = {name: targets for name, targets in content["labels"].items() if targets is not None}
+    # Blank rows keep the classes that no image has, and the images that have no class.
+    rows = [{"image": folder + next(iter(labelled)), "class": name, "value": None} for name in classes]
+    for name, targets in labelled.items():
+        rows.append({"image": folder + name, "class": None, "value": None})
+        for target in targets if isinstance(targets, list) else [targets]:
+            label = target["label"] if isinstance(target, dict) else target
+            label = classes[int(plain(str(label)))] if classes and label not in classes else label
+            rows.append({"image": folder + name, "class": label, "value": 1})
+    if skipped := len(content["labels"]) - len(labelled):
+        notes.append(f"left out for having no annotation: {count(skipped, 'image')}")
+    return rows

@@ -55,6 +55,11 @@ def table(folder):
     shutil.copy(folder / "photos/0000.png", folder / "photos/cat.jpg")
 
 
+def tables_to_join(folder):
+    for name, tag in (("birds", "owl"), ("mammals", "fox")):
+        layouts.write_lines(folder / f"{name}.csv", [f"image,{tag}", "photos/0000.png,1", "photos/0001.png,0"])
+
+
 def standard_datasets(folder):
     def truth(family):
         return (layouts.random_truth(images, len(standard_classes(family)), images) for images in (30, 12))
@@ -128,7 +133,7 @@ READER_HAS = {
     "docs/features.md": [feature_files],
     "docs/guide.md": [table, new_photos],
     "docs/leaderboards.md": [standard_datasets],
-    "docs/own-data.md": [table],
+    "docs/own-data.md": [table, tables_to_join],
     "docs/plugins.md": [birds],
     "docs/scale.md": [standard_datasets],
     "docs/settings.md": [standard_datasets, table],

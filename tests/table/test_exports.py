@@ -93,6 +93,21 @@ def test_label_studios_csv(tmp_path, kind, address):
     assert dataset.classes == NAMES and marked(dataset) == PRESENT and all_found(dataset)
 
 
+@pytest.mark.parametrize("has_a_control_each", [False, True])
+def test_label_studios_json(tmp_path, has_a_control_each):
+    def task(row, tags, **more):
+        choices = {name: ["Yes" if name in tags else "No"] for name in NAMES} if has_a_control_each else {"seen": tags}
+        results = [{"from_name": name, "value": {"choices": chosen}} for name, chosen in choices.items()]
+        image = f"/data/upload/7/0a1b2c3d-{row}.png"
+        return {"data": {"photo": image}, "annotations": [{"result": results, **more}], "predictions": []}
+
+    write_photos(tmp_path, PHOTOS)
+    tasks = [*map(task, range(12), TAGS), task(12, ["moss"], was_cancelled=True), task(13, []) | {"annotations": []}]
+    dataset = read(saved(tmp_path / "t.json", tasks))
+    assert (marked(dataset), marked(dataset, -1)) == (PRESENT, ABSENT if has_a_control_each else set())
+    assert all_found(dataset) and "left out for having no annotation: 2 tasks" in dataset.notes
+
+
 def test_two_uploads_of_one_name_are_not_taken_for_one_photo(tmp_path):
     write_photos(tmp_path, ["a.jpg", "my photo (1).jpg"])
     uploads = ["00000000-a.jpg,1", "11111111-a.jpg,0", "22222222-my_photo_1.jpg,1"]
@@ -143,6 +158,15 @@ def test_hugging_faces_imagefolder(tmp_path, name, training_rows):
     dataset = read(tmp_path / "set")
     assert marked(dataset) == PRESENT and all_found(dataset)
     assert training_rows == 12 or held_out(dataset) == set(PHOTOS[9:])
+
+
+@pytest.mark.parametrize("target", [NAMES.index, str, lambda tag: {"label": NAMES.index(tag), "confidence": 1}])
+def test_fiftyone(tmp_path, target):
+    write_photos(tmp_path / "set" / "data", PHOTOS)
+    labels = {str(row): list(map(target, tags)) if len(tags) > 1 else target(tags[0]) for row, tags in enumerate(TAGS)}
+    path = saved(tmp_path / "set" / "labels.json", {"classes": [*NAMES, "rush"], "labels": labels | {"12": None}})
+    for dataset in (read(path), read(path.parent)):
+        assert dataset.classes == [*NAMES, "rush"] and marked(dataset) == PRESENT and all_found(dataset)
 
 
 @pytest.mark.parametrize("mark", [" ", "+", "_", ", "])
