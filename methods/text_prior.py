@@ -102,7 +102,7 @@ class TextPriorHead(nn.Module):
         self.feature_mean.copy_(features.mean(dim=0))
         self.score_mean.copy_(scores.mean(dim=(0, 1)))
         self.score_factor.copy_(1 / scores.std(dim=0, correction=0).mean(dim=0).clamp(min=1e-3))
-        self.score_factor *= worth_of_names(self.weighing(self.inputs(summaries)[1]), labels == 1)
+        self.score_factor.mul_(worth_of_names(self.weighing(self.inputs(summaries)[1]), labels == 1))
 
 
 def worth_of_names(logits: Tensor, is_positive: Tensor) -> Tensor:
