@@ -47,7 +47,7 @@ NOT_RUN = {
     r"plbench run .* /home/me/.*": "quoted from the output; test_guide.py runs the one that is printed",
     r"python -m scripts\.speed\..*": "a benchmark, which takes minutes",
 }
-EXTRAS = {"clip": "open_clip", "onnx": "onnxruntime", "slurm": "submitit"}
+EXTRAS = {"onnx": "onnxruntime", "slurm": "submitit"}
 
 
 def table(folder):
@@ -114,10 +114,6 @@ def feature_files(folder):
     layouts.write_cole_folder(folder / "data/pascal")
 
 
-def release_results(folder):
-    shutil.copytree(PROJECT / "tests/release/64e3450/lopsided", folder / "runs")
-
-
 def pictures_folder(folder):
     (folder / "docs/pictures").mkdir(parents=True)
 
@@ -138,7 +134,7 @@ READER_HAS = {
     "docs/scale.md": [standard_datasets],
     "docs/settings.md": [standard_datasets, table],
     "docs/suggestions.md": [standard_datasets, results],
-    "CHANGELOG.md": [release_results, table],
+    "docs/text-prior.md": [table],
     "docs/word-vectors.md": [standard_datasets, word_vectors],
 }
 
