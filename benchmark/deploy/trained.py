@@ -27,7 +27,6 @@ from ..results.records import CHECKPOINT, read_record
 from ..results.score_files import stored_head
 from ..training.checkpoint import load_checkpoint, save_checkpoint
 from ..training.cohort import Cohort
-from ..training.compiling import has_compiler
 from ..training.contract import Failure, LearnerSpec, Observer
 from ..training.hardware import OutOfMemory, autocast, borrowed, device_name, usable_cores
 from ..training.learner import Learner
@@ -70,7 +69,6 @@ def trained_network(cell: Cell, choice: Choice, device: torch.device) -> Trained
             checkpoint=cache_folder("retrained") / f"{name}.unfinished.pt",
             keep_checkpoint=False,
             observer=_Unscored(),  # type: ignore[abstract]
-            compiles=environment.get("compiles_losses", False) and has_compiler(),
             recompute=within_memory(Job([cell], folder), devices).recompute,
         )
         head = stored_head(choice.record, choice.evaluation)

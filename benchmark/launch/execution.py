@@ -74,7 +74,6 @@ def build_learner_spec(
         checkpoint=cell.folder(out) / CHECKPOINT,
         keep_checkpoint=keep_checkpoint,
         observer=keeper,
-        compiles=cell.compiles,
     )
 
 

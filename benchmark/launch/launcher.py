@@ -18,7 +18,6 @@ from .devices import Devices, gpu_problems, read_devices
 from .dry_run import describe_grid, disk_bytes
 from .execution import unfinished
 from .jobs import make_jobs
-from .kernels import with_compiled_losses
 from .local import Outcomes, run_locally
 from .scorekeeper import label_files
 from .searches import typical_trials, with_winners
@@ -75,7 +74,7 @@ class Launch:
 
     def train(self, cells: Sequence[Cell]) -> dict[str, Result]:
         """The record of each cell, by its id. Those that have finished are not trained again."""
-        return self._train(with_compiled_losses(list({cell.id: cell for cell in cells}.values())), self.out)
+        return self._train(list({cell.id: cell for cell in cells}.values()), self.out)
 
     def describe(self, requests: Sequence[Request]) -> str:
         """For a dry run."""

@@ -19,7 +19,6 @@ from ..results.migrations import seeds_of_former_searches
 from ..suites.description import Grid
 from .execution import is_settled
 from .jobs import balance, make_jobs
-from .kernels import with_compiled_losses
 from .launcher import Launch, stored_records
 from .node import ArrayTask
 from .pool import check_portable
@@ -80,8 +79,8 @@ def _missing(requests: Sequence[Request], out: Path, submitted: Mapping[str, str
 def _tasks_for(requests: Sequence[Request], out: Path, wanted: int | None) -> list[list[Request]]:
     """One for each cohort, and one for the searches that share their splits, with their seeds. `wanted` splits them."""
     ready = {request.cell.id: request for request in requests if not request.search}
-    jobs = make_jobs(with_compiled_losses([request.cell for request in ready.values()]), out, False, _MEMORY_FOR_CELLS)
-    tasks = [[ready[cell.id]._replace(cell=cell) for cell in job.cells] for job in balance(jobs, wanted or 1)]
+    jobs = make_jobs([request.cell for request in ready.values()], out, False, _MEMORY_FOR_CELLS)
+    tasks = [[ready[cell.id] for cell in job.cells] for job in balance(jobs, wanted or 1)]
     alike: dict[Any, dict[str, list[Request]]] = {}
     for request in requests:
         if search := request.search:

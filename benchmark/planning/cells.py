@@ -83,8 +83,6 @@ class Cell:
     origin: Origin = field(default_factory=Origin)
     stored_ids: frozenset[str] = frozenset()
     """Those in its results folder. A cell that an earlier release stored there keeps the id that it had."""
-    compiles: bool = False
-    """Whether its loss is compiled. Like the hardware, that moves only rounding, and is no part of its spec."""
 
     @cached_property
     def id(self) -> str:

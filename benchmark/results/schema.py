@@ -303,7 +303,7 @@ class Record(CellInfo):
     environment: dict[str, Any] = {}
     """The versions of the software, the device, the number of processes and threads, and the precision.
 
-    `loss` and `compiles_losses` say whether the loss was batched or compiled.
+    `loss` says whether the loss was batched.
     """
     cost: Cost | None = None
     """What the cell cost to train."""

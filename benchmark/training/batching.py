@@ -1,27 +1,24 @@
-"""Running one loss for the like cells of a stack: under `torch.vmap`, compiled, or for each cell alone.
+"""Running one loss for the like cells of a stack: under `torch.vmap`, or for each cell alone.
 
 A loss is written for one cell and promises nothing. So before each epoch it is tried on a copy of its state. That shows
-whether it is a function of its tensors and buffers alone, and which operations it runs in that epoch.
+whether it is a function of its tensors and buffers alone.
 """
 
 import copy
-import dataclasses
 import pickle
 import random
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from ..base.console import say
 from ..base.errors import describe
 from ..method.interface import MASK_REPORTS
 from ..method.objective import Objective
-from .compiling import compiled
 from .contract import Step, contained
 from .hardware import is_from_loader
 from .learner import Learner
@@ -31,7 +28,6 @@ State = dict[str, Tensor]
 """A loss's buffers, and its prior."""
 Reported = dict[str, Tensor]
 _PRIOR = "prior"
-_CONSTANTS = (int, float, str, slice, np.generic, np.ndarray)
 _noted: set[tuple[str, str]] = set()
 # vmap runs an operation that it has no rule for in a loop, which is no matter for the user.
 warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented the batching rule")
@@ -60,16 +56,11 @@ class BatchedLoss:
         self.learners, self._first, self._losses = learners, learners[0], losses
         self._epoch, self._is_batched = -1, False
         self._stacked: State = {}
-        self._states: list[State] = []
-        self._kernel: Callable[..., Any] | None = None
-        self._kernels: dict[str, Callable[..., Any] | None] = {}
 
     def replace_by_gradients(self, outputs: Tensor, step: Step) -> None:
         """Each cell's classifier's outputs [cells, B, ..., C] become the gradient of its loss with respect to them."""
         if step.epoch != self._epoch:
             self._plan(outputs[0], step)
-        if self._kernel and len(step.indices) == self._first.recipe.batch_size:
-            return self._run_compiled(self._kernel, outputs, step)
         if self._is_batched:
             try:
                 return self._run_batched(outputs, step)
@@ -88,41 +79,36 @@ class BatchedLoss:
             say(f"The loss of {name} runs for each cell {path.rstrip('.')}. That is slower, with the same result.")
 
     def _plan(self, outputs: Tensor, step: Step) -> None:
-        first, self._epoch, self._kernel = self._first, step.epoch, None
-        if len(self.learners) == 1 and not first.spec.compiles:
+        self._epoch = step.epoch
+        if len(self.learners) == 1:
             return
-        try:
-            operations = self._try(outputs, step)
-        except Exception as error:
-            return self._set_path(f"alone: {_reason(error)}")
+        if obstacle := self._obstacle(outputs, step):
+            return self._set_path(f"alone: {obstacle}")
         # Anew in each epoch, since a loss that ran alone may have put other tensors in its buffers' places.
-        states = self._states = [_state_of(learner.objective) for learner in self.learners]
+        states = [_state_of(learner.objective) for learner in self.learners]
         self._stacked = {name: gather_into_one([state[name] for state in states]) for name in states[0]}
-        if first.spec.compiles and first.device.type == "cpu" and "step" not in first.spec.method.reserved:
-            if operations not in self._kernels:
-                self._kernels[operations] = self._compile(outputs, step, operations)
-            self._kernel = self._kernels[operations]
-        self._set_path("compiled" if self._kernel else "batched")
+        self._set_path("batched")
 
-    def _try(self, outputs: Tensor, step: Step) -> str:
-        """The operations that the loss runs at this step. Raises whatever keeps it from being batched."""
-        objective = self._first.objective
+    def _obstacle(self, outputs: Tensor, step: Step) -> str | None:
+        """Whatever keeps the loss from being batched at this step."""
+        objective, labels = self._first.objective, step.labels[id(self._first.labels)]
         if objective.hooks:
-            raise _Unbatchable(f"it has the hook {objective.hooks[0]}")
-        if any(True for _ in objective.parameters()):
-            raise _Unbatchable("it has parameters")
-        if any(True for _ in objective.buffers()) and "step" in objective.method.reserved:
-            raise _Unbatchable("it has state, and may run other code at each step")
-        trial = _copy_of(objective)
-        before = _python_state(trial)
-        state = {name: tensor[None] for name, tensor in _state_of(trial).items()}
-        labels = step.labels[id(self._first.labels)]
-        with contained(), _Recorder() as recorder:
-            loss = torch.func.grad(self._function(trial, step), argnums=1, has_aux=True)
-            torch.vmap(loss, (0, 0, 0, None))(state, outputs[None].clone(), labels[None].clone(), step.indices)
-        if _python_state(trial) != before:
-            raise _Unbatchable("it keeps state outside its buffers, or draws random numbers")
-        return repr(recorder.operations)
+            return f"it has the hook {objective.hooks[0]}"
+        if list(objective.parameters()):
+            return "it has parameters"
+        if list(objective.buffers()) and "step" in objective.method.reserved:
+            return "it has state, and may run other code at each step"
+        try:
+            trial = copy.copy(objective)
+            trial._modules = copy.deepcopy(objective._modules)
+            before, state = _python_state(trial), {name: tensor[None] for name, tensor in _state_of(trial).items()}
+            with contained():
+                loss = torch.func.grad(self._function(trial, step), argnums=1, has_aux=True)
+                torch.vmap(loss, (0, 0, 0, None))(state, outputs[None].clone(), labels[None].clone(), step.indices)
+            is_changed = _python_state(trial) != before
+        except Exception as error:
+            return _reason(error)
+        return "it keeps state outside its buffers, or draws random numbers" if is_changed else None
 
     def _function(self, objective: Objective, step: Step) -> Callable[..., tuple[Tensor, Reported]]:
         """The loss and the reports of one cell, as a function of its tensors."""
@@ -160,50 +146,15 @@ class BatchedLoss:
             loss = torch.vmap(self._function(self._first.objective, step), (0, 0, 0, None))
             losses, reported = loss(self._stacked, leaf, step.labels[masks], step.indices)
         outputs.copy_(torch.autograd.grad(losses, leaf, torch.ones_like(losses))[0])
-        reports = [{name: by_cell[place] for name, by_cell in reported.items()} for place in range(len(leaf))]
-        self._keep(losses.detach(), reports, step)
-
-    def _compile(self, outputs: Tensor, step: Step, operations: str) -> Callable[..., Any] | None:
-        """Only what the loss runs in its last two epochs too, since a warm-up or a schedule would never repay it."""
-        first = self._first
-        try:
-            for epoch in range(first.recipe.epochs)[-2:]:
-                if self._try(outputs, dataclasses.replace(step, epoch=epoch)) != operations:
-                    return None
-        except Exception:
-            return None
-        trial, rows = _copy_of(first.objective), first.recipe.batch_size
-        # Cut for a whole batch, even where a resumed epoch starts with its last and shorter one.
-        whole = outputs.new_zeros(rows * first.need.view_count, *outputs.shape[1:])
-        examples = whole, whole.new_zeros(rows, whole.shape[-1]), step.indices.new_zeros(rows)
-        state = {name: tensor.clone() for name, tensor in _state_of(trial).items()}
-        return compiled(self._function(trial, step), state, examples)
-
-    def _run_compiled(self, kernel: Callable[..., Any], outputs: Tensor, step: Step) -> None:
-        """The kernel is for one cell, so that it serves stacks of any size."""
-        losses, reports = [], []
-        for learner, state, of_cell in zip(self.learners, self._states, outputs.unbind(), strict=True):
-            gradient, loss, reported = kernel(state, of_cell, step.labels[id(learner.labels)], step.indices)
-            of_cell.copy_(gradient)
-            losses.append(loss)
-            reports.append(reported)
-        self._keep(torch.stack(losses), reports, step)
-
-    def _keep(self, losses: Tensor, reports: Sequence[Mapping[str, Tensor]], step: Step) -> None:
-        self._losses[:, step.number % self._losses.shape[1]] = losses
-        for learner, reported in zip(self.learners, reports, strict=True):
-            learner.reports.add(step.number, step.first_position, **reported)
-
-
-class _Unbatchable(Exception):
-    pass
+        self._losses[:, step.number % self._losses.shape[1]] = losses.detach()
+        for place, learner in enumerate(self.learners):
+            of_cell = {name: by_cell[place] for name, by_cell in reported.items()}
+            learner.reports.add(step.number, step.first_position, **of_cell)
 
 
 def _reason(error: Exception) -> str:
     if is_from_loader(error):
         raise error
-    if isinstance(error, _Unbatchable):
-        return str(error)
     if "randomness" in str(error):
         return "it draws random numbers"
     if "vmap" in str(error):
@@ -211,29 +162,9 @@ def _reason(error: Exception) -> str:
     return describe(error)[:100]
 
 
-class _Recorder(TorchFunctionMode):
-    """Notes each operation, with its arguments that are not tensors."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.operations: list[Any] = []
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        leaves = [leaf for leaf in torch.utils._pytree.tree_leaves((args, kwargs)) if isinstance(leaf, _CONSTANTS)]
-        constants = [leaf.tobytes() if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
-        self.operations.append((getattr(function, "__name__", ""), constants))
-        return function(*args, **(kwargs or {}))
-
-
 def _state_of(objective: Objective) -> State:
     prior = objective.arguments.get(_PRIOR)
     return dict(objective.named_buffers()) | ({} if prior is None else {_PRIOR: prior})
-
-
-def _copy_of(objective: Objective) -> Objective:
-    trial = copy.copy(objective)
-    trial._modules = copy.deepcopy(objective._modules)
-    return trial
 
 
 def _python_state(objective: Objective) -> list[Any]:

@@ -197,7 +197,7 @@ class Cohort(nn.Module):
             details = {
                 "prior": priors.get(learner),
                 "environment": environment(self.stream.device, self.stream.precision, self.ranks.size)
-                | {"compiles_losses": spec.compiles, "loss": learner.loss_path},
+                | {"loss": learner.loss_path},
                 "cost": {"seconds": round(learner.seconds, 3), "steps": steps},
             }
             self.learners.remove(learner)

@@ -105,8 +105,6 @@ class LearnerSpec:
     observer: Observer
     recompute: bool = False
     """Whether to recompute the backbone's activations, and not store them."""
-    compiles: bool = False
-    """Whether the grid is long enough to repay compiling its loss."""
 
     @property
     def labels(self) -> Labels:

@@ -1,6 +1,5 @@
 """A `probe` grid of 96 cells on a warm cache, against its matrix products alone and against a plain loop."""
 
-import dataclasses
 import re
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -50,7 +49,7 @@ def main() -> None:
             plan_cells(Grid(methods=methods, datasets=["coco2014"], data_root=options.data_root))
             for methods in (_METHODS, copies)
         )
-        time_steps({"compiled": _compiling(cells), "as plugins": _compiling(plugin_cells), "no compiler": cells})
+        time_steps({"built in": cells, "as plugins": plugin_cells})
         if options.step_only:
             return
         grid = partial(run_plbench, "run", f"--seeds=0-{_SEEDS - 1}", "--datasets=coco2014")
@@ -59,7 +58,6 @@ def main() -> None:
         commands = {
             "built in": built_in,
             "as plugins": partial(grid, "--methods", ",".join(copies), *(f"--plugin={path}" for path in plugins)),
-            "no compiler": partial(built_in, CXX="no-compiler"),
             **({"the release": partial(built_in, PYTHONPATH=options.release)} if options.release else {}),
         }
         built_in()  # which warms the caches
@@ -67,10 +65,6 @@ def main() -> None:
     for name, time in zip(commands, times, strict=True):
         report(f"96 cells, {name}", ("command", time), ("matrix products on all cores", products))
     report("96 cells", ("plain loop", time_plain_loop(list(cells) * _SEEDS)), ("command", times[0]))
-
-
-def _compiling(cells: Sequence[Cell]) -> list[Cell]:
-    return [dataclasses.replace(cell, compiles=True) for cell in cells]
 
 
 def _products(cells: Sequence[Cell], device: torch.device) -> Callable[[], None]:
@@ -103,7 +97,7 @@ def time_steps(variants: Mapping[str, Sequence[Cell]]) -> None:
     with ExitStack() as stack:
         cohorts = [stack.enter_context(cohort_of(cells, threads=1)) for cells in variants.values()]
         steps = [partial(_step, cohort, cohort.batches()) for cohort in cohorts]
-        in_turns(steps, 4)  # which compiles
+        in_turns(steps, 4)  # which builds the stacks
         cells = next(iter(variants.values()))
         times = in_turns([*steps, _products(cells, cohorts[0].stream.device)], 31)
     *step_times, products = (1000 * time / len(cells) for time in times)

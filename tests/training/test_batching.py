@@ -1,15 +1,10 @@
 """Which way each loss runs in a stack, and that no way changes its result."""
 
 import pytest
-import torch
 
-import plbench
-from plbench.launch import kernels
 from plbench.results.reading import read_results
 from plbench.training import batching
-from plbench.training.compiling import has_compiler
-from scripts.speed.probe import copy_out
-from tests.helpers import PROBE, TINY, assert_same_scores, linear_methods, plan, tiny_grid, write_plugin
+from tests.helpers import PROBE, assert_same_scores, linear_methods, tiny_grid, write_plugin
 
 TWO_MASKS = {"settings": "partial", "proportions": [0.2, 0.7], **PROBE}
 ALONE = {
@@ -98,45 +93,3 @@ def test_a_loss_that_cannot_be_batched_runs_alone_with_a_note(tmp_path, monkeypa
         for side in "ab"
     )
     assert batched == [pytest.approx(scalars, abs=1e-5) for scalars in alone] and batched[0]["constant"] == 2
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
-def test_compiled_losses_give_the_results_of_plain_ones(tmp_path, monkeypatch):
-    methods = ["my-apl", "selective", "ll-cp", "ll-ct", "global", "stepping", "rebinds", "in-place"]
-    arguments = {"plugins": [write_plugin(tmp_path, AWKWARD), copy_out("apl", tmp_path)], **TWO_MASKS}
-    monkeypatch.setattr(kernels, "_LEAST_ENTRIES", 0)
-    tiny_grid(tmp_path / "a", methods, **arguments)
-    assert {name for name, path in paths(tmp_path / "a").items() if path != "compiled"} == {
-        "global",
-        "stepping",
-        "ll-ct",
-    }
-    run_alone(monkeypatch, tmp_path / "b", methods, **arguments)
-    assert_same_scores(tmp_path / "a", tmp_path / "b", atol=1e-4)
-    for compiled, plain in zip(read_results([tmp_path / "a"]), read_results([tmp_path / "b"]), strict=True):
-        assert compiled.epochs[-1]["loss"] == pytest.approx(plain.epochs[-1]["loss"], rel=1e-4)
-        assert compiled.epochs[-1].get("ignored") == plain.epochs[-1].get("ignored")
-
-
-def test_the_whole_request_decides_what_is_compiled(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "_LEAST_ENTRIES", 2 * 3 * 43 * 24)  # two cells of one loss
-    monkeypatch.setattr(kernels, "_LEAST_IN_ALL", 1)
-    monkeypatch.setattr(kernels, "has_compiler", lambda: True)
-    monkeypatch.setattr(batching, "compiled", lambda *_: None)
-    tiny_grid(tmp_path, "an", **PROBE)
-    tiny_grid(tmp_path, "an", seeds=[0, 1], **PROBE)  # only one cell is left to run
-    assert [record.environment["compiles_losses"] for record in read_results([tmp_path])] == [False, True]
-    assert not any(cell.compiles for cell in kernels.with_compiled_losses(plan(["an"], TINY, seeds=[0, 1])))
-
-
-def test_without_a_compiler_nothing_is_compiled_and_a_broken_one_only_warns(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(kernels, "_LEAST_ENTRIES", 0)
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    tiny_grid(tmp_path / "none", "an", **TWO_MASKS)
-    monkeypatch.setattr(kernels, "has_compiler", lambda: True)
-    monkeypatch.setattr("torch._inductor.standalone_compile", lambda *_, **__: 1 / 0)
-    plbench.register_method("cubed")(lambda logits, labels: torch.pow(logits - labels, 4).sum())
-    tiny_grid(tmp_path / "broken", "cubed", **TWO_MASKS)
-    assert paths(tmp_path / "none") == {"an": "batched"} and paths(tmp_path / "broken") == {"cubed": "batched"}
-    assert capsys.readouterr().err.count("could not be compiled") == 1
