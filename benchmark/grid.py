@@ -10,7 +10,7 @@ from .base.names import normalise
 from .launch.dry_run import describe_blocked
 from .launch.launcher import Launch, stored_records, unrecorded
 from .launch.scorekeeper import listings
-from .launch.slurm import submit_missing
+from .launch.slurm import slurm_options, submit_missing
 from .planning.building import CellBuilder
 from .planning.plan import plan_grid
 from .planning.search import Request
@@ -71,8 +71,8 @@ def execute(given: Grid) -> Outcome:
     find_rule(grid.select or "last")
     if given.save:
         check_saving(given, user_path(given.save))
-    launch, builder = Launch(grid), CellBuilder(grid.out, downloads=not grid.dry_run)
-    builder.stored_ids = launch.from_leader(builder.stored_ids)
+    slurm, launch, builder = slurm_options(grid), Launch(grid), CellBuilder(grid.out, downloads=not grid.dry_run)
+    builder.stored_ids = launch.ranks.from_leader(builder.stored_ids)
     load_plugins(grid.plugins)
     is_shortlist = bool(grid.datasets and not grid.methods and not suite)
     if grid.add_methods and not (suite or is_shortlist):
@@ -89,7 +89,7 @@ def execute(given: Grid) -> Outcome:
     else:
         requests = plan_shortlist(grid, builder) if is_shortlist else plan_grid(grid, builder)
     _check_baseline(grid, requests)
-    if given.save and launch.leads:
+    if given.save and launch.ranks.leads:
         save_grid(given, user_path(given.save))
     known = launch.with_known_winners(requests)
     if grid.dry_run:
@@ -97,35 +97,35 @@ def execute(given: Grid) -> Outcome:
         return Outcome(grid, [], [], None)
 
     launch.check_disk(known)
-    if launch.leads:
+    if launch.ranks.leads:
         writable_folder(launch.out / "cells", "Name another folder in --out.")
         builder.versions.keep()
-    run, results = _run(given, launch, requests if launch.slurm is None else known, table)
+    run, results = _run(given, launch, slurm, requests if slurm is None else known, table)
     suite_runs = [run] if isinstance(run, SuiteRun) else []
-    return Outcome(grid, results, suite_runs, project if launch.leads else None, is_shortlist and run.has_ended)
+    return Outcome(grid, results, suite_runs, project if launch.ranks.leads else None, is_shortlist and run.has_ended)
 
 
 def _run(
-    given: Grid, launch: Launch, requests: Sequence[Request], table: SuiteTable | None
+    given: Grid, launch: Launch, slurm: dict[str, Any] | None, requests: Sequence[Request], table: SuiteTable | None
 ) -> tuple[Run, list[Result]]:
     """The run is written before each stage, so that one that is stopped, or left to a cluster, is known too."""
 
     def written(has_ended: bool = False) -> Run:
-        cells = launch.from_leader(listings(requests, launch.out) if launch.leads else [])
+        cells = launch.ranks.from_leader(listings(requests, launch.out) if launch.ranks.leads else [])
         run = new_run(cells, table).model_copy(update={"has_ended": has_ended})
-        if launch.leads:
+        if launch.ranks.leads:
             write_run(launch.out, run)
         return run
 
     run = written()
-    if launch.slurm is None and any(request.search for request in requests):
+    if slurm is None and any(request.search for request in requests):
         requests = launch.search(requests)
         run = written()
     cells = [request.cell for request in requests if not request.search]
-    if launch.leads and launch.grid.tune and len(cells) == len(requests):
+    if launch.ranks.leads and launch.grid.tune and len(cells) == len(requests):
         save_winners(given, cells, launch.out)
-    if launch.slurm is not None:
-        submit_missing(requests, launch, run.path(launch.out))
+    if slurm is not None:
+        submit_missing(requests, launch, slurm, run.path(launch.out))
         records = {key: item for key, item in stored_records(cells, launch.out).items() if item.status != "failed"}
     else:
         records = launch.train(cells) if cells else {}
@@ -133,7 +133,7 @@ def _run(
     if all(not request.search and request.cell.id in stored for request in requests):
         run = written(has_ended=True)
     reason = "a trial of its search failed, and the next run goes on from there"
-    stalled = [unrecorded(request.cell, reason) for request in requests if request.search and launch.slurm is None]
+    stalled = [unrecorded(request.cell, reason) for request in requests if request.search and slurm is None]
     return run, in_roles(list(records.values()), [run]) + stalled
 
 

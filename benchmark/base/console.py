@@ -6,7 +6,7 @@ Messages are records of the logger `plbench`. Raising its level silences them, a
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from logging.handlers import QueueHandler
 from types import SimpleNamespace
@@ -121,6 +121,10 @@ def format_seconds(seconds: float) -> str:
 
 def format_setting(name: str, proportion: float | None) -> str:
     return name if proportion is None else f"{name} {proportion:g}"
+
+
+def format_values(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
 
 
 def count(number: int, noun: str) -> str:

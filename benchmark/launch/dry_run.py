@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from tabulate import tabulate
 
-from ..base.console import count, format_bytes, format_seconds
+from ..base.console import count, format_bytes, format_seconds, format_values
 from ..planning.cells import Cell
-from ..planning.search import Request, searches_of
+from ..planning.search import Request, searches_of, typical_trials
 from ..planning.suite_plan import SuitePlan
 from ..suites.description import Grid
 from ..training.hardware import choose_precision, device_name, usable_cores
@@ -16,7 +16,6 @@ from ..training.streams import Resources
 from .costs import cohort_work, missing_features, peak_bytes, scores_bytes, seconds_for, weights_bytes
 from .devices import Devices
 from .jobs import Job, balance, busiest_load, make_jobs, within_memory
-from .searches import typical_trials
 
 _START_UP_SECONDS = 6
 _COLUMNS = ("dataset", "setting", "proportion", "method", "seed", "recipe", "backbone", "values", "state")
@@ -27,20 +26,13 @@ def describe_grid(requests: Sequence[Request], todo: Sequence[Request], out: Pat
         return request.cell.id, request.search.id if request.search else None
 
     distinct, waiting = {key(request): request for request in requests}, {key(item): item.cell for item in todo}
-    rows = [
-        [
-            cell.data.name,
-            cell.mask.setting.name,
-            cell.mask.setting.proportion,
-            cell.method.name,
-            cell.seed,
-            cell.recipe.name,
-            cell.backbone.name,
-            ", ".join(f"{name}={value}" for name, value in _changed_values(cell, bool(search)).items()),
-            "to run" if place in waiting else "finished",
-        ]
-        for place, (cell, search, *_) in distinct.items()
-    ]
+    rows = []
+    for place, (cell, search, *_) in distinct.items():
+        described, setting = cell.description(), cell.mask.setting
+        values = described.fixed_options | (dict.fromkeys(cell.tuned, "to tune") if search else described.tuned_values)
+        start = [cell.data.name, setting.name, setting.proportion, cell.method.name, cell.seed]
+        state = "to run" if place in waiting else "finished"
+        rows.append([*start, cell.recipe.name, cell.backbone.name, format_values(values), state])
     cohorts = len({cell.cohort for cell in waiting.values()})
     summary = [f"{count(len(rows), 'cell')}, {len(waiting)} to run in {count(cohorts, 'cohort')}."]
     if trials := typical_trials(todo):
@@ -49,11 +41,6 @@ def describe_grid(requests: Sequence[Request], todo: Sequence[Request], out: Pat
     if todo:
         summary.append(_estimate([*trials, *waiting.values()], out, grid.keep_checkpoints, devices))
     return f"{tabulate(rows, _COLUMNS, 'github')}\n\n{' '.join(summary)}"
-
-
-def _changed_values(cell: Cell, awaits_search: bool) -> dict[str, object]:
-    described = cell.description()
-    return described.fixed_options | (dict.fromkeys(cell.tuned, "to tune") if awaits_search else described.tuned_values)
 
 
 def describe_blocked(plan: SuitePlan, unreadable: Mapping[str, str]) -> str:
@@ -70,11 +57,7 @@ def describe_blocked(plan: SuitePlan, unreadable: Mapping[str, str]) -> str:
                 defaults = method.default_options(planner.readers[0].family)
                 values = {name: value for name, value in options.items() if value != defaults.get(name)}
                 values |= {name: getattr(recipe, name) for name in tuned if "." not in name}
-                training = [
-                    recipe.name,
-                    recipe.backbone,
-                    ", ".join(f"{name}={value}" for name, value in values.items()),
-                ]
+                training = recipe.name, recipe.backbone, format_values(values)
                 found.append([*start, method.name, slot.seed, *training, "needs data"])
         rows |= {repr((row, slot.backbone)): row for row in found if plan.suite.rows}
     parts = [tabulate(list(rows.values()), _COLUMNS, "github")] if rows else []

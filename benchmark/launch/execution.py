@@ -4,10 +4,9 @@ import dataclasses
 import gc
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from filelock import FileLock, Timeout
@@ -17,26 +16,15 @@ from ..base.errors import InputError
 from ..base.files import remove_drafts
 from ..planning.cells import Cell, with_first_stages
 from ..results.records import CHECKPOINT, LOG, RECORD, read_record
-from ..results.schema import Record, Status
+from ..results.schema import Record
 from ..results.score_files import HEADS, SCORES
-from ..tracking.live import Curve
 from ..training.cohort import Cohort
 from ..training.contract import Failure, LearnerSpec
 from ..training.hardware import OutOfMemory, borrowed, breaks_device
 from ..training.ranks import Ranks
 from ..training.streams import FeatureStream, ImageStream, Resources, Stream
 from .jobs import Job, second_tries
-from .scorekeeper import Scorekeeper
-
-
-class Event(NamedTuple):
-    """News of a cell: how far it is, and its status once it has one."""
-
-    cell_id: str
-    progress: float
-    status: Status | None = None
-    reason: str = ""
-    curve: Curve | None = None
+from .scorekeeper import Event, Listener, Scorekeeper
 
 
 def is_settled(record: Record | None, cell: Cell) -> bool:
@@ -77,18 +65,16 @@ def build_learner_spec(
     )
 
 
-def run_job(job: Job, ranks: Ranks, resources: Resources, tell: Callable[[Event], None]) -> None:
+def run_job(job: Job, ranks: Ranks, resources: Resources, tell: Listener) -> None:
     """All ranks call this together. What a plugin prints goes to standard error."""
     with borrowed(ranks.device, resources.threads), redirect_stdout(sys.stderr):
         _Execution(job, ranks, resources, tell).run()
 
 
 class _Execution:
-    def __init__(self, job: Job, ranks: Ranks, resources: Resources, tell: Callable[[Event], None]) -> None:
+    def __init__(self, job: Job, ranks: Ranks, resources: Resources, tell: Listener) -> None:
         self.job, self.ranks, self.resources, self.tell = job, ranks, resources, tell
         self.outcomes: dict[str, Event] = {}
-        self._rows = {cell.id for cell in job.cells if cell.sees_test}
-        """The cells that tables show, unlike trials and first stages."""
         self._progress: dict[str, float] = {}
         self._progress_told = 0.0
 
@@ -117,11 +103,11 @@ class _Execution:
         except Timeout:
             return False
         except OSError as error:
-            self._settle(cell, "failed", Failure.of(error).reason)
+            self._hear(Event(cell.id, 1.0, "failed", Failure.of(error).reason))
             return False
         record = read_record(folder, quiet=cell in self.job.cells)  # the plan has named any damage in those
         if record and is_settled(record, cell):
-            self._settle(cell, record.status, record.reason or "")
+            self._hear(Event(cell.id, 1.0, record.status, record.reason or ""))
             return False
         for name in (RECORD, SCORES, HEADS, CHECKPOINT, LOG):
             remove_drafts(folder / name)
@@ -131,17 +117,14 @@ class _Execution:
             return False
         return True
 
-    def _settle(self, cell: Cell, status: Status, reason: str) -> None:
-        self.outcomes[cell.id] = Event(cell.id, 1.0, status, reason)
+    def _hear(self, event: Event) -> None:
+        if event.status:
+            self.outcomes[event.cell_id] = event
         if self.ranks.leads:
-            self.tell(self.outcomes[cell.id])
+            self.tell(event)
 
     def _keeper(self, cell: Cell) -> Scorekeeper:
-        def follow(curve: Curve) -> None:
-            self.tell(Event(cell.id, 0.0, curve=curve))
-
-        is_followed = cell.id in self._rows
-        return Scorekeeper(cell, self.job.out, self._settle, self.ranks.leads, follow if is_followed else None)
+        return Scorekeeper(cell, self.job.out, self._hear, self.ranks.leads)
 
     def _train_or_split(self, cells: Sequence[Cell]) -> None:
         if not cells:
@@ -179,7 +162,8 @@ class _Execution:
             prior = self.ranks.from_leader(record.prior if record else None)
             if prior is None:
                 raise FileNotFoundError(f"the record of {cell.first_stage.title} has gone")
-        keeps_checkpoint = self.job.keep_checkpoints and cell.id in self._rows
+        # Only of the cells that tables show, unlike trials and first stages.
+        keeps_checkpoint = self.job.keep_checkpoints and cell.sees_test and cell in self.job.cells
         spec = build_learner_spec(cell, self.job.out, self._keeper(cell), prior, keeps_checkpoint)
         return dataclasses.replace(spec, recompute=self.job.recompute)
 

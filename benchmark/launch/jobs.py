@@ -106,8 +106,7 @@ def balance(jobs: Sequence[Job], workers: int) -> list[Job]:
             break
         longest = max(splittable, key=lambda job: job.work)
         current = [job for job in current if job is not longest] + longest.halves()
-        if busiest_load((job.work for job in current), workers) < 0.95 * busiest_load(
-            (job.work for job in best), workers
-        ):
+        before, after = (busiest_load((job.work for job in split), workers) for split in (best, current))
+        if after < 0.95 * before:
             best = current
     return sorted(best, key=lambda job: job.work, reverse=True)

@@ -1,18 +1,20 @@
 """Running the searches and the cells of a grid, on this machine's devices or under torchrun."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+
+import torch
 
 from ..base.console import count, format_bytes, say, warn
-from ..base.errors import InputError, unknown_name
+from ..base.errors import InputError
 from ..base.files import check_writable, free_disk, user_path, writable_folder
 from ..planning.cells import Cell
-from ..planning.search import Request
+from ..planning.search import Request, typical_trials, with_winners
 from ..results.records import read_record
 from ..results.schema import Result
 from ..results.score_files import TUNING
 from ..suites.description import Grid
+from ..training.ranks import Ranks
 from . import torchrun
 from .devices import Devices, gpu_problems, read_devices
 from .dry_run import describe_grid, disk_bytes
@@ -20,10 +22,7 @@ from .execution import unfinished
 from .jobs import make_jobs
 from .local import Outcomes, run_locally
 from .scorekeeper import label_files
-from .searches import typical_trials, with_winners
-from .slurm_options import check_slurm, read_slurm_options
 
-Value = TypeVar("Value")
 _OTHER_FOLDER = "Name another folder in --out."
 
 
@@ -32,21 +31,14 @@ class Launch:
 
     def __init__(self, grid: Grid) -> None:
         self.grid, self.out = grid, user_path(grid.out).absolute()
-        self.slurm = self.ranks = None
+        self.ranks = Ranks(torch.device("cpu"))
+        """Several only under torchrun, where their leader writes and speaks for all."""
         self._names, self._per_cell = grid.devices or None, grid.devices_per_cell
-        launcher = grid.launcher.lower()
-        if launcher not in ("local", "slurm"):
-            raise unknown_name("launcher", launcher, ("local", "slurm"))
-        if launcher == "slurm":
-            self.slurm = read_slurm_options(grid.slurm, self._names, self._per_cell)
+        if grid.launcher.lower() == "slurm":  # each node chooses its own devices
             self._names, self._per_cell = None, 1
-            if not grid.dry_run:
-                check_slurm()
-        elif grid.slurm:
-            raise InputError("--slurm options have no effect here. Add --launcher slurm.")
         elif torchrun.started_by_torchrun():
             self.ranks, self._per_cell = torchrun.join_ranks(self._names, self._per_cell), 1
-        if self._names is None and launcher == "local":
+        if self._names is None and grid.launcher.lower() == "local":
             for problem in gpu_problems():
                 warn(f"This machine has a GPU that will not be used. {problem}")
         read_devices(self._names, self._per_cell)
@@ -57,20 +49,12 @@ class Launch:
     def local(cls, out: Path, devices: str | None) -> "Launch":
         return cls(Grid.read({"out": out, "devices": devices}))
 
-    @property
-    def leads(self) -> bool:
-        """Under torchrun, one process writes and speaks for all."""
-        return self.ranks is None or self.ranks.leads
-
-    def from_leader(self, value: Value) -> Value:
-        return self.ranks.from_leader(value) if self.ranks else value
-
     def with_known_winners(self, requests: Sequence[Request]) -> list[Request]:
         """Those of the searches that have ended. Nothing trains."""
         return with_winners(requests, lambda trials: stored_records(trials, self.out / TUNING), quiet=True)
 
     def search(self, requests: Sequence[Request]) -> list[Request]:
-        return with_winners(requests, lambda trials: self._train(trials, self.out / TUNING), quiet=not self.leads)
+        return with_winners(requests, lambda trials: self._train(trials, self.out / TUNING), quiet=not self.ranks.leads)
 
     def train(self, cells: Sequence[Cell]) -> dict[str, Result]:
         """The record of each cell, by its id. Those that have finished are not trained again."""
@@ -78,7 +62,8 @@ class Launch:
 
     def describe(self, requests: Sequence[Request]) -> str:
         """For a dry run."""
-        return describe_grid(requests, self._to_do(requests), self.out, self.grid, self._devices_for(requests))
+        devices = self._devices(request.cell for request in requests)
+        return describe_grid(requests, self._to_do(requests), self.out, self.grid, devices)
 
     def check_disk(self, requests: Sequence[Request]) -> None:
         todo = self._to_do(requests, quiet=True)
@@ -86,9 +71,9 @@ class Launch:
         # Trials that have run hold their space already.
         used = sum(file.stat().st_size for file in self.out.glob(f"{TUNING}/cells/*/*.npz")) if trials else 0
         cells = [*(request.cell for request in todo), *trials]
-        needed = sum(disk_bytes(cells, self.grid.keep_checkpoints, self._devices_for(requests))) - used
+        needed = sum(disk_bytes(cells, self.grid.keep_checkpoints, self._devices(cells))) - used
         free = free_disk(self.out)
-        if todo and self.leads and needed > free:
+        if todo and self.ranks.leads and needed > free:
             raise InputError(
                 f"This grid needs about {format_bytes(needed)} in {self.out}, and {format_bytes(free)} is free. Make "
                 "room, name another disk in --out, or run it in parts."
@@ -97,10 +82,7 @@ class Launch:
     def _to_do(self, requests: Sequence[Request], quiet: bool = False) -> list[Request]:
         return [request for request in requests if request.search or unfinished([request.cell], self.out, quiet)]
 
-    def _devices_for(self, requests: Sequence[Request]) -> Devices:
-        return self._devices([request.cell for request in requests])
-
-    def _devices(self, cells: Sequence[Cell]) -> Devices:
+    def _devices(self, cells: Iterable[Cell]) -> Devices:
         light = all(cell.recipe.is_light for cell in cells)
         return read_devices(self._names, self._per_cell, light, self.grid.workers)
 
@@ -108,17 +90,17 @@ class Launch:
         devices, todo, keep = self._devices(cells), unfinished(cells, out), self.grid.keep_checkpoints
         jobs = make_jobs(todo, out, keep, devices.memory_for_cells())
         writable_folder(out / "cells", _OTHER_FOLDER)
-        if self.leads and out == self.out:
+        if self.ranks.leads and out == self.out:
             say(f"{count(len(cells), 'cell')}: {len(cells) - len(todo)} already finished, {len(todo)} to run.")
-        if self.leads and todo and not self._has_named_devices:
+        if self.ranks.leads and todo and not self._has_named_devices:
             self._has_named_devices = True
-            processes = f", and {self.ranks.size - 1} more processes of torchrun" if self.ranks else ""
-            say(f"Training on {Devices([[self.ranks.device]], True) if self.ranks else devices}{processes}.")
-        if self.ranks:
+            of_ranks = f"{Devices([[self.ranks.device]], True)}, and {self.ranks.size - 1} more processes of torchrun"
+            say(f"Training on {of_ranks if self.ranks.size > 1 else devices}.")
+        if self.ranks.size > 1:
             outcomes = torchrun.run_together(cells, jobs, out, self.ranks, self.grid)
         else:
             outcomes = run_locally(jobs, devices, self.grid.project) if jobs else {}
-        return self.from_leader(_records(cells, out, outcomes) if self.leads else {})
+        return self.ranks.from_leader(_records(cells, out, outcomes) if self.ranks.leads else {})
 
 
 def stored_records(cells: Sequence[Cell], out: Path) -> dict[str, Result]:

@@ -1,6 +1,6 @@
 """Running jobs on this machine, with one progress bar over all of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from ..base.console import progress_bar, say
@@ -12,9 +12,10 @@ from ..training.hardware import breaks_device
 from ..training.ranks import Ranks
 from .costs import cell_work
 from .devices import Devices
-from .execution import Event, run_job
+from .execution import run_job
 from .jobs import Job, balance, within_memory
 from .pool import check_portable, run_on_pool
+from .scorekeeper import Event, Listener
 
 # Less work than this is done sooner than workers can start.
 _WORK_WORTH_WORKERS = 5e11
@@ -35,7 +36,7 @@ def run_locally(jobs: Sequence[Job], devices: Devices, project: Project | None =
     return outcomes
 
 
-def _run_here(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], None]) -> bool:
+def _run_here(jobs: Sequence[Job], devices: Devices, tell: Listener) -> bool:
     """False if a cell has left this process unable to use its GPU. Workers, which can be replaced, then go on."""
     try:
         for job in jobs:
@@ -48,15 +49,16 @@ def _run_here(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], Non
 
 
 @contextmanager
-def watching(jobs: Sequence[Job], project: Project | None) -> Iterator[tuple[Callable[[Event], None], Outcomes]]:
+def watching(jobs: Sequence[Job], project: Project | None) -> Iterator[tuple[Listener, Outcomes]]:
     """A listener that shows progress, names failures and sends curves to W&B, and the outcomes that it has heard."""
-    cells = with_first_stages(cell for job in jobs for cell in job.cells)
+    asked_for = {cell.id: cell for job in jobs for cell in job.cells}
+    cells = with_first_stages(asked_for.values())
     work = {cell_id: cell_work(cell).total for cell_id, cell in cells.items()}
     progress = dict.fromkeys(cells, 0.0)
     outcomes: Outcomes = {}
 
     def tell(event: Event) -> None:
-        if event.curve and follow:
+        if event.curve and follow and event.cell_id in asked_for:
             follow(cells[event.cell_id].description(), event.curve)
         if event.cell_id in outcomes:
             return

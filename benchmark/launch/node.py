@@ -16,8 +16,7 @@ from ..planning.search import Request
 from ..results.runs import enter_choices
 from ..training import preemption
 from ..training.contract import Failure
-from .cuda import cuda_problem
-from .devices import gpu_problems, usable_gpus
+from .devices import cuda_problem, gpu_problems, usable_gpus
 from .execution import unfinished
 from .launcher import Launch
 from .scorekeeper import Scorekeeper, listings
@@ -59,7 +58,7 @@ def _refuse(requests: Sequence[Request], out: Path) -> None:
     reason = f"A GPU was asked for, and {os.uname().nodename} has none to use. {cuda_problem() or gpu_problems()[0]}"
     for cell in unfinished([request.cell for request in requests if not request.search], out):
         cell.folder(out).mkdir(parents=True, exist_ok=True)
-        Scorekeeper(cell, out, lambda *_: None).stopped(Failure("failed", reason))
+        Scorekeeper(cell, out).stopped(Failure("failed", reason))
     raise InputError(reason)
 
 

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import uuid
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
@@ -18,30 +18,26 @@ import torch
 from filelock import Timeout
 
 from ..base.console import logger, shows_progress
-from ..base.errors import InputError, describe
+from ..base.errors import refusing
 from ..planning.cells import Cell
 from ..results.records import read_record
 from ..training import preemption
 from ..training.contract import Failure
 from ..training.streams import Resources
 from .devices import Devices
-from .execution import Event, cell_lock, is_settled
+from .execution import cell_lock, is_settled
 from .jobs import Job, second_tries
-from .scorekeeper import Scorekeeper
+from .scorekeeper import Event, Listener, Scorekeeper
 
 
 def check_portable(cells: Sequence[Cell]) -> None:
     """Let jobs carry their plugins' code, and refuse one that cannot be copied to another process."""
     plugins = {(stage.method, stage.recipe_code.augmentation) for cell in cells for stage in cell.stages}
+    fix = "Open files and locks inside the method and not beside it, or name one device in --devices."
     for method in {plugin for pair in plugins for plugin in pair}:
         method.source.travel_by_value()
-        try:
+        with refusing(f"{method.name} cannot be sent to a worker", fix):
             cloudpickle.dumps(method)
-        except Exception as error:
-            raise InputError(
-                f"{method.name} cannot be sent to a worker ({describe(error)}). Open files and locks inside the "
-                "method and not beside it, or name one device in --devices."
-            ) from error
 
 
 class _Worker:
@@ -76,7 +72,7 @@ class _Worker:
             with suppress(OSError):  # a dead process is found by `poll`
                 connection.send_bytes(message)
 
-    def poll(self, tell: Callable[[Event], None]) -> Failure | None:
+    def poll(self, tell: Listener) -> Failure | None:
         """Pass on what has arrived. Returns the failure that has ended this worker, if one has."""
         failure = None
         for connection, process in self.processes.items():
@@ -120,17 +116,13 @@ def _death(process: subprocess.Popen[bytes]) -> Failure:
     with suppress(subprocess.TimeoutExpired):
         process.wait(5)
     status = process.returncode or 0
-    how = (
-        f"was killed by signal {-status} ({signal.strsignal(-status)})"
-        if status < 0
-        else f"exited with status {status}"
-    )
-    return Failure(
-        "failed", f"its worker {how}" + (", perhaps for lack of memory" if status == -signal.SIGKILL else "")
-    )
+    if status >= 0:
+        return Failure("failed", f"its worker exited with status {status}")
+    guess = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
+    return Failure("failed", f"its worker was killed by signal {-status} ({signal.strsignal(-status)}){guess}")
 
 
-def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], None]) -> None:
+def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Listener) -> None:
     """Deal the jobs, in order, to whichever worker is free."""
     queue, settled, told = deque(jobs), set[str](), False
     workers: dict[int, _Worker] = {}
@@ -168,7 +160,7 @@ def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Callable[[Event], N
                 worker.stop()
 
 
-def _recover(job: Job, left: Sequence[Cell], failure: Failure, tell: Callable[[Event], None]) -> list[Job]:
+def _recover(job: Job, left: Sequence[Cell], failure: Failure, tell: Listener) -> list[Job]:
     """After a worker's death: the jobs that go on, or else a record of each cell's failure."""
     if jobs := second_tries(job, left, failure):
         return jobs
@@ -179,6 +171,6 @@ def _recover(job: Job, left: Sequence[Cell], failure: Failure, tell: Callable[[E
             if record and is_settled(record, cell):
                 status, reason = record.status, record.reason or ""
             else:
-                Scorekeeper(cell, job.out, lambda *_: None).stopped(failure)
+                Scorekeeper(cell, job.out).stopped(failure)
         tell(Event(cell.id, 1.0, status, reason))
     return []

@@ -4,13 +4,12 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from types import EllipsisType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ..base.files import atomic_write
+from ..base.files import write_whole
 from ..base.labels import Labels, dense_rows
 from ..models.network import Network
 from ..planning.cells import Cell
@@ -25,9 +24,20 @@ from ..results.selection import RULES, WEIGHTS, partial_criteria, tuning_merit
 from ..tracking.cells import curve_points
 from ..tracking.live import Curve
 from ..training.contract import Failure
+from ..training.reports import Reports
 
-Settled = Callable[[Cell, Status, str], None]
-"""Told a cell's status and the reason for it."""
+
+class Event(NamedTuple):
+    """News of a cell: how far it is, and its status once it has one."""
+
+    cell_id: str
+    progress: float
+    status: Status | None = None
+    reason: str = ""
+    curve: Curve | None = None
+
+
+Listener = Callable[[Event], None]
 
 
 def label_files(cell: Cell, out: Path) -> list[str]:
@@ -61,37 +71,26 @@ def listings(requests: Sequence[Request], out: Path) -> list[Listing]:
 class Scorekeeper:
     """A cell's `Observer`. Under DDP each rank has one, and only the leader's is `active`."""
 
-    def __init__(
-        self,
-        cell: Cell,
-        out: Path,
-        settled: Settled,
-        active: bool = True,
-        follow: Callable[[Curve], None] | None = None,
-    ) -> None:
-        self._cell, self._folder, self._settled, self._active = cell, cell.folder(out), settled, active
+    def __init__(self, cell: Cell, out: Path, tell: Listener = lambda event: None, active: bool = True) -> None:
+        self._cell, self._folder, self._tell, self._active = cell, cell.folder(out), tell, active
         self._epochs: list[dict[str, Any]] = []
         self._evaluations: list[Evaluation] = []
         self._scores: dict[str, np.ndarray] = {}
         self._heads: dict[str, np.ndarray] = {}
-        self._follow, self._published = follow, -1
+        self._published = -1
         self._exit_code: int | None = None
 
-    def trained(
-        self,
-        epoch: int,
-        loss: float,
-        order: np.ndarray,
-        reports: Mapping[str, np.ndarray],
-        scalars: Mapping[str, float],
-    ) -> None:
-        """`reports` mark the labels that the method flipped or ignored, with their rows in `order`."""
-        summary: dict[str, Any] = {"epoch": epoch, "loss": loss, **({"scalars": dict(scalars)} if scalars else {})}
-        if reports and self._active and self._hidden is not None:
+    def trained(self, epoch: int, loss: float, order: np.ndarray, reports: Reports) -> None:
+        """The masks of `reports` mark the labels that the method flipped or ignored, with their rows in `order`."""
+        summary: dict[str, Any] = {"epoch": epoch, "loss": loss}
+        if reports.scalars:
+            summary["scalars"] = reports.means()
+        if reports.masks and self._active and self._hidden is not None:
             hidden = self._hidden.take(order, axis=0)
             was_hidden, positive = hidden != 0, hidden == 1
             summary["hidden_positives"] = int(np.count_nonzero(positive))
-            for kind, mask in reports.items():
+            for kind, reported in reports.masks.items():
+                mask = reported.cpu().numpy()
                 summary[kind] = int(np.count_nonzero(mask & was_hidden))
                 summary[f"{kind}_positives"] = int(np.count_nonzero(mask & positive))
         self._epochs.append(summary)
@@ -109,10 +108,6 @@ class Scorekeeper:
         rows = self._cell.mask.validation_rows
         return self._cell.mask.visible[rows], self._cell.data.dataset.train.labels[rows]
 
-    @cached_property
-    def _visible_entries(self) -> np.ndarray | EllipsisType:
-        return visible_entries(*self._validation_labels)
-
     def scored(
         self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray], network: Network
     ) -> Failure | None:
@@ -125,7 +120,7 @@ class Scorekeeper:
             evaluation.test = defined(evaluate(logits["test"], data.dataset.test.labels, groups=groups))
         if "validation" in logits:
             visible, clean = self._validation_labels
-            criteria = partial_criteria(logits["validation"][self._visible_entries], visible)
+            criteria = partial_criteria(logits["validation"][visible_entries(visible, clean)], visible)
             if cell.sees_test or cell.mask.description.fold:  # the search of --tune sees no hidden label
                 criteria["clean_mAP"] = mean_average_precision(logits["validation"], clean)
             evaluation.validation = defined(criteria)
@@ -148,10 +143,10 @@ class Scorekeeper:
 
     def publish(self) -> None:
         """The epochs that have not been passed on yet: after resuming, also those of the checkpoint."""
-        if self._follow and self._active:
+        if self._active and self._cell.sees_test:
             epochs = [item for item in self._epochs if item["epoch"] > self._published]
             points = curve_points(epochs, [item for item in self._evaluations if item.epoch > self._published])
-            self._follow(Curve(points, self._exit_code))
+            self._tell(Event(self._cell.id, 0.0, curve=Curve(points, self._exit_code)))
             self._published = max(points, default=self._published)
 
     def finished(self, details: Mapping[str, Any]) -> bool:
@@ -164,7 +159,7 @@ class Scorekeeper:
             self.stopped(Failure.of(error))
             return False
         self._exit_code = 0
-        self._settled(self._cell, "done", "")
+        self._tell(Event(self._cell.id, 1.0, "done"))
         return True
 
     def stopped(self, failure: Failure) -> None:
@@ -175,15 +170,13 @@ class Scorekeeper:
                 (self._folder / CHECKPOINT).unlink(missing_ok=True)
             if failure.status == "failed" and self._active:
                 losses = [f"epoch {item['epoch']}: loss {item['loss']:.6g}" for item in self._epochs]
-                with atomic_write(self._folder / LOG) as log:
-                    log.write(
-                        "\n".join([self._cell.title, *losses, failure.reason, failure.log]).encode(errors="replace")
-                    )
+                log = "\n".join([self._cell.title, *losses, failure.reason, failure.log])
+                write_whole(self._folder / LOG, log.encode(errors="replace"))
             self._write(failure.status, failure.reason, {})
         except OSError:
             pass  # on a full disk the grid still hears the reason, and a cell with no record runs again
         self._exit_code = int(failure.status == "failed")
-        self._settled(self._cell, failure.status, failure.reason)
+        self._tell(Event(self._cell.id, 1.0, failure.status, failure.reason))
 
     def _write(self, status: Status, reason: str | None, details: Mapping[str, Any], arrays: Any = None) -> None:
         if self._active:
@@ -209,10 +202,8 @@ class Scorekeeper:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._epochs, self._evaluations = (
-            list(state["epochs"]),
-            list(map(Evaluation.model_validate, state["evaluations"])),
-        )
+        self._epochs = list(state["epochs"])
+        self._evaluations = list(map(Evaluation.model_validate, state["evaluations"]))
         self._scores = {name: values.numpy() for name, values in state["scores"].items()}
         self._heads = {name: values.numpy() for name, values in state.get("heads", {}).items()}
 

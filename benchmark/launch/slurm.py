@@ -2,18 +2,23 @@
 
 import getpass
 import json
+import re
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import cloudpickle
 from filelock import FileLock
+from pydantic import Field
 
 from ..base.console import count, say, warn
-from ..base.errors import InputError, check_version, describe
+from ..base.errors import InputError, check_version, describe, unknown_name
 from ..base.files import write_json
 from ..base.hashing import digest
+from ..base.options import Count, Option, PositiveCount, resolve
 from ..planning.search import Request
 from ..results.migrations import seeds_of_former_searches
 from ..suites.description import Grid
@@ -22,17 +27,58 @@ from .jobs import balance, make_jobs
 from .launcher import Launch, stored_records
 from .node import ArrayTask
 from .pool import check_portable
-from .slurm_options import minutes_of
 
 FORMAT, VERSION = "plbench-submissions", 1
 _MOST_ARRAY_TASKS = 1000  # Slurm's default MaxArraySize
 _MEMORY_FOR_CELLS = 4 * 2**30  # the nodes' devices are unknown here; a job splits further if it runs out
+# These go into a shell script, so they hold nothing that could end its line.
+_Word = Annotated[str, Field(pattern=r"^[\w.,:&|\[\]*-]+$")] | None
+_OPTIONS = {
+    "partition": Option(None, _Word),
+    "time": Option("1-00:00:00", Annotated[str, Field(pattern=r"^(\d+-)?\d+(:\d+){0,2}$")] | PositiveCount),
+    "mem": Option(None, Annotated[str, Field(pattern=r"^\d+([KMGTkmgt][Bb]?)?$")] | PositiveCount | None),
+    "gpus": Option(None, Count | None),
+    "gpu_type": Option(None, _Word),
+    "cpus": Option(None, PositiveCount | None),
+    "account": Option(None, _Word),
+    "qos": Option(None, _Word),
+    "constraint": Option(None, _Word),
+    "jobs": Option(None, PositiveCount | None),
+    "parallel": Option(256, PositiveCount),
+}
 
 
-def submit_missing(requests: Sequence[Request], launch: Launch, run_file: Path) -> None:
+def slurm_options(grid: Grid) -> dict[str, Any] | None:
+    """None if the grid trains on this machine."""
+    launcher, per_cell, aliases = (
+        grid.launcher.lower(),
+        grid.devices_per_cell,
+        {"memory": "mem", "cpus_per_task": "cpus"},
+    )
+    if launcher not in ("local", "slurm"):
+        raise unknown_name("launcher", launcher, ("local", "slurm"))
+    if launcher == "local":
+        if grid.slurm:
+            raise InputError("--slurm options have no effect here. Add --launcher slurm.")
+        return None
+    given = {name.replace("-", "_"): value for name, value in grid.slurm.items()}
+    options = resolve("slurm", _OPTIONS, {aliases.get(name, name): value for name, value in given.items()})
+    if any(name.lower() != "cpu" for name in grid.devices):
+        raise InputError("Slurm chooses the GPUs. Drop --devices, and ask for them with --slurm gpus=N.")
+    if (gpus := options["gpus"]) is None:
+        options["gpus"] = 0 if grid.devices else per_cell
+    elif gpus % per_cell:
+        raise InputError(f"--slurm gpus={gpus} is not a multiple of --devices-per-cell {per_cell}. Make it one.")
+    if not (grid.dry_run or find_spec("submitit")):
+        raise InputError("--launcher slurm needs submitit. Install it: pip install submitit")
+    if not (grid.dry_run or (shutil.which("sbatch") and shutil.which("squeue"))):
+        raise InputError("--launcher slurm needs sbatch and squeue, which are not on PATH. Run it on a login node.")
+    return options
+
+
+def submit_missing(requests: Sequence[Request], launch: Launch, options: Mapping[str, Any], run_file: Path) -> None:
     """Say what is done, running and failed, and submit the rest together with the failed."""
-    assert launch.slurm is not None
-    folder, options = launch.out / "slurm", launch.slurm
+    folder = launch.out / "slurm"
     folder.mkdir(exist_ok=True)
     with FileLock(folder / ".lock"):
         submitted, alive = _read_submissions(folder / "submissions.json"), _jobs_in_queue()
@@ -144,3 +190,10 @@ def _submit(
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the jobs ({describe(error)}). Check the --slurm options.") from error
     return [str(job.job_id) for job in submitted]
+
+
+def minutes_of(limit: str) -> int:
+    """Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    numbers = [int(part) for part in re.split("[-:]", limit)]
+    units = [86400, 3600, 60, 1] if "-" in limit else [3600, 60, 1] if len(numbers) == 3 else [60, 1]
+    return max(1, -(-sum(number * unit for number, unit in zip(numbers, units, strict=False)) // 60))

@@ -43,10 +43,6 @@ def run_together(cells: Sequence[Cell], jobs: Sequence[Job], out: Path, ranks: R
         raise InputError("torchrun's processes planned different grids. Give every node the same command and data.")
     planned = ranks.from_leader([[cell.id for cell in job.cells] for job in jobs])
     jobs = [Job([by_id[cell_id] for cell_id in ids], out, grid.keep_checkpoints) for ids in planned]
-    return _run_jobs(jobs, ranks, grid)
-
-
-def _run_jobs(jobs: Sequence[Job], ranks: Ranks, grid: Grid) -> Outcomes:
     local = int(os.environ["LOCAL_WORLD_SIZE"])
     machine = Devices([[ranks.device]] * local, chosen_by_user=True, loaders=grid.workers)
     memory = device_memory(ranks.device) // (local if ranks.device.type == "cpu" else 1)

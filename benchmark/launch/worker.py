@@ -9,10 +9,13 @@ import sys
 import threading
 from multiprocessing.connection import Connection
 
+_CHECKPOINT_SIGNALS = [signal.SIGUSR2, signal.SIGTERM] if "SLURM_JOB_ID" in os.environ else [signal.SIGUSR2]
+"""Slurm sends the first before a time limit, and the second before it pre-empts a job."""
+
 
 def main() -> None:
     connection = Connection(int(sys.argv[1]))
-    for number in _checkpoint_signals():
+    for number in _CHECKPOINT_SIGNALS:
         signal.signal(number, signal.SIG_IGN)  # until there is something to save
     inbox: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
@@ -32,7 +35,7 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     reuse_freed_memory()
-    for number in _checkpoint_signals():
+    for number in _CHECKPOINT_SIGNALS:
         signal.signal(number, lambda *_: preemption.request_checkpoint(then=lambda: connection.send(preemption.SAVED)))
     relay_messages(connection.send, with_progress)
     try:
@@ -44,11 +47,6 @@ def main() -> None:
     except Exception as error:
         connection.send(Failure.of(error))
         inbox.get()  # until the pool, having read that, ends this process
-
-
-def _checkpoint_signals() -> list[signal.Signals]:
-    """Slurm sends the first before a time limit, and the second before it pre-empts a job."""
-    return [signal.SIGUSR2, signal.SIGTERM] if "SLURM_JOB_ID" in os.environ else [signal.SIGUSR2]
 
 
 def _listen(connection: Connection, inbox: queue.Queue[bytes]) -> None:

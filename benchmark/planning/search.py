@@ -5,12 +5,13 @@ A search holds no state. Both functions read only the rounds so far, so it resum
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
+from ..base.console import count, say
 from ..base.errors import InputError
 from ..base.hashing import digest
 from ..method.search_space import Point, Space, starting_point
@@ -37,6 +38,8 @@ Proposer = Callable[["Search", Rounds], list[Trial]]
 """Gives the next round's trials, or none when the search is over."""
 Criterion = Callable[["Search", Rounds], Sequence[Outcome]]
 """Gives the winner's trials whose validation scores are to stand for it."""
+Runner = Callable[[Sequence[Cell]], Mapping[str, Result]]
+"""Gives the records of those trials that have one, by id, after running the others if it can."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +99,6 @@ class Search:
 
         return without_test(with_values(self.splits[trial.split], trial.values), trial.stop_below, trial.keeps_scores)
 
-    def typical_cells(self) -> list[Cell]:
-        """For estimates: its first round, and the defaults for the rest of its budget."""
-        first = self.next_trials([])
-        # A bar that no score fails tells these apart. The few that end a search keep their scores.
-        rest = [Trial(self.start, -1, -1.0 - place, place < 3) for place in range(self.budget - len(first))]
-        return list(map(self.cell_of, first + rest if self.has_choices else first))
-
     def winner(self, rounds: Rounds) -> tuple[Point, Tuning]:
         assert self.criterion is not None
         judged, outcomes = self.criterion(self, rounds), [outcome for trials in rounds for outcome in trials]
@@ -155,3 +151,42 @@ class Request(NamedTuple):
 def searches_of(requests: Sequence[Request]) -> list[Search]:
     """Each once, although several seeds may wait for it."""
     return list({request.search.id: request.search for request in requests if request.search}.values())
+
+
+def with_winners(requests: Sequence[Request], run: Runner, quiet: bool = False) -> list[Request]:
+    """The requests in their order, each with the winner of its search. The trials of a round train side by side.
+
+    A search stands still at a trial that has no record, or that failed for a fault of the machine: to go on without
+    it would give another winner than a second try does. Its requests come back as they were.
+    """
+    searches = searches_of(requests)
+    history: dict[str, list[list[Outcome]]] = {search.id: [] for search in searches}
+    winners: dict[str, tuple[Point, Tuning]] = {}
+    running, number = searches, 0
+    while running:
+        proposed = {search: search.next_trials(history[search.id]) for search in running}
+        winners |= {search.id: search.winner(history[search.id]) for search in running if not proposed[search]}
+        cells = {search: list(map(search.cell_of, trials)) for search, trials in proposed.items() if trials}
+        to_run, number = list({cell.id: cell for trials in cells.values() for cell in trials}.values()), number + 1
+        if to_run and not quiet:
+            say(f"Tuning, round {number}: {count(len(to_run), 'trial')} for {len(cells)} of {len(searches)} searches.")
+        records, running = run(to_run) if to_run else {}, []
+        for search, trials in cells.items():
+            if all(cell.id in records and records[cell.id].status != "failed" for cell in trials):
+                history[search.id].append(list(map(Outcome, proposed[search], (records[cell.id] for cell in trials))))
+                running.append(search)
+    return [
+        request.with_winner(*winners[request.search.id]) if request.search and request.search.id in winners else request
+        for request in requests
+    ]
+
+
+def typical_trials(requests: Sequence[Request]) -> list[Cell]:
+    """The trials that the requests' searches may run, for estimates."""
+    cells: list[Cell] = []
+    for search in searches_of(requests):
+        first = search.next_trials([])
+        # The defaults fill the budget, told apart by a bar that no score fails. The last few keep their scores.
+        rest = [Trial(search.start, -1, -1.0 - place, place < 3) for place in range(search.budget - len(first))]
+        cells += map(search.cell_of, first + rest if search.has_choices else first)
+    return cells

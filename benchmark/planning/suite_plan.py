@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..base.console import warn
+from ..base.console import format_values, warn
 from ..base.errors import InputError, near_matches, unknown_name
 from ..base.names import normalise
 from ..data.loading import find_readers
@@ -208,7 +208,7 @@ class SuitePlan:
         if self.backbone and (self.backbone not in backbones or any(row.backbone for row in self.rows)):
             changes.append(f"backbone {self.backbone}")
         if self.overrides:
-            changes.append(f"set {', '.join(f'{name}={value}' for name, value in sorted(self.overrides.items()))}")
+            changes.append(f"set {format_values(dict(sorted(self.overrides.items())))}")
         changes += [
             f"a sweep of {name} over {','.join(map(str, values))}"
             for name, values in sorted(flags.sweep.items())

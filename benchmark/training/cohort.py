@@ -121,7 +121,8 @@ class Cohort(nn.Module):
             learner.failure = self.ranks.first(None if learner.is_finite() else diagnose(learner))
             hooks.after_epoch(learner, self.epoch)
         for learner in self._without_failures(self.active):
-            learner.spec.observer.trained(self.epoch, learner.losses.mean().item(), order, *learner.reports.take())
+            learner.spec.observer.trained(self.epoch, learner.losses.mean().item(), order, learner.reports)
+            learner.reports.load({}, {})
             learner.epochs_done, learner.steps_done = learner.epochs_done + 1, 0
         self._score([learner for learner in self._without_failures(self.active) if _scoring_is_due(learner)])
         healthy = self._without_failures(self.active)

@@ -21,6 +21,7 @@ from ..models.network import Network
 from ..recipes import Recipe
 from ..results.schema import Status, Weights
 from .hardware import breaks_device, is_from_loader, is_out_of_memory, to_device
+from .reports import Reports
 from .streams import Batch, Stream
 
 TRAINING_REVISION = 1
@@ -74,14 +75,7 @@ def contained() -> Iterator[None]:
 class Observer(Protocol):
     """Takes a cell's predictions. All that comes back to training is whether a trial is worth finishing."""
 
-    def trained(
-        self,
-        epoch: int,
-        loss: float,
-        order: np.ndarray,
-        reports: Mapping[str, np.ndarray],
-        scalars: Mapping[str, float],
-    ) -> None: ...
+    def trained(self, epoch: int, loss: float, order: np.ndarray, reports: Reports) -> None: ...
     def scored(
         self, epoch: int, weights: Weights, logits: Mapping[str, np.ndarray], network: Network
     ) -> Failure | None: ...

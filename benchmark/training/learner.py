@@ -80,8 +80,8 @@ class Learner:
             if spec.recompute and network.stages and network is not self.ema:
                 recompute_activations(network.stages)
 
-        self._scales = lr_scales(self.network, self.recipe, self.labels.shape[1])
-        groups = parameter_groups(self.recipe, self._scales)
+        self.scales = lr_scales(self.network, self.recipe, self.labels.shape[1])
+        groups = parameter_groups(self.recipe, self.scales)
         self.optimizer: Any = build_optimizer(self.recipe.optimizer, groups) if spec.method.trains else None
         lr_scale = float(getattr(self.objective.loss, "lr_scale", 1))
         scales = [(parameter, lr_scale) for parameter in self.objective.parameters() if parameter.requires_grad]
@@ -162,7 +162,7 @@ class Learner:
                 inputs_strong=strong[0] if strong else None,
                 network=WholeBatchNetwork(self.network, context),
                 network_ema=self.ema and WholeBatchNetwork(self.ema, context),
-                optimizer=Optimizer(context, self.recipe, self._scales, self.optimizer),
+                optimizer=Optimizer(context, self.recipe, self.scales, self.optimizer),
             )
             self.losses[step.number % self.steps_per_epoch] = loss.detach()
             self._update_ema()

@@ -13,7 +13,7 @@ _RISING_SHARE = 0.2
 
 
 def build_optimizer(kind: str, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-    """A fused optimiser whose state exists from the start, so that a stack can take views of it."""
+    """A fused optimiser whose state exists from the start, so that a stack can share it."""
     optimizer: torch.optim.Optimizer
     if kind == "sgd":
         optimizer, moments = torch.optim.SGD(groups, momentum=0.9, fused=True), ["momentum_buffer"]

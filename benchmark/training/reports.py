@@ -35,12 +35,9 @@ class Reports:
         if len(self.scalars) > _MOST_SCALARS:
             raise ValueError(f"it reports over {_MOST_SCALARS} different names; keep them the same at each step")
 
-    def take(self) -> tuple[dict[str, np.ndarray], dict[str, float]]:
-        """The epoch's masks, and each scalar's mean over the steps that gave it. The next epoch starts with none."""
-        masks = {name: mask.cpu().numpy() for name, mask in self.masks.items()}
-        means = {name: values.nanmean().item() for name, values in self.scalars.items()}
-        self.masks, self.scalars = {}, {}
-        return masks, means
+    def means(self) -> dict[str, float]:
+        """Of each scalar, over the steps that gave it."""
+        return {name: values.nanmean().item() for name, values in self.scalars.items()}
 
     def load(self, masks: Mapping[str, Tensor], scalars: Mapping[str, Tensor]) -> None:
         self.masks = {name: mask.to(self._device) for name, mask in masks.items()}

@@ -1,23 +1,21 @@
 """Stacked heads: cells that train only a classifier share one matrix product and one fused optimiser step.
 
-Each cell's weights, EMA and optimiser state become views of the stack's, so scoring and checkpoints do not know
-the difference. `batching.py` runs their losses.
+Each cell's weights become views of the stack's, and it keeps its EMA and its optimiser state, so scoring and
+checkpoints do not know the difference. `batching.py` runs their losses.
 """
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
-from ..results.schema import Weights
 from .batching import BatchedLoss, gather_into_one, loss_key
 from .contract import Step
 from .hardware import reseed
 from .learner import Learner
-from .optimizer import apply_schedule, build_optimizer
+from .optimizer import apply_schedule, build_optimizer, parameter_groups
 
 # Class maps of many cells would otherwise take more memory than everything else.
 _MOST_OUTPUTS = 2**23
@@ -50,42 +48,6 @@ def _runs(learners: Sequence[Learner], key: Callable[[Learner], str]) -> list[sl
     return [slice(start, end) for start, end in itertools.pairwise([0, *ends])]
 
 
-class _Group(NamedTuple):
-    """The weights, or the biases, of several cells as one parameter of the stack's optimiser."""
-
-    leader: Learner
-    """The first of the cells, whose schedule and EMA decay they all have."""
-    values: Tensor
-    ema: Tensor | None
-    settings: dict[str, Any]
-    state: dict[str, Tensor]
-
-    @staticmethod
-    def of(learners: Sequence[Learner], place: int, values: Tensor, gradients: Tensor) -> "_Group":
-        """`place` is 0 for the weights and 1 for the biases."""
-
-        def parameters(weights: Weights) -> list[Tensor]:
-            return [list(learner.networks()[weights].classifier.parameters())[place] for learner in learners]
-
-        leader, trained = learners[0], parameters("raw")
-        values.grad = gradients
-        ema = None if leader.ema_decay is None else gather_into_one(parameters("ema"))
-        (group,) = (group for group in leader.optimizer.param_groups if any(p is trained[0] for p in group["params"]))
-        settings = {"params": [values], "peak_lr": group["peak_lr"], "weight_decay": group["weight_decay"]}
-        states = [learner.optimizer.state[parameter] for learner, parameter in zip(learners, trained, strict=True)]
-        return _Group(leader, values, ema, settings, _shared_state(states))
-
-
-def _shared_state(states: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
-    """The optimiser state of a merged parameter. The cells' own states become views of it."""
-    shared = {name: gather_into_one([state[name] for state in states]) for name in states[0] if name != "step"}
-    if "step" in states[0]:  # AdamW counts steps in one number for the whole parameter
-        shared["step"] = states[0]["step"].clone()
-        for state in states:
-            state["step"] = shared["step"]
-    return shared
-
-
 class Stack:
     def __init__(self, learners: Sequence[Learner]) -> None:
         self.learners = learners
@@ -100,15 +62,17 @@ class Stack:
         losses = gather_into_one([learner.losses for learner in learners])
         self._losses = [(run, BatchedLoss(learners[run], losses[run])) for run in _runs(learners, loss_key)]
 
-        # Neighbours with one update rule form one optimiser group for their weights, and one for their biases.
-        self._groups = [
-            _Group.of(learners[run], place, values[run], gradients[run])
-            for run in _runs(learners, _update_rule)
-            for place, (values, gradients) in enumerate(zip(self._values, self._gradients, strict=True))
-        ]
-        self._optimizer = build_optimizer(learners[0].recipe.optimizer, [group.settings for group in self._groups])
-        for group in self._groups:
-            self._optimizer.state[group.values] = group.state
+        # Neighbours with one update rule share their optimiser groups, and one update of their EMAs.
+        self._groups, self._averages = [], list[Any]()
+        for run in _runs(learners, _update_rule):
+            leader, scales = learners[run.start], [pair for learner in learners[run] for pair in learner.scales]
+            self._groups += [(leader, group) for group in parameter_groups(leader.recipe, scales)]
+            if leader.ema_decay is not None:
+                emas = [value for learner in learners[run] for value in learner.networks()["ema"].parameters()]
+                self._averages.append((emas, [value.detach() for value, _ in scales], 1 - leader.ema_decay))
+        self._optimizer = build_optimizer(learners[0].recipe.optimizer, [group for _, group in self._groups])
+        for learner in learners:
+            self._optimizer.state.update(learner.optimizer.state)
 
     def train_step(self, step: Step) -> None:
         first = self.learners[0]
@@ -128,9 +92,8 @@ class Stack:
         for learner in self.learners:
             if learner.recipe.clip_norm:
                 torch.nn.utils.clip_grad_norm_(learner.network.parameters(), learner.recipe.clip_norm)
-        for group in self._groups:
-            apply_schedule([group.settings], *group.leader.schedule(step))
+        for leader, group in self._groups:
+            apply_schedule([group], *leader.schedule(step))
         self._optimizer.step()
-        for group in self._groups:
-            if group.ema is not None and group.leader.ema_decay is not None:
-                group.ema.lerp_(group.values, 1 - group.leader.ema_decay)
+        for emas, values, weight in self._averages:
+            torch._foreach_lerp_(emas, values, weight)

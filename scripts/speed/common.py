@@ -72,7 +72,7 @@ def cohort_of(cells: Sequence[Cell], threads: int) -> Iterator[Cohort]:
         out, prior = Path(scratch), torch.linspace(0, 1, len(cells[0].data.dataset.classes)).tolist()
         for cell in cells:
             cell.folder(out).mkdir(parents=True)
-        specs = [build_learner_spec(cell, out, Scorekeeper(cell, out, lambda *_: None), prior) for cell in cells]
+        specs = [build_learner_spec(cell, out, Scorekeeper(cell, out), prior) for cell in cells]
         stream = build_stream(cells, ranks, devices.resources(cells[0].recipe, ranks.device))
         cohort = Cohort(stream, specs, lambda *_: None)
         for learner in cohort.learners:

@@ -17,7 +17,7 @@ from torchvision.transforms import v2
 
 import plbench
 from plbench.data.images import CheckedImages
-from plbench.launch import costs, cuda, devices, node, torchrun
+from plbench.launch import costs, devices, node, torchrun
 from plbench.launch.jobs import Job, within_memory
 from plbench.planning.search import Request
 from plbench.suites.description import Grid
@@ -73,7 +73,7 @@ def test_a_gpu_that_was_asked_for_and_does_not_start_stops_the_run_with_the_caus
         task()
     assert "driver is too old" in plbench.load_results(tmp_path)["reason"][0]
     monkeypatch.setattr(torch.version, "cuda", None)
-    assert "built without CUDA" in cuda.cuda_problem()
+    assert "built without CUDA" in devices.cuda_problem()
 
 
 def test_a_run_names_its_devices_and_a_gpu_that_it_cannot_use(old_driver, tmp_path, capsys):

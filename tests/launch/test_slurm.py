@@ -6,7 +6,7 @@ import tempfile
 import pytest
 
 import plbench
-from plbench.launch.slurm_options import minutes_of
+from plbench.launch.slurm import minutes_of
 from tests.helpers import (
     PLBENCH,
     PROJECT,

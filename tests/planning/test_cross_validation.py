@@ -15,11 +15,11 @@ from sklearn.metrics import f1_score
 
 import plbench
 from plbench.deploy.thresholds import Thresholds, seldom_tagged
-from plbench.launch.searches import with_winners
 from plbench.leaderboards.tables.recommendation import recommend
 from plbench.planning.building import CellBuilder
 from plbench.planning.folds import validation_folds
 from plbench.planning.inputs import hold_out
+from plbench.planning.search import with_winners
 from plbench.planning.shortlist import plan_shortlist
 from plbench.results.best_model import choose
 from plbench.results.calibration import best_expected_f1_cut, calibrate
