@@ -22,7 +22,7 @@ from typing import IO, Any
 import platformdirs
 
 from .console import warn
-from .errors import InputError, refusing
+from .errors import InputError, NewerFormat, describe, refusing
 
 PathName = str | os.PathLike[str]
 
@@ -144,13 +144,25 @@ def is_plot(data: bytes) -> bool:
     return b"Matplotlib v" in data
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes | memoryview) -> None:
     with atomic_write(path) as file:
         file.write(data)
 
 
 def write_json(path: Path, value: Any) -> None:
     write_whole(path, json.dumps(value, allow_nan=False).encode())
+
+
+@contextmanager
+def unless_damaged(path: Path, consequence: str = "", quiet: bool = False) -> Iterator[None]:
+    """Around reading a file that can be done without. The block ends if it is missing, or with a warning if damaged."""
+    try:
+        yield
+    except NewerFormat:
+        raise
+    except Exception as error:  # json, zipfile, zlib and torch raise many kinds
+        if not (quiet or isinstance(error, FileNotFoundError)):
+            warn(f"{path} is damaged ({describe(error)[:120]}) and is not used. {consequence}")
 
 
 def check_writable(folder: Path, fix: str) -> None:

@@ -14,9 +14,8 @@ from ..base.console import count
 from ..base.errors import InputError, refusing, some
 from ..base.labels import Labels, Rows, as_sparse, has_positive, is_sparse, known_by_class
 from ..base.options import options_of, parameters_of
-from ..plugins.plugin import Plugin
+from ..plugins.plugin import Plugin, Source
 from ..plugins.registry import PluginRegistry, plugin_name
-from ..plugins.source import Source
 from ..table.values import LabelValues
 
 Images = Sequence[str] | np.ndarray

@@ -14,7 +14,7 @@ from ..base.hashing import digest
 from ..base.labels import label_counts
 from ..base.names import normalise
 from ..base.options import options_of, parameters_of, resolve
-from ..plugins.source import Source
+from ..plugins.plugin import Source
 from ..results.metrics import unscored_note
 from ..table.columns import Reading
 from ..table.values import LabelValues, read_label_values

@@ -13,9 +13,8 @@ from ..base.files import user_path
 from ..base.hashing import generator_for
 from ..base.labels import MOST_DENSE_ENTRIES, Labels, as_sparse, dense_rows, is_sparse, keep_entries, known_entries
 from ..base.options import Count, PositiveCount, options_of, parameters_of
-from ..plugins.plugin import Plugin
+from ..plugins.plugin import Plugin, Source
 from ..plugins.registry import PluginRegistry, plugin_name
-from ..plugins.source import Source
 from .dataset import Dataset
 from .mask_files import Blocks, read_blocks, read_mask
 from .published import cole_positives, hcp_draws

@@ -14,9 +14,9 @@ import cloudpickle
 from filelock import FileLock
 from pydantic import Field
 
-from ..base.console import count, say, warn
+from ..base.console import count, say
 from ..base.errors import InputError, check_version, describe, unknown_name
-from ..base.files import write_json
+from ..base.files import unless_damaged, write_json
 from ..base.hashing import digest
 from ..base.options import Count, Option, PositiveCount, resolve
 from ..planning.search import Request
@@ -140,16 +140,11 @@ def _tasks_for(requests: Sequence[Request], out: Path, wanted: int | None) -> li
 
 
 def _read_submissions(path: Path) -> dict[str, str]:
-    try:
+    with unless_damaged(path, "Cells still in the queue will be submitted again, but will not run twice."):
         content = json.loads(path.read_bytes())
-        cells, version = dict(content["cells"]), int(content["version"])
-    except FileNotFoundError:
-        return {}
-    except (ValueError, KeyError, TypeError, RecursionError):
-        warn(f"{path} is damaged. Cells still in the queue will be submitted again, but will not run twice.")
-        return {}
-    check_version(path, version, VERSION)
-    return cells
+        check_version(path, content["version"], VERSION)
+        return dict(content["cells"])
+    return {}
 
 
 def _jobs_in_queue() -> set[str]:

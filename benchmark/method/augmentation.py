@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..base.errors import InputError
 from ..base.options import REQUIRED, parameters_of
-from ..plugins.plugin import Plugin
+from ..plugins.plugin import Plugin, Source
 from ..plugins.registry import PluginRegistry, plugin_name
-from ..plugins.source import Source
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -52,8 +51,7 @@ def register_augmentation(name: str) -> Callable[[Augment], Augment]:
     name = plugin_name(name, "register_augmentation")
 
     def register(function: Augment) -> Augment:
-        source = Source(find_augmentation(name, function))
-        AUGMENTATIONS.add(Plugin(name=name, target=function, options={}, reserved=frozenset(), source=source))
+        AUGMENTATIONS.add(Plugin(name=name, target=function, source=Source(find_augmentation(name, function))))
         return function
 
     return register

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..base.errors import InputError
 from ..base.names import normalise
-from ..plugins.source import JoinedSources
+from ..plugins.plugin import JoinedSources
 from .about import VERIFICATIONS, About
 from .interface import Method, Piece
 

@@ -10,8 +10,8 @@ from ..base.errors import InputError, unknown_name
 from ..base.names import normalise
 from ..base.options import Option, Positive, parameters_of
 from ..plugins.fingerprint import REVISIONS
+from ..plugins.plugin import Source
 from ..plugins.registry import plugin_name
-from ..plugins.source import Source
 from .about import About
 from .augmentation import find_augmentation
 from .interface import PLANNING_NAMES, Method

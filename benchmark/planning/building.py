@@ -31,7 +31,6 @@ from ..results.migrations import stored_ids, without_later_values
 from ..results.schema import Origin
 from ..results.spec import SettingSpec
 from .cells import Cell, Prepared, RecipeCode
-from .features import pixels_needed
 from .inputs import Data, MaskedLabels, hold_out, labelled_rows
 from .user_recipes import find_recipe
 from .versions import Versions
@@ -74,19 +73,13 @@ class CellBuilder:
     def __init__(self, out: PathName, quiet: bool = False, downloads: bool = True) -> None:
         self.quiet, self._downloads = quiet, downloads
         self.versions, self.stored_ids = Versions(user_path(out), quiet), stored_ids(user_path(out))
-        self._said: set[str] = set()
+        self.say_once, self.warn_once = functools.cache(say), functools.cache(warn)  # many cells may have one message
         self._data: dict[Any, Data] = {}
         self._rows: dict[Any, tuple[Rows, Rows]] = {}
         self._masks: dict[Any, MaskedLabels] = {}
         self._backbones: dict[Any, Backbone] = {}
         self._prepared: dict[Any, Prepared] = {}
         self._recipe_code, self._is_first_stage = functools.cache(self._code_of), functools.cache(_is_first_stage)
-
-    def is_news(self, message: str) -> bool:
-        """True only the first time, since many cells may have the same thing to say."""
-        is_new = message not in self._said
-        self._said.add(message)
-        return is_new
 
     def cell(self, condition: Condition, seed: int, method: Method, configuration: Configuration) -> Cell:
         data, recipe, first_stage = condition.data, configuration.recipe, None
@@ -160,7 +153,7 @@ class CellBuilder:
         return self._masks[key]
 
     def _prepare(self, data: Data, method: Method, options: Mapping[str, Any], backbone: Backbone) -> Prepared:
-        if backbone.name == GIVEN_FEATURES and (need := pixels_needed(method)):
+        if backbone.name == GIVEN_FEATURES and (need := _pixels_needed(method)):
             return Prepared({DECLINED: f"it needs {need}, and {data.name} holds feature vectors, not images"})
         key = data, id(backbone), repr([(piece.target, piece.arguments(options)) for piece in method.preparations])
         if key not in self._prepared:
@@ -217,3 +210,12 @@ def stages_of(method: Method) -> list[Method]:
             raise InputError(f"The first stages of {method.name} run in a circle through {name}. Break it.")
         stages.append(METHODS.get(name))
     return stages
+
+
+def _pixels_needed(method: Method) -> str | None:
+    """What a method needs that only images can give, if anything."""
+    if method.raw_features or method.reserved & {"backbone", "teacher", "teacher_features"}:
+        return "an image model of its own"
+    if method.needs_strong_view or method.views:
+        return "augmented views"
+    return "feature maps" if method.needs_maps else None

@@ -52,10 +52,8 @@ def _winner(search: Search, rounds: Rounds) -> list[Outcome]:
 
 def _beyond(search: Search, rounds: Rounds) -> list[Point]:
     """Where the best value is the highest or lowest that was tried, a wider range may score more."""
-    best, tried = (
-        _winner(search, rounds)[0].trial.values,
-        [folds[0].trial.values for folds in _candidates(search, rounds)],
-    )
+    best = _winner(search, rounds)[0].trial.values
+    tried = [folds[0].trial.values for folds in _candidates(search, rounds)]
     if best == tried[0]:
         return []
     point = dict(best)

@@ -56,28 +56,21 @@ def _units(dataset: Dataset) -> Rows:
 
 def fold_masks(cell: Cell, fold_of: Rows) -> list[MaskedLabels]:
     """For each fold, the cell's labels with that fold as the validation images."""
-    return [
-        _mask(cell, np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in np.unique(fold_of)
-    ]
-
-
-def _mask(cell: Cell, training: Rows, scored: Rows) -> MaskedLabels:
-    visible = cell.mask.visible
-    training = labelled_rows(visible, training) if cell.recipe.labelled_only else training
-    if len(training) < 2:
-        raise InputError("There are too few training images to hold any out. Add images.")
-    notes = cell.mask.description.notes
-    return MaskedLabels(cell.mask.setting, cell.data.dataset, visible, (training, scored), notes, is_fold=True)
+    setting, visible, notes, masks = cell.mask.setting, cell.mask.visible, cell.mask.description.notes, []
+    for fold in np.unique(fold_of):
+        training, scored = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
+        training = labelled_rows(visible, training) if cell.recipe.labelled_only else training
+        if len(training) < 2:
+            raise InputError("There are too few training images to hold any out. Add images.")
+        masks.append(MaskedLabels(setting, cell.data.dataset, visible, (training, scored), notes, is_fold=True))
+    return masks
 
 
 def on_masks(cell: Cell, masks: Sequence[MaskedLabels]) -> list[Cell]:
     """`cell` with its first stages, once for each fold."""
-    cells = []
-    for fold, mask in enumerate(masks):
-        moved = None
-        for stage in cell.stages:
-            # A cohort is told apart by its seed, and each fold has batches of its own.
-            moved = dataclasses.replace(stage, mask=mask, seed=cell.seed + fold, first_stage=moved, tuning=None)
-        assert moved is not None
-        cells.append(moved)
-    return cells
+    stages = on_masks(cell.first_stage, masks) if cell.first_stage else [None] * len(masks)
+    # A cohort is told apart by its seed, and each fold has batches of its own.
+    return [
+        dataclasses.replace(cell, mask=mask, seed=cell.seed + fold, first_stage=stages[fold], tuning=None)
+        for fold, mask in enumerate(masks)
+    ]

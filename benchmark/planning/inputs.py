@@ -18,6 +18,8 @@ from ..results.metrics import frequency_floor, unscored_note
 from ..results.schema import DatasetInfo, LabelCounts, MaskInfo
 from ..results.spec import SettingSpec
 
+_in_use: weakref.WeakValueDictionary[tuple[object, str], Any] = weakref.WeakValueDictionary()
+
 
 @dataclass(frozen=True, eq=False)
 class Data:
@@ -122,13 +124,6 @@ class MaskedLabels:
         self._bits = np.packbits(
             visible != 0 if isinstance(visible, np.ndarray) else visible_entries(visible, self._truth)
         )
-        self._in_use: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_in_use"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _in_use=weakref.WeakValueDictionary())
 
     @property
     def visible(self) -> Labels:
@@ -142,8 +137,8 @@ class MaskedLabels:
         return self._matrix("labels", lambda: self.visible[self.training_rows])
 
     def _matrix(self, name: str, build: Callable[[], Labels]) -> Labels:
-        matrix = self._in_use.get(name)
-        return self._in_use.setdefault(name, build()) if matrix is None else matrix
+        matrix = _in_use.get((self, name))
+        return _in_use.setdefault((self, name), build()) if matrix is None else matrix
 
     def _unpack(self) -> Labels:
         keep = np.unpackbits(self._bits, count=self._truth.size).view(bool)

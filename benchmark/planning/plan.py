@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ..base.arguments import MOST_GRID_CELLS
-from ..base.console import count, say, warn
+from ..base.console import count
 from ..base.errors import InputError
 from ..base.files import PathName, user_path
 from ..base.options import resolve
@@ -24,10 +24,10 @@ from .assignments import Assignments
 from .building import CellBuilder, Condition, Configuration, Files, stages_of
 from .cells import Cell
 from .configurations import Configurations
-from .features import on_features
 from .inputs import Data
 from .search import Request, Search
 from .tuning import FIRST_SEED, split_seeds, tuning_search
+from .user_recipes import find_recipe
 from .winners import with_listed_winner
 
 PROPORTIONS = (0.1, 0.5, 0.9)
@@ -124,7 +124,7 @@ class Planner:
         train, fitted = self.read(reader).dataset.train, []
         for configuration in self.configured(reader, method, seed):
             if train.num_features:
-                recipe = on_features(configuration.recipe, reader.name, self.grid.weights)
+                recipe = _on_features(configuration.recipe, reader.name, self.grid.weights)
                 configuration = configuration._replace(recipe=recipe)
             elif reader.is_table and configuration.recipe.name == "probe" and not self._names_backbone:
                 recipe = dataclasses.replace(configuration.recipe, backbone=PHOTO_BACKBONE)
@@ -150,7 +150,7 @@ class Planner:
 
     def _with_listed_winner(self, cell: Cell) -> Cell:
         fixed = [*self.given.recipe, *(f"{cell.method.name}.{name}" for name in self.given.of(cell.method))]
-        return with_listed_winner(cell, self.grid.winners, fixed, self.builder.is_news)
+        return with_listed_winner(cell, self.grid.winners, fixed, self.builder.warn_once)
 
     def _announce(self, data: Data, recipe: Recipe) -> None:
         backbone = self.builder.backbone(data, recipe, self._files)
@@ -159,10 +159,18 @@ class Planner:
         if backbone.name == GIVEN_FEATURES:
             inputs = count(backbone.map_shape[0], "given feature")
         held_out = f", {recipe.validation:.0%} held out for validation" if recipe.validation else ""
-        message = f"{data.name}: recipe {recipe.name} ({inputs}, {count(recipe.epochs, 'epoch')}{held_out})"
-        if not self.builder.quiet and self.builder.is_news(message):
-            say(message)
-            _warn_of_idle_average(recipe, round(len(data.dataset.train) * (1 - recipe.validation)))
+        if self.builder.quiet:
+            return
+        self.builder.say_once(
+            f"{data.name}: recipe {recipe.name} ({inputs}, {count(recipe.epochs, 'epoch')}{held_out})"
+        )
+        images = round(len(data.dataset.train) * (1 - recipe.validation))
+        steps = recipe.epochs * (len(batch_edges(images, recipe.batch_size)) + 1)
+        if (decay := recipe.ema_decay_for(steps)) and decay**steps > 0.5:
+            self.builder.warn_once(
+                f"After {steps:,} steps at decay {decay}, the EMA is still mostly the initial model "
+                f"({decay**steps:.0%}). Use --set ema_decay=auto, or train for longer."
+            )
 
     def _origin(self, reader: DatasetReader, setting: Setting) -> Origin:
         def absolute(path: PathName | None) -> str | None:
@@ -181,11 +189,15 @@ class Planner:
         )
 
 
-def _warn_of_idle_average(recipe: Recipe, images: int) -> None:
-    steps = recipe.epochs * (len(batch_edges(images, recipe.batch_size)) + 1)
-    decay = recipe.ema_decay_for(steps)
-    if decay and decay**steps > 0.5:
-        warn(
-            f"After {steps:,} steps at decay {decay}, the EMA is still mostly the initial model ({decay**steps:.0%}). "
-            "Use --set ema_decay=auto, or train for longer."
+def _on_features(recipe: Recipe, dataset: str, weights: object) -> Recipe:
+    """A recipe for cached features, with the dataset's own in their place."""
+    if not recipe.cache_features:
+        raise InputError(
+            f"The recipe {recipe.name} trains on pixels, and {dataset} holds feature vectors. Drop --recipe and any "
+            "--set cache_features, or use --recipe cole-linear."
         )
+    if weights or recipe.backbone not in (GIVEN_FEATURES, find_recipe(recipe.name).backbone):
+        raise InputError(
+            f"{dataset} holds feature vectors, which pass through no backbone. Drop --backbone and --weights."
+        )
+    return dataclasses.replace(recipe, backbone=GIVEN_FEATURES)

@@ -75,13 +75,10 @@ def _build(record: Result, builder: CellBuilder, reader: DatasetReader, files: F
     recipe = find_recipe(record.recipe.name, data.family, record.recipe.values)
     if builder.backbone(data, recipe, files).features != record.backbone.features:
         recipe = dataclasses.replace(recipe, backbone=f"{recipe.backbone}:{record.backbone.features or MEAN}")
-    configuration = Configuration(
-        recipe=recipe,
-        options=method.resolve_options(data.family, _still_declared(record, method.options)),
-        tuned=record.tuned,
-        shared_recipe=record.recipe.shared,
-        stage_options=stage_options,
-    )
+    # An edited plugin may have lost a hyperparameter. That is reported as the edit that it is.
+    declared = {name: value for name, value in record.method.options.items() if name in method.options}
+    options = method.resolve_options(data.family, declared)
+    configuration = Configuration(recipe, options, record.tuned, record.recipe.shared, stage_options)
     cell = dataclasses.replace(builder.cell(condition, record.seed, method, configuration), tuning=record.tuning)
     if cell.source_hash != record.method.source and _ran_on_another_python(record):
         warn(f"{record.method.name} ran on another version of Python, so its code cannot be checked for edits.")
@@ -89,11 +86,6 @@ def _build(record: Result, builder: CellBuilder, reader: DatasetReader, files: F
     if record.id not in (cell.id, cell.info().hash):
         raise InputError(f"The cell {record.id} cannot be rebuilt: {_difference(record, cell)}")
     return cell
-
-
-def _still_declared(record: Result, declared: Iterable[str]) -> dict[str, Any]:
-    """An edited plugin may have lost a hyperparameter. That is reported as the edit that it is."""
-    return {name: value for name, value in record.method.options.items() if name in declared}
 
 
 def _in_this_project(record: Result) -> Origin:
@@ -191,11 +183,8 @@ def _difference(record: Result, cell: Cell) -> str:
         )
     if now.backbone.weights_hash != record.backbone.weights_hash:
         return f"the backbone's weights are not those that it ran with. Give them with --weights FILE, or {_AGAIN}."
-    for kind, then, source in (
-        ("method", record.method, now.method.source),
-        ("setting", record.setting, now.setting.source),
-    ):
-        if source != then.source:
+    for kind, then in (("method", record.method), ("setting", record.setting)):
+        if getattr(now, kind).source != then.source:
             kept = kept_file(record.folder.parents[1], then.name, then.source)
             return (
                 f"the plugin that defines the {kind} {then.name} has been edited since it ran. Give the "

@@ -146,10 +146,8 @@ class SuitePlan:
         recipe = self.suite.recipe
         if row:
             if row.recipe:  # the suite's changes were to another recipe
-                recipe, values = (
-                    row.recipe,
-                    {name: values[name] for name in values if "." in name or name == "backbone"},
-                )
+                recipe = row.recipe
+                values = {name: values[name] for name in values if "." in name or name == "backbone"}
             values |= canonical(row.set) | ({"backbone": row.backbone} if row.backbone else {})
         if self.new_recipe:
             # What makes a row that row stays: its method's values, what it varies, and the images that it sees.

@@ -8,9 +8,8 @@ from typing import Any
 from ..base.errors import InputError, unknown_name
 from ..base.names import normalise
 from ..method.augmentation import AUGMENTATIONS
-from ..plugins.plugin import Plugin
+from ..plugins.plugin import Plugin, Source
 from ..plugins.registry import PluginRegistry, plugin_name
-from ..plugins.source import Source
 from ..recipes import RECIPES, Recipe, build_recipe
 
 
@@ -33,9 +32,7 @@ def register_recipe(name: str, *, base: str, **values: Any) -> None:
         earlier = _registered(base)
         base, values = earlier.base, {**earlier.values, **values}
     build_recipe(base, changes=values)
-    USER_RECIPES.add(
-        UserRecipe(name=name, target=None, options={}, reserved=frozenset(), source=Source(), base=base, values=values)
-    )
+    USER_RECIPES.add(UserRecipe(name=name, target=None, source=Source(), base=base, values=values))
 
 
 def find_recipe(name: str, family: str = "", changes: Mapping[str, Any] | None = None) -> Recipe:

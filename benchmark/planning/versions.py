@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 from ..base.console import say, warn
 from ..base.errors import some
-from ..base.files import atomic_write, write_json
+from ..base.files import write_json, write_whole
 from ..method.interface import Method
 from ..method.registry import METHODS
 from ..plugins.fingerprint import file_of, is_built_in, local_imports
-from ..plugins.plugin import Plugin
-from ..plugins.source import Version
+from ..plugins.plugin import Plugin, Version
 
 FOLDER, _INDEX = "sources", "version.json"
 FORMAT, VERSION = "plbench-source", 1
@@ -124,8 +123,7 @@ def _copy_files(plugin: Plugin, version: Version, folder: Path) -> str | None:
             parents = name.split(".") if file.stem == "__init__" else name.split(".")[:-1]
             place = Path(*parents, file.name)
             (folder / place).parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(folder / place) as copy:
-                copy.write(file.read_bytes())
+            write_whole(folder / place, file.read_bytes())
             if file == file_of(plugin.source.module):
                 home = str(place)
     return home

@@ -2,13 +2,14 @@
 
 import dataclasses
 import itertools
+import operator
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..base.console import say, warn
+from ..base.console import say
 from ..base.errors import unknown_name
-from ..base.files import atomic_write
+from ..base.files import write_whole
 from ..base.names import normalise
 from ..recipes import RECIPE_OPTIONS
 from ..results.schema import Tuning, search_name
@@ -22,33 +23,22 @@ _HEADING = """\
 # The winners of `plbench run --tune`, and the grid that they were tuned for. Edit any of it.
 # Run it with: plbench run --suite FILE. Flags override it, so --datasets takes these values to other data.
 """
-_NOT_SAVED = (
-    "tune",
-    "tune_seed",
-    "searches",
-    "sweep",
-    "out",
-    "devices",
-    "devices_per_cell",
-    "workers",
-    "launcher",
-    "slurm",
-)
+_OF_THE_SEARCH = "tune", "tune_seed", "searches", "sweep"
+_OF_THE_MACHINE = "out", "devices", "devices_per_cell", "workers", "launcher", "slurm"
 
 
 def save_winners(given: Grid, cells: Sequence[Cell], out: Path) -> None:
     """An earlier file may have been edited, so another gets a name of its own."""
     # The share that was held out belonged to the trials.
     overrides = {name: value for name, value in given.overrides.items() if name != "validation"}
-    grid = given.without(*_NOT_SAVED).replace(winners=_winners_of(cells), overrides=overrides)
+    grid = given.without(*_OF_THE_SEARCH, *_OF_THE_MACHINE).replace(winners=_winners_of(cells), overrides=overrides)
     if not (grid.methods or grid.suite):  # a shortlist
         methods, seeds = dict.fromkeys(cell.method.name for cell in cells), {cell.seed for cell in cells}
         grid = grid.replace(methods=list(methods), add_methods=[], seeds=sorted(seeds))
     content = grid_as_toml(grid, out / "winners.toml", _HEADING)
     names = itertools.chain(["winners.toml"], (f"winners-{number}.toml" for number in itertools.count(2)))
     path = next(out / name for name in names if not (out / name).exists() or (out / name).read_bytes() == content)
-    with atomic_write(path) as file:
-        file.write(content)
+    write_whole(path, content)
     say(f"The winners are in {path}. To use them again: plbench run --suite {shlex.quote(str(path))}")
 
 
@@ -84,38 +74,29 @@ def _key(cell: Cell, name: str) -> str:
 
 
 def with_listed_winner(
-    cell: Cell, winners: Sequence[Winner], fixed: Sequence[str], is_news: Callable[[str], bool]
+    cell: Cell, winners: Sequence[Winner], fixed: Sequence[str], warn: Callable[[str], None]
 ) -> Cell:
     """`cell` with the values of the winner that fits it best. Those that the user `fixed` stay.
 
     Among the winners of several searches, a seed takes the one that lists it. Other seeds are dealt round.
     """
 
-    def announce(message: str) -> None:
-        if is_news(message):
-            warn(message)
+    def tuned_for(winner: Winner) -> tuple[object, ...]:
+        return winner.dataset, winner.recipe, winner.backbone, winner.fixed
 
-    def fit(winner: Winner) -> tuple[bool, ...]:
-        return (
-            winner.dataset == cell.data.name,
-            winner.recipe == cell.recipe.name,
-            winner.backbone == cell.backbone.name,
-            winner.fixed == fixed_options,
-        )
-
-    setting, fixed_options = cell.mask.setting, cell.description().fixed_options
+    setting = cell.mask.setting
     place = cell.method.name, setting.name, setting.proportion
     listed = [item for item in winners if (normalise(item.method), normalise(item.setting), item.proportion) == place]
     if not listed:
-        announce(f"No winner is listed for {cell.method.name} under {setting.title}, so it runs with its defaults.")
+        warn(f"No winner is listed for {cell.method.name} under {setting.title}, so it runs with its defaults.")
         return cell
-    best = max(listed, key=fit)
-    tuned_alike = ("dataset", "recipe", "backbone", "fixed")
-    searches = [item for item in listed if all(getattr(item, name) == getattr(best, name) for name in tuned_alike)]
+    ours = cell.data.name, cell.recipe.name, cell.backbone.name, cell.description().fixed_options
+    best = max(listed, key=lambda winner: list(map(operator.eq, tuned_for(winner), ours)))
+    searches = [winner for winner in listed if tuned_for(winner) == tuned_for(best)]
     index = next((index for index, item in enumerate(searches) if cell.seed in item.seeds), cell.seed % len(searches))
     values = {_full_name(cell, key): value for key, value in searches[index].values.items()}
     if best.recipe not in (None, cell.recipe.name):
-        announce(f"A learning rate that was tuned for the recipe {best.recipe} does not carry over to another.")
+        warn(f"A learning rate that was tuned for the recipe {best.recipe} does not carry over to another.")
         values = {name: value for name, value in values.items() if "." in name}
     values |= {name: getattr(cell.recipe, name) for name in values if name in cell.shared_recipe}
     values = {name: value for name, value in values.items() if name not in fixed}

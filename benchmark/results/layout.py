@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from ..base.arguments import read_seeds
 from ..base.errors import InputError, unknown_name
@@ -50,11 +50,7 @@ Figure = Annotated[str, BeforeValidator(str), Field(pattern=r"^[+-]?[0-9]+(\.[0-
 """As the paper prints it. In quotes it keeps its trailing zeros."""
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class SuiteRow(_Strict):
+class SuiteRow(BaseModel, extra="forbid", frozen=True):
     label: str
     latex: str = ""
     """The label as LaTeX source, which LaTeX tables print in its place."""
@@ -111,7 +107,7 @@ class SuiteRow(_Strict):
         return rows or [self]
 
 
-class Suite(_Strict):
+class Suite(BaseModel, extra="forbid", frozen=True):
     version: Literal[2]
     title: str = ""
     datasets: Annotated[Names, Field(min_length=1)]

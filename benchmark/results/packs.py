@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base.console import format_bytes
-from ..base.errors import InputError, describe
+from ..base.errors import InputError, refusing
 from ..base.files import output_file
 from .schema import Origin
 
@@ -38,7 +38,7 @@ def _compact(record: dict[str, Any]) -> dict[str, Any]:
         "epochs": [],
         "prior": None,
         "cost": record["cost"] and {"steps": record["cost"]["steps"]},
-        "evaluations": _rounded(record["evaluations"]),
+        "evaluations": json.loads(json.dumps(record["evaluations"]), parse_float=lambda x: round(float(x), _DECIMALS)),
         "backbone": {**record["backbone"], "weights_file": None},
         "origin": without_paths(Origin(**record["origin"])).model_dump(),
     }
@@ -50,17 +50,9 @@ def without_paths(origin: Origin) -> Origin:
     return origin.model_copy(update={**places, "plugins": plugins, "out": None})
 
 
-def _rounded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_rounded(item) for item in value]
-    return round(value, _DECIMALS) if isinstance(value, float) else value
-
-
 def read_pack(path: Path) -> Iterator[Any]:
     """The JSON of each record, one at a time, so that a file of something else is refused at its first line."""
-    try:
+    with refusing(f"{path} is damaged", "Fetch it again, or remove it."):
         with path.open("rb") as file:
             is_pack = path.name.endswith(SUFFIX) or file.read(len(_XZ_START)) == _XZ_START
         if not is_pack:
@@ -75,7 +67,3 @@ def read_pack(path: Path) -> Iterator[Any]:
                     most = f"{format_bytes(_MOST_RECORD_BYTES)} a record and {format_bytes(limit)} in all"
                     raise ValueError(f"it unpacks to more than the limit of {most}")
                 yield json.loads(line)
-    except InputError:
-        raise
-    except (OSError, EOFError, ValueError, RecursionError, lzma.LZMAError) as error:
-        raise InputError(f"{path} is damaged ({describe(error)[:120]}). Fetch it again, or remove it.") from error

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.console import count, warn
-from ..base.errors import InputError, describe, some
+from ..base.errors import InputError, refusing, some
 from ..base.files import PathName, user_path
 from .comparability import grouped, method_key, training_key, version_of
 from .metrics import defined, evaluate
@@ -38,12 +38,8 @@ def read_results(folders: Iterable[PathName], quiet: bool = False) -> list[Resul
 
 
 def unpack(pack: Path) -> list[Result]:
-    try:
+    with refusing(f"{pack} is not a pack of records", "Remove it."):
         records = [parse_record(content, pack) for content in read_pack(pack)]
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{pack} is not a pack of records ({describe(error)[:120]}). Remove it.") from error
     for record in records:
         record.folder, record.pack = pack.parent / "cells" / record.id, pack
     return records

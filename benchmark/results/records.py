@@ -1,7 +1,6 @@
 """Records: the truth about each cell, as JSON in `OUT/cells/NAME/`, with its scores beside it."""
 
 import json
-import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ..base.console import warn
-from ..base.errors import NewerFormat, check_version, describe
-from ..base.files import write_json
+from ..base.errors import check_version
+from ..base.files import unless_damaged, write_json
 from .migrations import upgrade_record
 from .schema import VERSION, Record, Result
 from .score_files import SCORES, write_arrays
@@ -35,15 +33,8 @@ def write_record(folder: Path, record: Record, scores: Mapping[str, Any] | None 
 def stored_form(record: Record) -> dict[str, Any]:
     """JSON values, with null for a number that is not finite. That of a result also holds its role, as packs do."""
     version = record.version if isinstance(record, Result) else VERSION
-    return _without_nan({"format": FORMAT, "version": version, **record.model_dump()})
-
-
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_nan(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    text = json.dumps({"format": FORMAT, "version": version, **record.model_dump()})
+    return json.loads(text, parse_constant=lambda _: None)
 
 
 def parse_record(content: Any, path: Path) -> Result:
@@ -62,20 +53,11 @@ def parse_record(content: Any, path: Path) -> Result:
 
 def read_record(folder: Path, quiet: bool = False) -> Result | None:
     """The cell's record, with no run's say. None if it has none, or a damaged one, which is named unless `quiet`."""
-    path = folder / RECORD
-    try:
-        record = parse_record(json.loads(path.read_bytes()), path)
-        # Scores may be deleted to save space, but must not be cut short.
-        path = folder / SCORES
-        if record.status == "done" and path.exists() and path.stat().st_size != record.scores_bytes:
-            raise ValueError("its size has changed")
-    except FileNotFoundError:
-        return None
-    except NewerFormat:
-        raise
-    except (OSError, ValueError, RecursionError) as error:
-        if not quiet:
-            warn(f"{path} is damaged ({describe(error)[:120]}) and is not used. Running its grid rebuilds it.")
-        return None
-    record.folder = folder
-    return record
+    path, scores, fix = folder / RECORD, folder / SCORES, "Running its grid rebuilds it."
+    with unless_damaged(path, fix, quiet):
+        record = parse_record(json.loads(path.read_bytes()), path).model_copy(update={"folder": folder})
+        with unless_damaged(scores, fix, quiet):  # they may be deleted to save space, but must not be cut short
+            if record.status == "done" and scores.exists() and scores.stat().st_size != record.scores_bytes:
+                raise ValueError("its size has changed")
+            return record
+    return None

@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 from filelock import FileLock
 from pydantic import BaseModel, Field
 
-from ..base.console import warn
-from ..base.errors import NewerFormat, check_version, describe
-from ..base.files import PathName, user_path, writable_folder, write_json
+from ..base.errors import check_version
+from ..base.files import PathName, unless_damaged, user_path, writable_folder, write_json
 from ..base.hashing import digest
 from .layout import Suite
 from .migrations import SUITE_RUNS_BEFORE, upgrade_run
@@ -189,16 +188,11 @@ def _write(path: Path, run: Run, chosen: Sequence[Listing]) -> None:
 
 
 def read_run(path: Path, quiet: bool = False) -> Run | None:
-    try:
+    with unless_damaged(path, "Repeating its command rebuilds it.", quiet):
         content = json.loads(path.read_bytes())
         check_version(path, content["version"], VERSION)
         return (SuiteRun if "suite" in content else Run).model_validate(upgrade_run(content, path))
-    except NewerFormat:
-        raise
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-        if not quiet:
-            warn(f"{path} is damaged ({describe(error)[:120]}) and is not used. Repeating its command rebuilds it.")
-        return None
+    return None
 
 
 def read_runs(folder: Path, quiet: bool = False) -> list[Run]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import InputError, describe
-from ..base.files import atomic_write
+from ..base.errors import InputError, refusing
+from ..base.files import atomic_write, unless_damaged
 from ..base.hashing import digest
 from ..base.labels import Labels
 from .schema import Evaluation, Result
@@ -39,15 +39,12 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 def write_labels(out: Path, arrays: Mapping[str, Any]) -> str:
     """Gives the file's name, which is a hash of its content. A whole file of that name is left as it is."""
     path = out / LABELS / f"{digest(*(part for item in arrays.items() for part in item))}.npz"
-    try:
-        with zipfile.ZipFile(path) as archive:
-            is_whole = archive.testzip() is None
-    except Exception:  # zipfile and zlib raise many kinds
-        is_whole = False
-    if not is_whole:
-        path.parent.mkdir(exist_ok=True)
-        with atomic_write(path) as file:
-            np.savez_compressed(file, **arrays)
+    with unless_damaged(path, quiet=True), zipfile.ZipFile(path) as archive:
+        if archive.testzip() is None:
+            return path.name
+    path.parent.mkdir(exist_ok=True)
+    with atomic_write(path) as file:
+        np.savez_compressed(file, **arrays)
     return path.name
 
 
@@ -60,12 +57,9 @@ def read_scores(record: Result, *names: str) -> list[np.ndarray]:
         raise InputError(f"This needs scores, and {record.pack} holds only metrics. Run its grid to get them.")
     found: dict[str, np.ndarray] = {}
     for path in (*label_paths(record), record.folder / SCORES):
-        try:
-            with np.load(path, allow_pickle=False) as arrays:
-                found = {name: arrays[name] for name in names if name in arrays} | found
-        except Exception as error:
-            fix = "Delete its folder and run" if path.name == SCORES else "Copy it with the cells, or else run"
-            raise InputError(f"{path} cannot be read ({describe(error)[:120]}). {fix} the grid again.") from error
+        fix = "Delete its folder and run" if path.name == SCORES else "Copy it with the cells, or else run"
+        with refusing(f"{path} cannot be read", f"{fix} the grid again."), np.load(path, allow_pickle=False) as arrays:
+            found = {name: arrays[name] for name in names if name in arrays} | found
         if len(found) == len(names):
             return [found[name] for name in names]
     raise InputError(
@@ -76,21 +70,17 @@ def read_scores(record: Result, *names: str) -> list[np.ndarray]:
 
 def stored_names(record: Result) -> set[str]:
     """Empty if the scores have been deleted, or are damaged."""
-    try:
-        with np.load(record.folder / SCORES, allow_pickle=False) as arrays:
-            return set(arrays)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
-        return set()
+    with unless_damaged(path := record.folder / SCORES, quiet=True), np.load(path, allow_pickle=False) as arrays:
+        return set(arrays)
+    return set()
 
 
 def stored_head(record: Result, evaluation: Evaluation) -> dict[str, np.ndarray]:
     """The weights of a linear head at this evaluation. Empty if they were not kept, or are damaged."""
-    ending = scores_name("", evaluation)
-    try:
-        with np.load(record.folder / HEADS, allow_pickle=False) as arrays:
-            return {name.removesuffix(ending): arrays[name] for name in arrays if name.endswith(ending)}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
-        return {}
+    path, ending = record.folder / HEADS, scores_name("", evaluation)
+    with unless_damaged(path, quiet=True), np.load(path, allow_pickle=False) as arrays:
+        return {name.removesuffix(ending): arrays[name] for name in arrays if name.endswith(ending)}
+    return {}
 
 
 def stored_classes(record: Result) -> tuple[list[str], dict[str, list[int]]]:

@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..base.errors import InputError, describe, unknown_name
+from ..base.errors import InputError, refusing, unknown_name
 from ..base.names import normalise
-from ..plugins.plugin import Plugin
+from ..plugins.plugin import Plugin, Source
 from ..plugins.registry import PluginRegistry, plugin_name
-from ..plugins.source import Source
 from .metrics import METRICS, decision_metrics
 from .schema import Evaluation, Result
 from .score_files import stored_split
@@ -40,7 +39,7 @@ def register_metric(name: str) -> Callable[[Metric], Metric]:
         raise InputError(f"The metric name '{name}' is already taken by plbench. Give yours another name.")
 
     def register(function: Metric) -> Metric:
-        USER_METRICS.add(Plugin(name=name, target=function, options={}, reserved=frozenset(), source=Source(function)))
+        USER_METRICS.add(Plugin(name=name, target=function, source=Source(function)))
         return function
 
     return register
@@ -61,10 +60,8 @@ def compute(names: Iterable[str], record: Result, evaluation: Evaluation) -> dic
         raise InputError(f"{wanted[0]} needs every class's score, and {record.dataset.name} keeps only known labels'.")
     values = {}
     for name in wanted:
-        try:
+        with refusing(f"The metric {name} failed", "It must return one number."):
             values[name] = float(known[name](scores.copy(), labels.copy()))
-        except Exception as error:
-            raise InputError(f"The metric {name} must return one number, but failed: {describe(error)}") from error
     return {name: value if math.isfinite(value) else None for name, value in values.items()}
 
 

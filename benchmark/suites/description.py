@@ -83,10 +83,8 @@ Values = Annotated[dict[str, Any], _by(_read_mapping)]
 Trials = Annotated[int | None, _number(ge=1, le=MOST_TRIALS), Flag("N")]
 
 
-class Winner(BaseModel):
+class Winner(BaseModel, extra="forbid", frozen=True):
     """What a search chose for one method and condition."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     method: str
     setting: str

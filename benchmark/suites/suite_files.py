@@ -11,7 +11,7 @@ import numpy as np
 import tomli_w
 
 from ..base.console import format_bytes, say
-from ..base.errors import InputError, check_version, describe, unknown_name
+from ..base.errors import InputError, check_version, refusing, unknown_name
 from ..base.files import PathName, check_replaceable, output_file, user_path, writable_folder
 from ..base.names import normalise
 from ..base.text import decode
@@ -76,10 +76,8 @@ def open_suite(name: PathName) -> SuiteFile:
 def _read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"The suite {path} is over the limit of {format_bytes(_MOST_BYTES)}. Is it another file?")
-    try:
+    with refusing(f"The suite {path} cannot be read", "Save it as TOML, in UTF-8."):
         values = tomllib.loads(re.sub(r"\r\n?", "\n", decode(path, path.read_bytes())))
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"The suite {path} cannot be read ({describe(error)}). Save it as TOML, in UTF-8.") from error
     if "version" not in values:
         raise InputError(f"The suite {path} does not say its format. Put `version = {VERSION}` on its first line.")
     if isinstance(values["version"], int):
@@ -140,10 +138,8 @@ def grid_as_toml(grid: Grid, path: Path, heading: str = _SAVED) -> bytes:
     content = {name: value for name, value in given.items() if name not in _ONLY_FLAGS and value not in (None, [], {})}
     content |= grid.model_dump(include={"winners"}, exclude_defaults=True)
     values = {"version": VERSION, **{keys.get(name, name): _storable(value) for name, value in content.items()}}
-    try:
+    with refusing("This grid cannot be saved as TOML", "Drop --save."):
         return (heading + tomli_w.dumps(values)).encode()
-    except (TypeError, UnicodeError) as error:
-        raise InputError(f"This grid cannot be saved as TOML ({describe(error)}). Drop --save.") from error
 
 
 def _storable(value: Any) -> Any:

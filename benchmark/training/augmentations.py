@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..base.errors import InputError, describe
+from ..base.errors import InputError, refusing
 from ..base.options import parameters_of
 from ..method.augmentation import Augmented, register_augmentation
 from .hardware import keeping_random_state, reseed
@@ -21,15 +21,13 @@ _LEAST_AREA, _MOST_STRETCH = 0.25, 4 / 3
 def augmented(image: Tensor, function: Callable[..., Any], seed: int) -> Augmented:
     """uint8 [3, S, S] in and out."""
     name = getattr(function, "__name__", type(function).__name__)
-    try:
+    with refusing(f"The augmentation {name} failed"):
         if _takes_seed(function):
             result = function(image, seed=seed)
         else:
             with keeping_random_state():
                 reseed(seed, image.device)
                 result = function(image)
-    except Exception as error:
-        raise InputError(f"The augmentation {name} failed: {describe(error)}") from error
     view = result if isinstance(result, Augmented) else Augmented(result)
     if not (isinstance(view.image, Tensor) and view.image.dtype == torch.uint8 and view.image.shape[:-2] == (3,)):
         raise InputError(

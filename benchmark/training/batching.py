@@ -5,6 +5,7 @@ whether it is a function of its tensors and buffers alone.
 """
 
 import copy
+import functools
 import pickle
 import random
 import warnings
@@ -28,7 +29,7 @@ State = dict[str, Tensor]
 """A loss's buffers, and its prior."""
 Reported = dict[str, Tensor]
 _PRIOR = "prior"
-_noted: set[tuple[str, str]] = set()
+_say_once = functools.cache(say)
 # vmap runs an operation that it has no rule for in a loop, which is no matter for the user.
 warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented the batching rule")
 
@@ -73,10 +74,10 @@ class BatchedLoss:
         self._is_batched, name = not path.startswith("alone"), self._first.spec.method.name
         for learner in self.learners:
             learner.loss_path = path
-        is_news = not (self._is_batched or self._first.spec.method.built_in or (name, path) in _noted)
-        if is_news and len(self.learners) > 1:
-            _noted.add((name, path))
-            say(f"The loss of {name} runs for each cell {path.rstrip('.')}. That is slower, with the same result.")
+        if not (self._is_batched or self._first.spec.method.built_in):
+            _say_once(
+                f"The loss of {name} runs for each cell {path.rstrip('.')}. That is slower, with the same result."
+            )
 
     def _plan(self, outputs: Tensor, step: Step) -> None:
         self._epoch = step.epoch

@@ -9,8 +9,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from ..base.console import warn
-from ..base.errors import check_version, describe
-from ..base.files import atomic_write
+from ..base.errors import check_version
+from ..base.files import unless_damaged, write_whole
 
 FORMAT, VERSION = "plbench-checkpoint", 2
 
@@ -22,25 +22,20 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
     state = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().to("cpu", copy=True), state)
     torch.save({"format": FORMAT, "version": VERSION, **state}, content)
     try:
-        with atomic_write(path) as file:
-            file.write(content.getbuffer())
+        write_whole(path, content.getbuffer())
     except OSError as error:
         warn(f"The checkpoint {path} could not be written ({error.strerror}). Training goes on without it.")
 
 
 def load_checkpoint(path: Path) -> dict[str, Any] | None:
     """None if there is none, or none that can be trusted."""
-    if not path.exists():
-        return None
-    try:
+    with unless_damaged(path, "Its cell starts again."):
         with zipfile.ZipFile(path) as archive:
             if member := archive.testzip():
                 raise ValueError(f"{member} fails its checksum")
         state = torch.load(path, map_location="cpu", weights_only=True)
         if state["format"] != FORMAT:
             raise ValueError("it is not a plbench checkpoint")
-    except Exception as error:
-        warn(f"The checkpoint {path} is damaged ({describe(error)[:120]}). Its cell starts again.")
-        return None
-    check_version(path, state["version"], VERSION)
-    return state
+        check_version(path, state["version"], VERSION)
+        return state
+    return None
