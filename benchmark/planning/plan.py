@@ -100,8 +100,11 @@ class Planner:
                     cell = self.builder.cell(condition, seed, method, configuration)
                     if self.grid.tune:
                         yield Request(cell, self._search(reader, condition, cell, configuration))
+                    elif self.grid.winners:
+                        fixed = [*self.given.recipe, *(f"{method.name}.{name}" for name in self.given.of(method))]
+                        yield Request(with_listed_winner(cell, self.grid.winners, fixed, self.builder.warn_once))
                     else:
-                        yield Request(self._with_listed_winner(cell) if self.grid.winners else cell)
+                        yield Request(cell)
 
     def _settings_and_proportions(self, reader: DatasetReader) -> list[tuple[Setting, float | None]]:
         return [
@@ -147,10 +150,6 @@ class Planner:
         swept = [*self.swept.recipe, *(f"{method.name}.{name}" for name in self.swept.of(method))]
         about = {"searches": self._searches, "sweep": {name: space[name] for name in swept}}
         return tuning_search(splits, space, start, budget, seed, about)
-
-    def _with_listed_winner(self, cell: Cell) -> Cell:
-        fixed = [*self.given.recipe, *(f"{cell.method.name}.{name}" for name in self.given.of(cell.method))]
-        return with_listed_winner(cell, self.grid.winners, fixed, self.builder.warn_once)
 
     def _announce(self, data: Data, recipe: Recipe) -> None:
         backbone = self.builder.backbone(data, recipe, self._files)

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ..base.console import count
+from ..base.console import count, format_values
 from ..base.errors import InputError, unknown_name
 from ..base.files import PathName, user_path
 from ..base.names import normalise
@@ -289,9 +289,5 @@ def _title(record: Result, tuned: bool = True) -> str:
     values = {**record.fixed_options, **(record.tuned_values if tuned else {})}
     if record.is_solved:
         values.pop("lr", None)
-    details = [
-        record.recipe.name,
-        record.backbone.name,
-        *(f"{name}={value}" for name, value in values.items()),
-    ]
+    details = filter(None, [record.recipe.name, record.backbone.name, format_values(values)])
     return f"{record.method.name} ({', '.join(details)})"
