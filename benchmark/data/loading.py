@@ -114,7 +114,7 @@ def load(
     train, test = surveys = survey_images(reader, dataset)
     dataset = accept_images(reader, dataset, surveys, skip_bad_images)
     if reader.is_table:
-        _refuse_unless_rankable(reader, dataset)
+        _ask_for_negatives(reader, dataset)
     whites = common_whites(surveys)
     return with_test_note(dataset), train.checked(dataset.train, whites), test.checked(dataset.test, whites)
 
@@ -133,9 +133,8 @@ def with_test_note(dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, notes=notes)
 
 
-def _refuse_unless_rankable(table: DatasetReader, dataset: Dataset) -> None:
-    counts = label_counts(dataset.test.labels)
-    if not counts["negatives"]:
+def _ask_for_negatives(table: DatasetReader, dataset: Dataset) -> None:
+    if not label_counts(dataset.test.labels)["negatives"]:
         raise Question(
             f"The test rows of {table.name} have no known negative, so every method would score 100. Label some rows "
             "fully, with the absent classes too, and mark them `test` in a column called `split`.",
@@ -144,9 +143,4 @@ def _refuse_unless_rankable(table: DatasetReader, dataset: Dataset) -> None:
                 "If all rows do": {"blank": "negative"},
             },
             table.name,
-        )
-    if not counts["positives"]:
-        raise InputError(
-            f"The test rows of {table.name} have no positive, so nothing can be scored. Label some rows fully, and "
-            "mark them `test` in a column called `split`."
         )

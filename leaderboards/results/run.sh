@@ -23,6 +23,10 @@ grid() { plbench run --data-root "$data" --out "$runs/$study" --devices cpu,cpu 
 probe() { grid --seeds 0-9 --searches 1 --set standardise=true "$@"; }
 second_tune_seed() { study=second-tune-seed/$study probe --tune-seed 1 "$@"; }
 
+probe-coco-defaults() {
+    grid "${resnet[@]}" --seeds 0-9 --methods ai,an,asl,splc,ll-ct,selective,pasl,apl,ridge --settings bdl
+}
+
 probe-coco-resnet18() {
     probe "${resnet[@]}" --methods $no_class_maps,$baselines "${five_conditions[@]}"
     second_tune_seed "${resnet[@]}" --methods $no_class_maps,$baselines "${two_conditions[@]}"
@@ -58,7 +62,7 @@ long-coco-resnet18() {
 
 studies=("$@")
 if [ $# = 0 ]; then
-    studies=(probe-{coco-resnet18,coco-dinov2,voc-resnet18,features} long-{shapes,coco-resnet18})
+    studies=(probe-{coco-defaults,coco-resnet18,coco-dinov2,voc-resnet18,features} long-{shapes,coco-resnet18})
 fi
 for study in "${studies[@]}"; do
     "$study"

@@ -99,7 +99,8 @@ def rebuild(results: Path) -> None:
     for path, text in pages(studies).items():
         (results / path).write_text(text, encoding="utf-8")
     for name, study in studies.items():
-        if (kind := _PLOTS.get(name.partition("-")[0])) and study.condition(None):
+        kind = _PLOTS.get(name.partition("-")[0])
+        if kind and study.condition(None) and (kind == "curves" or study.condition(0.1)):
             shutil.rmtree(plots := results / name / "plots", ignore_errors=True)
             plots.mkdir()
             write_plots(study.records, ReportOptions(), plots, ["png"], only=[kind])
