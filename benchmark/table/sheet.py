@@ -261,11 +261,15 @@ def _worksheet_rows(path: Path, data: bytes, title: str) -> Iterator[Row]:
 
 
 def _numbered_rows(path: Path, data: bytes, title: str, data_only: bool) -> Iterator[tuple[int, Any]]:
+    from openpyxl.xml.constants import MAX_ROW
+
     page = open_workbook(data, read_only=True, data_only=data_only)[title]
     page.reset_dimensions()  # the size that a file declares may be wrong, and openpyxl would cut or pad rows to it
     cells = 0
     for number, row in enumerate(page.iter_rows(), start=1):
-        cells += len(row)  # the gaps before a row's last cell take time too
-        check_size(path, rows=number, cells=cells)
+        if number > MAX_ROW:  # openpyxl would go on through every gap before it
+            raise InputError(f"{path} has a row past {MAX_ROW:,}, the last that a worksheet can have. Save it anew.")
         if row:
+            cells += len(row)  # the gaps before a row's last cell take time too
+            check_size(path, cells=cells)
             yield number, row

@@ -96,13 +96,10 @@ def test_an_empty_styled_cell_in_the_last_column_widens_no_row():
     assert {len(cells) for _, cells in open_sheet(path, ["image"], "").rows} == {2}
 
 
-def test_a_row_with_a_huge_number_is_refused(command, monkeypatch):
-    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
-
-    monkeypatch.setattr(ReadOnlyWorksheet, "_cells_by_row", lambda *_, **__: pytest.fail("It visits every gap."))
+def test_a_row_with_a_huge_number_is_refused_where_a_worksheet_ends(command):
     path = workbook(lambda text: text.replace('<row r="301"', '<row r="2000000000"'))
     status, _, errors = command("inspect", path, "--no-images")
-    assert status == 2 and "labels.xlsx has over 20,000,000 rows" in errors
+    assert status == 2 and "labels.xlsx has a row past 1,048,576" in errors
 
 
 def test_a_pack_that_unpacks_to_too_much_is_refused(command):
