@@ -118,6 +118,10 @@ class Coverage:
         chosen = "were chosen" if self.interval == "images" else "a single search chose"
         return f", but only for the hyperparameters that {chosen}" if self.lacks_searches else ""
 
+    def qualified(self, verdicts: str) -> str:
+        """With any proviso first. After several verdicts it would seem to bear on the last alone."""
+        return f"{self.proviso.removeprefix(', but ')}: {verdicts}" if self.lacks_searches else verdicts
+
     def sentences(self) -> list[str]:
         """With how many seeds would settle those that are undecided."""
         seeds = "other seeds (masks, initial weights and batches)" + (" and searches" if self.has_searches else "")

@@ -183,8 +183,9 @@ def _statement(board: Board, comparison: Comparison, view: ReportOptions) -> str
             f"{against} has {best};" if leaders == against else f"{leaders} share {best}; compared with {against},"
         )
     oracle = "; epochs chosen on the test split" if view.rule.split == "test" else ""
+    verdicts = coverage.qualified(f"{opening} {'; '.join(clauses)}")
     return (
-        f"{place} {opening} {'; '.join(clauses)}{coverage.proviso} ({count(len(comparison.seeds), 'seed')}; "
+        f"{place} {verdicts} ({count(len(comparison.seeds), 'seed')}; "
         f"simultaneous {CONFIDENCE:.0%} intervals over {coverage.over} for "
         f"{count(len(comparison.rivals), 'comparison')}, {coverage.procedure}{oracle})."
     )

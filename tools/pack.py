@@ -18,7 +18,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.base.files import user_path, writable_folder
     from plbench.leaderboards.merging import read_folders
     from plbench.results.packs import write_pack
-    from plbench.results.reading import unpack
+    from plbench.results.reading import unfinished_notes, unpack
     from plbench.results.records import stored_form
 
     out = user_path(options.out)
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     if not records:
         raise InputError(f"No cell has finished in {', '.join(options.folders)} yet. Run a grid first.")
     writable_folder(out.parent, "Name another place in --out.")
-    write_pack(out, map(stored_form, records))
+    write_pack(out, (stored_form(record) | {"cautions": unfinished_notes(record)} for record in records))
     say(
         f"Wrote {count(len(records), 'record')} to {out} ({format_bytes(out.stat().st_size)}), without scores, curves "
         f"or paths. To read it: {shlex.join(['plbench', 'leaderboard', str(out)])}"

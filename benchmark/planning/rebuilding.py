@@ -179,7 +179,7 @@ def _difference(record: Result, cell: Cell) -> str:
         detail = f" (then {sizes[0]}; now {sizes[1]})" if sizes[0] != sizes[1] else ""
         return (
             f"the labels or images of {data} have changed since it ran{detail}. Point --datasets or --data-root at "
-            f"the data as it was, or {_AGAIN}."
+            f"the data as it was, or {_AGAIN}. An earlier release may have read or split the same files otherwise."
         )
     if now.backbone.weights_hash != record.backbone.weights_hash:
         return f"the backbone's weights are not those that it ran with. Give them with --weights FILE, or {_AGAIN}."

@@ -85,7 +85,7 @@ def choose_in(folders: Sequence[PathName], **narrowing: Any) -> Choice:
             ):
                 raise InputError(
                     f"{unfinished} No model is chosen before they are judged. Repeat its command to finish it, or "
-                    "name a finished one with --method or --cell."
+                    "give --cell the folder of a finished cell."
                 )
     return choose(records, **narrowing)
 

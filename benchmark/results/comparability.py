@@ -141,7 +141,10 @@ def _latest_preparations(records: Sequence[Result]) -> list[Result]:
 
 
 def _latest_searches(records: Sequence[Result]) -> list[Result]:
-    """Once another search, or an edited winner, has taken over one seed of a search, that search is left out."""
+    """Once another search, or an edited winner, has taken over one seed of a search, its earlier cells are left out.
+
+    Those that have been asked for since then stay, as when `--searches 1` is followed by more searches.
+    """
 
     def row(record: Result) -> str:
         return repr((method_key(record), record.setting, record.mask.blocks))
@@ -149,6 +152,11 @@ def _latest_searches(records: Sequence[Result]) -> list[Result]:
     def search(record: Result) -> str:
         return repr((row(record), record.tuning and (record.tuning.search, record.tuned_values)))
 
-    latest = {(row(item), item.seed): search(item) for item in sorted(records, key=lambda record: record.written)}
-    replaced = {search(record) for record in records if latest[row(record), record.seed] != search(record)}
-    return [record for record in records if search(record) not in replaced]
+    latest = {(row(item), item.seed): item for item in sorted(records, key=lambda record: record.written)}
+    current, lost_a_seed = [], dict[str, str]()
+    for record in records:
+        if search(successor := latest[row(record), record.seed]) == search(record):
+            current.append(record)
+        else:
+            lost_a_seed[search(record)] = max(successor.written, lost_a_seed.get(search(record), ""))
+    return [record for record in current if record.written >= lost_a_seed.get(search(record), "")]

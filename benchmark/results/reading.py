@@ -124,6 +124,11 @@ class Unfinished(NamedTuple):
         )
 
 
+def unfinished_notes(result: Result) -> list[str]:
+    """The cautions that a pack must carry, since its reader has no run to find them in."""
+    return [caution for caution in result.cautions if caution.startswith("Unfinished:")]
+
+
 def unfinished_runs(folder: Path, runs: Sequence[Run]) -> list[Unfinished]:
     """Those that were stopped or are still at work, with the cells that have no record and no later run."""
     if all(run.has_ended for run in runs):

@@ -99,7 +99,7 @@ def _verdicts(table: Table, comparison: Comparison) -> str:
         if names := [name(label) for label in labels if label not in leaders]:
             more = [f"{len(names) - most} more"] if len(names) > most else []
             clauses.append(f"{verdict}: {in_words([*names[:most], *more])}")
-    verdicts = f"{capitalised('; '.join(clauses))}{Coverage(comparison).proviso}." if clauses else ""
+    verdicts = f"{capitalised(Coverage(comparison).qualified('; '.join(clauses)))}." if clauses else ""
     if not leaders:
         return verdicts
     best = f"{in_words(map(name, leaders))} {'share' if len(leaders) > 1 else 'has'} the best mean ({base.number})."

@@ -17,7 +17,7 @@ from tests.boards import cells_of, pretend
 from tests.helpers import PROBE, PROJECT, tiny_grid
 
 TUNED_ONCE = PROJECT / "leaderboards/results/probe-voc-resnet18"
-PROVISO = "but only for the hyperparameters that a single search chose"
+PROVISO = "only for the hyperparameters that a single search chose"
 
 
 def made_up(out, gains, seeds):
@@ -96,7 +96,7 @@ def test_methods_that_tie_for_the_best_mean_share_the_first_rank_and_the_sentenc
 def test_after_a_single_search_each_verdict_says_what_it_holds_for(command):
     flags = TUNED_ONCE, "--methods", "an,apl", "--baseline", "an"
     sentences = [line for line in command("compare", *flags)[1].splitlines() if line.startswith("> ")]
-    assert len(sentences) == 6 and all(PROVISO in sentence for sentence in sentences)
+    assert len(sentences) == 6 and all(f"{PROVISO}: " in sentence for sentence in sentences)
     leads = [part.split("\n\n")[2] for part in command("leaderboard", *flags)[1].split("### ")[1:]]
     assert len(leads) == 2 and all(PROVISO in lead for lead in leads)
     assert plbench.compare(TUNED_ONCE, "an", "apl")["lacks_searches"].all()

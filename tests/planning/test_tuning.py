@@ -277,3 +277,10 @@ def test_the_command_of_a_later_searchs_cell_gives_that_cell(searched, command):
     record = max(read_results([searched[0]]), key=lambda record: record.seed)
     errors = command(*shlex.split(command_for(record))[1:], "--out", searched[0], "--devices", "cpu")[2]
     assert "1 already finished, 0 to run" in errors
+
+
+def test_tables_show_all_seeds_of_the_latest_command_whatever_its_searches(tmp_path):
+    """The first search is the same for any number of them."""
+    for searches in (1, 3, 1, 3):
+        ran = tiny_grid(tmp_path, "an", tune=4, seeds=range(3), searches=searches, **PROBE)
+        assert list(plbench.load_results(tmp_path)["id"]) == list(ran["id"]) and len(ran) == 3

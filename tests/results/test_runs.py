@@ -58,6 +58,7 @@ def test_readers_say_what_a_stopped_run_lacks_and_export_does_not_choose(tmp_pat
     status, table, message = command("leaderboard", runs)
     assert status == 0 and lacks in table and lacks in message
     assert lacks in command("pack", runs, "--out", tmp_path / "part.records.xz")[2]
+    assert lacks in command("leaderboard", tmp_path / "part.records.xz")[1]
     status, _, message = command("export", runs, "--out", tmp_path / "model")
     assert status == 2 and lacks in message and not (tmp_path / "model").exists()
     (finished,) = plbench.load_results(runs)["id"]
