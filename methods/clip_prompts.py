@@ -12,7 +12,7 @@ from plbench.methods.terms import in_float32
 from plbench.toolkit import Backbone, TextEncoder, clip, tokenise
 
 PHOTO = "a photo of a {}."
-NO_REAL_WEIGHTS = "It has been run with untrained CLIPs only."
+_FIRST_MEAN_LOGIT = -2.0
 
 
 def about_clip(url: str, defaults: str, departures: Sequence[str], check_with: Mapping[str, Any]) -> About:
@@ -21,17 +21,21 @@ def about_clip(url: str, defaults: str, departures: Sequence[str], check_with: M
         url=url,
         defaults=defaults,
         verified="authors' code",
-        departures=(*departures, NO_REAL_WEIGHTS),
+        departures=tuple(departures),
         outside_pretraining=True,
         check_with={"backbone": "clip-rn-tiny", **check_with},
     )
 
 
-def require_clip(backbone: Backbone, suggestion: str, template: str, class_names: Sequence[str]) -> None:
+def require_clip(
+    backbone: Backbone, suggestion: str, template: str, names: Sequence[str], learned: bool = False
+) -> None:
     """For a `prepare`: decline any other backbone, and refuse prompts that CLIP cannot take."""
     if not clip.is_clip(backbone.name):
         raise Decline(f"it needs a CLIP backbone, and {backbone.name} is none; add --backbone {suggestion}")
-    tokenise(filled(template, class_names))
+    if learned and clip.is_siglip(backbone.name):
+        raise Decline(f"it learns prompts for CLIP's text encoder, not SigLIP's; use --backbone {suggestion}")
+    tokenise(filled(template, names))
 
 
 def filled(template: str, names: Sequence[str]) -> list[str]:
@@ -55,9 +59,9 @@ def cosines(images: Tensor, texts: Tensor) -> Tensor:
     return in_float32(lambda first, second: F.normalize(first, dim=-1) @ F.normalize(second, dim=-1).T, images, texts)
 
 
-def scaled_cosines(features: Tensor, classes: Tensor, scale: Tensor) -> Tensor:
+def scaled_cosines(features: Tensor, classes: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
     """Logits [B, C] from a CLIP backbone's mean feature and class embeddings [C, E]."""
-    return scale * cosines(embedding_of(features), classes)
+    return scale * cosines(embedding_of(features), classes) + (0 if bias is None else bias)
 
 
 class PromptHead(nn.Module):
@@ -73,7 +77,24 @@ class PromptHead(nn.Module):
 
     def deployed(self) -> nn.Module:
         """What an export keeps: the class side worked out once, so that it needs no text encoder."""
-        return _SettledHead(self.match, self.class_side())
+        return _SettledHead(self.match, {name: value for name, value in self.class_side().items() if value is not None})
+
+
+class CosineHead(PromptHead):
+    """For a method whose authors train the image encoder. On a frozen one it gets a fixed bias, and smaller steps.
+
+    CLIP's cosines are positive. With no bias, the one quick way to lower the logits is for every class to turn away
+    from the mean image, which loses what its name said. `probe`'s learning rate, made for a linear head, does the same.
+    """
+
+    def __init__(self, prepared: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.bias: Any = nn.Buffer(torch.zeros(())) if prepared.get("frozen") else None
+        self.lr_scale = 0.1 if prepared.get("frozen") else 1.0
+
+    def solve(self, features: Tensor, labels: Tensor) -> None:
+        if self.bias is not None:
+            self.bias += _FIRST_MEAN_LOGIT - self(features).mean()
 
 
 class _SettledHead(nn.Module):

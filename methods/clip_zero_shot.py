@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from plbench import Decline, register_method
 from plbench.methods.clip_prompts import PHOTO, about_clip, filled, require_clip, scaled_cosines
-from plbench.toolkit import Backbone, text_encoder
+from plbench.toolkit import NOT_FETCHED, Backbone, text_embeddings, text_encoder
 
 
 def softmax_logits(scores: Tensor) -> Tensor:
@@ -27,9 +27,9 @@ class ZeroShotHead(nn.Module):
         self, class_names: Sequence[str], backbone: Backbone, template: str = PHOTO, softmax: bool = True
     ) -> None:
         super().__init__()
-        encoder, self.softmax = text_encoder(backbone), softmax
-        self.classes = nn.Buffer(encoder.embed(filled(template, class_names)))
-        self.scale = nn.Buffer(encoder.logit_scale.exp())
+        self.classes, self.softmax = nn.Buffer(text_embeddings(backbone, filled(template, class_names))), softmax
+        is_exported = backbone.weights_hash == NOT_FETCHED  # then its stored buffers are about to be loaded
+        self.scale = nn.Buffer(torch.ones(()) if is_exported else text_encoder(backbone).logit_scale.exp())
 
     def forward(self, features: Tensor) -> Tensor:
         scores = scaled_cosines(features, self.classes, self.scale)

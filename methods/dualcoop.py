@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plbench import NonNegative, Positive, PositiveCount, Probability, register_method
+from plbench import Labels, NonNegative, Positive, PositiveCount, Probability, register_method
 from plbench.methods.asl import exponents, focused_loss
 from plbench.methods.clip_prompts import PromptHead, Prompts, about_clip, blank_context, cosines, require_clip
 from plbench.methods.terms import positives, unknowns
@@ -59,9 +59,9 @@ class DualPromptHead(PromptHead):
 
 
 def prepare(*, class_names: Sequence[str], backbone: Backbone, context_length: int) -> dict[str, Any]:
-    require_clip(backbone, "clip-rn101.openai", blank_context(context_length), class_names)
+    require_clip(backbone, "clip-rn101.openai", blank_context(context_length), class_names, learned=True)
     departures = [
-        *([] if clip.is_resnet(backbone.name) else ["its regions are a ViT's patch tokens"]),
+        *([] if clip.is_resnet(backbone.name) else ["its regions come from a ViT"]),
         *([] if backbone.trained_parameters == 0 else ["the image encoder trains"]),
     ]
     return {"note": f"unlike the authors' DualCoOp, {' and '.join(departures)}"} if departures else {}
@@ -70,7 +70,7 @@ def prepare(*, class_names: Sequence[str], backbone: Backbone, context_length: i
 @register_method(
     "dualcoop",
     title="DualCoOp",
-    revision=1,
+    revision=2,
     head=DualPromptHead,
     raw_features=True,
     composable=True,
@@ -83,6 +83,7 @@ def prepare(*, class_names: Sequence[str], backbone: Backbone, context_length: i
         departures=(
             "The recipe decides what is frozen, and a ViT is accepted. The authors freeze a ResNet; a caption notes "
             "any other choice.",
+            "Where only positives are known, unknown labels count as negatives. Otherwise every class would be found.",
         ),
         check_with={
             "context_length": 2,
@@ -97,6 +98,7 @@ def dual_context_optimisation(
     logits: Tensor,
     labels: Tensor,
     *,
+    train_labels: Labels,
     gamma_pos: NonNegative = 1.0,
     gamma_neg: NonNegative = 2.0,
     clip: Probability = 0.05,
@@ -104,4 +106,6 @@ def dual_context_optimisation(
 ) -> Tensor:
     """Two learned prompts for each class on CLIP's regions; asymmetric loss on the known labels."""
     gamma = exponents(labels, gamma_pos, gamma_neg, gamma_neg)
-    return focused_loss(logits, positives(labels), gamma, clip, detach_focal, unknowns(labels), _LOG_EPS)
+    has_only_positives = train_labels.min() >= 0 and train_labels.max() == 1
+    ignored = unknowns(labels) * (not has_only_positives)
+    return focused_loss(logits, positives(labels), gamma, clip, detach_focal, ignored, _LOG_EPS)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from plbench import Count, Decline, InputError, NonNegative, PositiveCount, Probability, Report, register_method
-from plbench.methods.clip_prompts import PHOTO, PromptHead, Prompts, about_clip, blank_context, filled, require_clip
-from plbench.methods.scpnet import GRAPH_IS_COMPUTED, NEGATIVES_STAND, GraphNetwork, likeness_graph
+from plbench.methods.clip_prompts import PHOTO, CosineHead, Prompts, about_clip, blank_context, filled, require_clip
+from plbench.methods.scpnet import GRAPH_IS_COMPUTED, NEGATIVES_STAND, WHEN_FROZEN, GraphNetwork, likeness_graph
 from plbench.methods.splc import self_paced_loss_correction
 from plbench.toolkit import Backbone, Blocks, read_blocks, some, text_encoder, user_path
 
@@ -30,7 +30,7 @@ class _BlendedGraphNetwork(GraphNetwork):
         return self.share * super().forward(embeddings, graph) + (1 - self.share) * embeddings
 
 
-class HierarchicalPromptHead(PromptHead):
+class HierarchicalPromptHead(CosineHead):
     def __init__(
         self,
         class_names: Sequence[str],
@@ -41,7 +41,7 @@ class HierarchicalPromptHead(PromptHead):
         graph_width: PositiveCount = 2048,
         graph_lr_scale: NonNegative = 5.0,
     ) -> None:
-        super().__init__()
+        super().__init__(prepared)
         encoder = text_encoder(backbone)
         groups, classes = (encoder.embed(filled(PHOTO, names)) for names in (prepared["groups"], class_names))
         self.groups, self.group_of_class = nn.Buffer(groups), nn.Buffer(torch.tensor(prepared["group_of_class"]))
@@ -63,19 +63,20 @@ class HierarchicalPromptHead(PromptHead):
     def class_side(self) -> dict[str, Tensor]:
         contexts = self.writer(self.network(self.groups, self.group_graph))
         classes = self.network(self.prompts(contexts.index_select(0, self.group_of_class)), self.class_graph)
-        return {"classes": classes, "scale": self.scale}
+        return {"classes": classes, "scale": self.scale, "bias": self.bias}
 
 
 def prepare(
     *, class_names: Sequence[str], backbone: Backbone, context_length: int, groups_file: str | None = None
 ) -> dict[str, Any]:
-    require_clip(backbone, "clip-rn50.openai", blank_context(context_length), class_names)
+    require_clip(backbone, "clip-rn50.openai", blank_context(context_length), class_names, learned=True)
     groups = read_blocks(user_path(groups_file), class_names) if groups_file else _known_groups(class_names)
     homes = {name: [place for place, members in enumerate(groups.values()) if name in members] for name in class_names}
     if strays := [name for name, places in homes.items() if len(places) != 1]:
         raise InputError(f"HSPNet needs each class in exactly one group. In {groups_file}, see to {some(strays)}.")
     require_clip(backbone, "clip-rn50.openai", PHOTO, [*groups, *class_names])
-    return {"groups": list(groups), "group_of_class": [homes[name][0] for name in class_names]}
+    group_of_class = [homes[name][0] for name in class_names]
+    return {"groups": list(groups), "group_of_class": group_of_class, "frozen": backbone.trained_parameters == 0}
 
 
 def _known_groups(class_names: Sequence[str]) -> Blocks:
@@ -92,7 +93,7 @@ def _known_groups(class_names: Sequence[str]) -> Blocks:
 @register_method(
     "hspnet",
     title="HSPNet",
-    revision=1,
+    revision=2,
     head=HierarchicalPromptHead,
     pooled=True,
     raw_features=True,
@@ -108,6 +109,7 @@ def _known_groups(class_names: Sequence[str]) -> Blocks:
             "network that writes prompts. Their code reads neither, and this follows the code.",
             GRAPH_IS_COMPUTED,
             NEGATIVES_STAND,
+            WHEN_FROZEN,
         ),
         check_with={"graph_width": 32, "graph_lr_scale": 1, "neighbour_weight": 0.05},
     ),

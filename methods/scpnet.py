@@ -4,7 +4,7 @@ SPLC trains it, and so does agreement between a strong view and the weak view's 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from plbench import Count, NonNegative, Positive, PositiveCount, Probability, Report, register_method
-from plbench.methods.clip_prompts import PHOTO, PromptHead, Prompts, about_clip, cosines, filled, require_clip
+from plbench.methods.clip_prompts import PHOTO, CosineHead, Prompts, about_clip, cosines, filled, require_clip
 from plbench.methods.splc import self_paced_loss_correction
 from plbench.methods.terms import negatives, positives, require_table_fits
 from plbench.toolkit import Backbone, text_encoder
@@ -25,6 +25,7 @@ GRAPH_IS_COMPUTED = (
     f"the backbone's own embeddings of '{PHOTO}'"
 )
 NEGATIVES_STAND = "The authors' code knows no known negative. Here none becomes a positive."
+WHEN_FROZEN = "On a frozen encoder, a fixed bias starts the mean logit at -2, and the learning rate is a tenth."
 _CONTEXT = "a photo of a"
 _LOG_FLOOR = math.log(1e-8)
 
@@ -57,11 +58,12 @@ class GraphNetwork(nn.Module):
         return embeddings
 
 
-class SemanticPromptHead(PromptHead):
+class SemanticPromptHead(CosineHead):
     def __init__(
         self,
         class_names: Sequence[str],
         backbone: Backbone,
+        prepared: Mapping[str, Any],
         neighbour_share: Share = 62 / 80,
         neighbour_weight: Probability = 0.2,
         temperature: Positive = 0.2,
@@ -70,7 +72,7 @@ class SemanticPromptHead(PromptHead):
         scale: Positive | None = 10.0,
     ) -> None:
         """With no `scale`, CLIP's own is taken, and trained."""
-        super().__init__()
+        super().__init__(prepared)
         encoder = text_encoder(backbone)
         self.context = nn.Parameter(encoder.words([_CONTEXT])[0][:, 1:-1].clone(memory_format=torch.contiguous_format))
         self.prompts = Prompts(encoder, class_names, self.context.shape[1])
@@ -85,18 +87,19 @@ class SemanticPromptHead(PromptHead):
 
     def class_side(self) -> dict[str, Tensor]:
         classes = self.prompts(self.context)
-        return {"classes": classes + self.network(classes, self.graph), "scale": self.log_scale.exp()}
+        classes = classes + self.network(classes, self.graph)
+        return {"classes": classes, "scale": self.log_scale.exp(), "bias": self.bias}
 
 
 def prepare(*, class_names: Sequence[str], backbone: Backbone) -> dict[str, Any]:
-    require_clip(backbone, "clip-rn50.openai", PHOTO, class_names)
-    return {}
+    require_clip(backbone, "clip-rn50.openai", PHOTO, class_names, learned=True)
+    return {"frozen": backbone.trained_parameters == 0}
 
 
 @register_method(
     "scpnet",
     title="SCPNet",
-    revision=1,
+    revision=2,
     head=SemanticPromptHead,
     pooled=True,
     raw_features=True,
@@ -114,6 +117,7 @@ def prepare(*, class_names: Sequence[str], backbone: Backbone) -> dict[str, Any]
             "The strong view is SR-ST's, not RandAugment.",
             GRAPH_IS_COMPUTED,
             NEGATIVES_STAND,
+            WHEN_FROZEN,
         ),
         check_with={"graph_width": 16, "graph_lr_scale": 1, "neighbour_weight": 0.05},
     ),

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from plbench import About, NonNegative, Positive, Probability, Report, register_method
-from plbench.methods.clip_prompts import NO_REAL_WEIGHTS, PHOTO, cosines, embedding_of, filled
+from plbench.methods.clip_prompts import PHOTO, cosines, embedding_of, filled
 from plbench.methods.entropy import entropy_maximisation
 from plbench.methods.single_positive import LOG_EPS, NEGATIVES_ARE_OURS, log_losses
 from plbench.methods.terms import require_table_fits, unknowns
-from plbench.toolkit import UNTRAINED, Backbone, describe_teacher, text_encoder, tokenise
+from plbench.toolkit import UNTRAINED, Backbone, describe_teacher, text_embeddings, tokenise
 
 _PSEUDO_TARGET = 0.9
 _ROWS_AT_ONCE = 4096
@@ -53,7 +53,6 @@ def prepare(
             f"'labelonly', so bare names are used there, and elsewhere '{PHOTO}'",
             "Negative pseudo labels are left out, as in the authors' code.",
             NEGATIVES_ARE_OURS,
-            NO_REAL_WEIGHTS,
         ),
         outside_pretraining=True,
         check_with={"clip_model": "clip-vit-tiny"},
@@ -74,7 +73,7 @@ class VisionLanguagePseudoLabels(nn.Module):
     ) -> None:
         super().__init__()
         require_table_fits(num_images, len(class_names), 1, "em")
-        classes = text_encoder(teacher).embed(filled(template, class_names))
+        classes = text_embeddings(teacher, filled(template, class_names))
         likely = [
             (cosines(embedding_of(features), classes) / temperature).softmax(dim=1) > threshold
             for features in teacher_features().split(_ROWS_AT_ONCE)

@@ -20,7 +20,7 @@ from ..recipes import SMALL_NETWORK, Recipe
 from . import clip, dinov2
 from .small import SmallNetwork
 from .stages import CutBackbone, Layout, cut, needs_head
-from .weights import TIMM_FILES, fetch_weights, load_weights
+from .weights import TIMM_FILES, fetch_siglip_tokeniser, fetch_weights, load_weights
 
 UNTRAINED = "none"
 """The value of `--weights` that asks for an untrained backbone."""
@@ -151,6 +151,8 @@ def _measure(name: str, kind: str, recipe: Recipe, weights: str | None, download
             files = clip.WEIGHT_FILES if clip.is_clip(name) else TIMM_FILES
             file = Path(weights) if weights else fetch_weights(name, repository, files, download)
             content_hash = NOT_FETCHED
+        if file and download and not weights and clip.is_siglip(name):
+            fetch_siglip_tokeniser()  # now, since the workers may have no network
         if file:
             content_hash = load_weights(model, file, name, kind == _POOLED)
         encoder = model.image_tower(kind == _VALUES) if clip.is_clip(name) else model
@@ -189,7 +191,8 @@ def _kind_of_features(model: Any, name: str, asked: str, images: Tensor) -> str:
         kinds = [_POOLED, MEAN] if isinstance(features, Tensor) else [_POOLED]
         best = _POOLED if needs_head(model, features) else MEAN
     else:
-        best = _VALUES if clip.is_clip(name) and not clip.is_resnet(name) else MEAN
+        has_attention_pool = clip.is_resnet(name) or clip.is_siglip(name)
+        best = _VALUES if clip.is_clip(name) and not has_attention_pool else MEAN
         kinds = [best, MEAN]
     if asked and asked not in kinds:
         raise InputError(f"{name} has no features of the kind '{asked}'. Drop ':{asked}'.")
@@ -214,10 +217,10 @@ def _create(name: str, image_size: int, seed: int, is_untrained: bool) -> Any:
         # A head builds CLIP's text encoder apart and knows no seed, so there is one untrained CLIP for all seeds.
         torch.default_generator.manual_seed(seed_for(0 if clip.is_clip(name) else seed, "backbone"))
         if clip.is_clip(name):
-            from .clip_model import Clip, NoRandomWeights
+            from .clip_model import Clip, NoRandomWeights, Siglip
 
             with nullcontext() if is_untrained else NoRandomWeights():
-                return Clip(name, image_size)
+                return Siglip(name, image_size) if clip.is_siglip(name) else Clip(name, image_size)
         return SmallNetwork() if name == SMALL_NETWORK else _create_with_timm(name, image_size)
 
 

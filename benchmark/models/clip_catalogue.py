@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import open_clip
 
 from ..base.errors import InputError
-from .clip import TINY
+from .clip import SIGLIP_TOKENISER, TINY
 
 _PLAIN_VISION = {"image_size", "layers", "width", "head_width", "mlp_ratio", "patch_size"}
 _PLAIN_TEXT = {"context_length", "vocab_size", "width", "heads", "layers"}
@@ -20,7 +20,7 @@ _TINY_TOWERS = (
 class Entry(NamedTuple):
     name: str
     config: dict[str, Any]
-    """The arguments of open_clip.CLIP."""
+    """The arguments of open_clip.CLIP, or for SigLIP of open_clip.CustomTextCLIP."""
     repository: str | None
     mean: tuple[float, ...] = open_clip.OPENAI_DATASET_MEAN
     std: tuple[float, ...] = open_clip.OPENAI_DATASET_STD
@@ -39,8 +39,9 @@ def find_entry(name: str) -> Entry:
     raise InputError(
         f"Unknown CLIP '{name}'. "
         + (f"Did you mean {' or '.join(near)}? " if near else "")
-        + "Valid choices: clip-ARCHITECTURE.TAG for the ResNets and plain ViTs in open_clip.list_pretrained(), such as "
-        "clip-rn50.openai and clip-vit-b-32.openai, or the repository that open_clip takes one from."
+        + "Valid choices: clip-ARCHITECTURE.TAG for the ResNets, plain ViTs and English SigLIP 1 models in "
+        "open_clip.list_pretrained(), such as clip-rn50.openai and clip-vit-b-32.openai, or the repository that "
+        "open_clip takes one from, such as timm/ViT-B-16-SigLIP."
     )
 
 
@@ -53,7 +54,8 @@ def _entries() -> dict[str, Entry]:
     ]
     for architecture, tag in open_clip.list_pretrained():
         config, source = open_clip.get_model_config(architecture), open_clip.get_pretrained_cfg(architecture, tag)
-        if config and _is_plain(config) and not architecture.endswith("-quickgelu"):
+        if config and (_is_plain(config) or _is_siglip(config)) and not architecture.endswith("-quickgelu"):
+            config.pop("custom_text", None)
             # The activation belongs to the weights. open_clip only warns when an architecture has the other one.
             config["quick_gelu"] = source.get("quick_gelu", False)
             name = f"clip-{architecture}.{tag}".lower()
@@ -68,3 +70,7 @@ def _is_plain(config: dict[str, Any]) -> bool:
         and config["vision_cfg"].keys() <= _PLAIN_VISION
         and config["text_cfg"].keys() <= _PLAIN_TEXT
     )
+
+
+def _is_siglip(config: dict[str, Any]) -> bool:
+    return config.get("text_cfg", {}).get("hf_tokenizer_name") == SIGLIP_TOKENISER

@@ -6,6 +6,7 @@ from typing import Any
 import open_clip
 import torch
 import torch.nn.functional as F
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -13,6 +14,7 @@ from .clip_catalogue import find_entry
 
 _RESNET_STRIDE = 32
 _POSITIONS = ("visual.positional_embedding", "visual.attnpool.positional_embedding")
+_SIGLIP_POSITIONS = "visual.trunk.pos_embed"
 _NOT_WEIGHTS = ("input_resolution", "context_length", "vocab_size")
 
 
@@ -33,6 +35,22 @@ class Clip(open_clip.CLIP):
         return ImageTower(self.visual, by_values)
 
 
+class Siglip(open_clip.CustomTextCLIP):
+    """The same for SigLIP, whose image encoder is a ViT of timm's with an attention pool."""
+
+    def __init__(self, name: str, image_size: int) -> None:
+        entry = find_entry(name)
+        vision = entry.config["vision_cfg"]
+        sized = {**vision.get("timm_model_kwargs", {}), "img_size": image_size}
+        super().__init__(**{**entry.config, "vision_cfg": {**vision, "timm_model_kwargs": sized}})
+        if image_size < (smallest := self.visual.trunk.patch_embed.patch_size[0]):
+            raise RuntimeError(f"one region is {smallest} px wide")
+        self.pretrained_cfg = {"mean": entry.mean, "std": entry.std, "hf_hub_id": entry.repository}
+
+    def image_tower(self, by_values: bool) -> "ImageTower":
+        return ImageTower(self.visual, by_values)
+
+
 class NoRandomWeights(TorchFunctionMode):
     """Within it, new layers get zeros. Drawing weights that are about to be replaced would take seconds."""
 
@@ -42,7 +60,7 @@ class NoRandomWeights(TorchFunctionMode):
         return function(*arguments, **(keywords or {}))
 
 
-def checkpoint_filter_fn(state: dict[str, Tensor], model: Clip) -> dict[str, Tensor]:
+def checkpoint_filter_fn(state: dict[str, Tensor], model: Clip | Siglip) -> dict[str, Tensor]:
     """Fit a file's weights to the model's image size. `load_weights` looks for this name, which is timm's."""
     if any(key.startswith("vision_model.") for key in state):
         raise ValueError("they are laid out for transformers. Give open_clip's file, open_clip_model.safetensors.")
@@ -50,6 +68,9 @@ def checkpoint_filter_fn(state: dict[str, Tensor], model: Clip) -> dict[str, Ten
     for key in _POSITIONS:
         if key in state and key in expected and len(state[key]) != len(expected[key]):
             state[key] = _resized(state[key].float(), math.isqrt(len(expected[key]) - 1))
+    if _SIGLIP_POSITIONS in state and _SIGLIP_POSITIONS in expected:
+        grid = model.visual.trunk.patch_embed.grid_size
+        state[_SIGLIP_POSITIONS] = resample_abs_pos_embed(state[_SIGLIP_POSITIONS], grid, num_prefix_tokens=0)
     return state
 
 
@@ -73,6 +94,9 @@ class ImageTower(nn.Module):
             self.stem: nn.Module = nn.Sequential(*map(visual.get_submodule, [*layers, "avgpool"]))
             self.stages = nn.Sequential(visual.layer1, visual.layer2, visual.layer3, visual.layer4)
             self.projection: nn.Module = _PoolProjection(visual.attnpool)
+        elif hasattr(visual, "trunk"):
+            self.stem, self.stages = _SiglipTokens(visual.trunk), visual.trunk.blocks
+            self.projection = _SiglipProjection(visual.trunk)
         else:
             *blocks, last = visual.transformer.resblocks
             self.stem, self.stages = _PatchTokens(visual), nn.Sequential(*blocks, *([] if by_values else [last]))
@@ -134,6 +158,28 @@ class _PoolProjection(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         regions = maps.permute(0, 2, 3, 1) + self.pool.positional_embedding[1:].unflatten(0, maps.shape[2:])
         return _joint_map(self.pool.c_proj(self.pool.v_proj(regions)), self.pool(maps))
+
+
+class _SiglipTokens(nn.Module):
+    def __init__(self, trunk: Any) -> None:
+        super().__init__()
+        self.patches, self.positions = trunk.patch_embed, trunk.pos_embed
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.patches(images) + self.positions
+
+
+class _SiglipProjection(nn.Module):
+    """As with a ResNet, a region's embedding is what the attention pool gives for that region alone."""
+
+    def __init__(self, trunk: Any) -> None:
+        super().__init__()
+        self.norm, self.pool, self.grid = trunk.norm, trunk.attn_pool, trunk.patch_embed.grid_size
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        tokens, pool = self.norm(tokens), self.pool
+        regions = pool.proj(pool.kv(tokens).chunk(2, dim=2)[1])
+        return _joint_map((regions + pool.mlp(pool.norm(regions))).unflatten(1, self.grid), pool(tokens))
 
 
 def _joint_map(regions: Tensor, whole: Tensor) -> Tensor:

@@ -13,8 +13,10 @@ from ..base.errors import InputError
 from ..base.files import atomic_write, cache_folder
 from ..base.hashing import digest
 from .backbone import NOT_FETCHED, Backbone
+from .weights import fetch_siglip_tokeniser
 
 _CONTEXT_LENGTH = 77
+_SHORTEN = "Shorten the class name, or what stands around it."
 _PROMPTS_AT_ONCE, _ENCODERS_KEPT = 256, 2
 
 
@@ -27,10 +29,24 @@ def tokenise(prompts: Sequence[str]) -> Tensor:
     ends = tokens.argmax(dim=1)  # the end mark is the vocabulary's last token
     if ends.max() >= _CONTEXT_LENGTH:
         raise InputError(
-            f"The prompt '{prompts[int(ends.argmax())]}' has more than CLIP's {_CONTEXT_LENGTH} tokens. "
-            "Shorten the class name, or what stands around it."
+            f"The prompt '{prompts[int(ends.argmax())]}' has more than CLIP's {_CONTEXT_LENGTH} tokens. {_SHORTEN}"
         )
     return tokens[:, : int(ends.max()) + 1]
+
+
+def _siglip_tokens(prompts: Sequence[str], length: int) -> Tensor:
+    """[P, length]. SigLIP attends to its padding too, and reads the last position, so none can be cut."""
+    from open_clip.tokenizer import get_clean_fn
+    from tokenizers import Tokenizer
+
+    tokeniser: Any = Tokenizer.from_file(str(fetch_siglip_tokeniser()))
+    if hasattr(tokeniser, "compile"):  # from tokenizers 1.0 on
+        tokeniser = tokeniser.compile()
+    rows = [list(tokeniser.encode(get_clean_fn("canonicalize")(prompt)).ids) for prompt in prompts]
+    for prompt, row in zip(prompts, rows, strict=True):
+        if len(row) > length:
+            raise InputError(f"The prompt '{prompt}' has more than SigLIP's {length} tokens. {_SHORTEN}")
+    return torch.tensor([row + row[-1:] * (length - len(row)) for row in rows], device="cpu")  # the end mark pads
 
 
 class TextEncoder:
@@ -41,10 +57,11 @@ class TextEncoder:
 
     def __init__(self, model: Any) -> None:
         model.eval().requires_grad_(False)
-        self.width, self.embedding_width = model.text_projection.shape
+        text = getattr(model, "text", model)  # SigLIP keeps it apart
+        self._vocabulary, self._layers = text.token_embedding, _Layers(text)
+        self.width, self.embedding_width = self._layers.projection.shape
         self.logit_scale: Tensor = model.logit_scale.detach()
         self.mean_region_offset = _mean_region_offset(model.visual, self.embedding_width)
-        self._vocabulary, self._layers = model.token_embedding, _Layers(model)
         self._moved = {(torch.device("cpu"), torch.float32): self._layers}
         self._embedded: dict[tuple[str, ...], Tensor] = {}
 
@@ -53,6 +70,9 @@ class TextEncoder:
 
     def words(self, prompts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Each prompt's token embeddings [P, L, W], and the position [P] of its end token."""
+        if self._layers.mask is None:
+            tokens = _siglip_tokens(prompts, len(self._layers.positions))
+            return self._vocabulary(tokens), torch.full_like(tokens[:, 0], tokens.shape[1] - 1)
         tokens = tokenise(prompts)
         return self._vocabulary(tokens), tokens.argmax(dim=1)
 
@@ -76,17 +96,23 @@ class TextEncoder:
 
 
 class _Layers(nn.Module):
+    mask: Tensor | None
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.positions, self.transformer = model.positional_embedding, model.transformer
-        self.norm, self.projection = model.ln_final, model.text_projection
-        self.mask = nn.Buffer(model.attn_mask)
+        self.norm, projection = model.ln_final, model.text_projection
+        is_layer = isinstance(projection, nn.Linear)  # SigLIP's has a bias, and its attention has no mask
+        self.projection = nn.Buffer(projection.weight.T if is_layer else projection.data)
+        self.bias = nn.Buffer(projection.bias.data if is_layer else torch.zeros(()))
+        self.register_buffer("mask", model.attn_mask)
 
     def forward(self, words: Tensor, ends: Tensor) -> Tensor:
         length = words.shape[1]
-        states = self.transformer(words + self.positions[:length], attn_mask=self.mask[:length, :length])
+        mask = None if self.mask is None else self.mask[:length, :length]
+        states = self.transformer(words + self.positions[:length], attn_mask=mask)
         at_ends = states.gather(1, ends[:, None, None].expand(-1, 1, self.norm.weight.shape[0]))[:, 0]
-        return self.norm(at_ends) @ self.projection
+        return self.norm(at_ends) @ self.projection + self.bias
 
 
 def _mean_region_offset(visual: Any, width: int) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..base.errors import InputError, describe, some
 from ..base.hashing import digest
-from . import dinov2
+from . import clip, dinov2
 
 TIMM_FILES = ("model.safetensors", "pytorch_model.bin")
 OFFER = "Give a local file with --weights FILE, or ask for an untrained backbone with --weights none."
@@ -41,6 +41,16 @@ def fetch_weights(backbone: str, repository: str | None, files: Sequence[str], d
         except Exception as error:  # its errors come from whichever HTTP client it uses
             problems.append(describe(error)[:160])
     raise InputError(f"The weights of {backbone} could not be downloaded from {repository} ({problems[0]}). {OFFER}")
+
+
+def fetch_siglip_tokeniser() -> Path:
+    try:
+        return Path(str(fetch_weights("SigLIP", clip.SIGLIP_TOKENISER, ["tokenizer.json"], download=True)))
+    except InputError as error:
+        raise InputError(
+            f"SigLIP's tokeniser could not be downloaded. Run `hf download {clip.SIGLIP_TOKENISER} tokenizer.json` "
+            "where there is a network, and copy the Hugging Face cache here."
+        ) from error
 
 
 def load_weights(model: Any, path: Path, backbone: str, with_head: bool = False) -> str:

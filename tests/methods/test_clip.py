@@ -1,6 +1,7 @@
 """The methods on CLIP, in grids."""
 
 import importlib.util
+import json
 import sys
 
 import numpy as np
@@ -11,6 +12,7 @@ from safetensors.torch import save_file
 import plbench
 from plbench.method.objective import Objective, Setup
 from plbench.method.registry import METHODS
+from plbench.methods.clip_prompts import CosineHead
 from plbench.methods.clip_zero_shot import softmax_logits
 from plbench.methods.scpnet import likeness_graph
 from plbench.models import clip_text
@@ -163,6 +165,8 @@ def test_hspnet_needs_each_class_in_one_group(tmp_path):
 def test_an_export_needs_neither_the_weights_file_nor_the_teacher(tmp_path, command, monkeypatch, empty_cache, method):
     file = weights_file(tmp_path / "clip.safetensors", "clip-rn-tiny")
     values = {**small([method]), "validation": 0.25, "epochs": 1, "image_size": 64}
+    if method == "hspnet":  # so that it has a bias
+        values["freeze"] = "all"
     if method == "vlpl":
         values |= {"vlpl.clip_model": "clip-rn-tiny", "vlpl.clip_weights": str(file)}
     tiny_grid(tmp_path / "runs", method, overrides=values, weights=None if method == "vlpl" else file)
@@ -173,6 +177,8 @@ def test_an_export_needs_neither_the_weights_file_nor_the_teacher(tmp_path, comm
     monkeypatch.setattr(clip_text, "_encoders", {})
     if method == "vlpl":
         monkeypatch.setitem(sys.modules, "open_clip", None)
+    if method == "clip-zero-shot":
+        monkeypatch.setattr(clip_text, "TextEncoder", None)
     assert_scores_as_recorded(tmp_path, atol=1e-4)
     assert ("with no gradient step" in (tmp_path / "model/README.md").read_text()) == (method == "clip-zero-shot")
 
@@ -207,3 +213,43 @@ def test_dualcoops_weight_means_the_same_for_a_summed_and_an_averaged_loss(summe
         objective = Objective(method, method.resolve_options("", {}), Setup(labels.numpy()))
         loss = objective(torch.zeros(2, 3), labels, epoch=0, indices=torch.arange(2))
         assert loss.item() == pytest.approx(0.03 * np.log(2) * (3 if summed == "ai" else 6))
+
+
+def test_dualcoop_takes_unknown_labels_for_negatives_only_if_no_negative_is_known():
+    method, batch = METHODS.get("dualcoop"), torch.tensor([[1.0, 0]])
+    for other_image, expected in [([0, -1], 0), ([0, 1], -0.03 * 0.45**2 * np.log(0.55))]:
+        setup = Setup(np.array([[1, 0], other_image], np.int8))
+        objective = Objective(method, method.resolve_options("", {}), setup)
+        loss = objective(torch.zeros(1, 2), batch, epoch=0, indices=torch.arange(1))
+        assert loss.item() == pytest.approx(0.03 * 0.5 * np.log(2) + expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["scpnet", "hspnet"])
+def test_only_a_frozen_encoder_brings_a_bias_and_smaller_steps(tmp_path, method):
+    values = {**RESNET, f"{method}.graph_width": 16, "epochs": 1, "lr": 1e-9, "augmentation": "none"}
+    states = {}
+    for freeze in ("all", "none"):
+        tiny_grid(tmp_path / freeze, method, overrides={**values, "freeze": freeze}, keep_checkpoints=True)
+        (states[freeze],) = checkpoints(tmp_path / freeze).values()
+    (arrays,) = scores(tmp_path / "all").values()
+    assert arrays["test/raw/0"].mean() == pytest.approx(-2, abs=0.1) and "head.bias" not in states["none"]["weights"]
+    frozen, trained = (
+        max(group["peak_lr"] for group in state["optimizer"]["param_groups"]) for state in states.values()
+    )
+    assert frozen / trained == pytest.approx(0.1)
+
+
+@pytest.mark.slow
+def test_an_export_of_revision_1_which_has_no_bias_still_loads(tmp_path, command, monkeypatch):
+    def as_in_revision_1(head, prepared):
+        initialise(head, {})
+
+    initialise, values = CosineHead.__init__, {**RESNET, "scpnet.graph_width": 16, "epochs": 1, "validation": 0.25}
+    with monkeypatch.context() as patch:
+        patch.setattr(CosineHead, "__init__", as_in_revision_1)
+        tiny_grid(tmp_path / "runs", "scpnet", overrides=values, recipe="probe")
+        assert command("export", tmp_path / "runs", "--out", tmp_path / "model", "--devices", "cpu")[0] == 0
+    manifest = json.loads((tmp_path / "model/model.json").read_text())
+    del manifest["architecture"]["borrowed"]["prepared"]["frozen"]
+    (tmp_path / "model/model.json").write_text(json.dumps(manifest))
+    assert_scores_as_recorded(tmp_path, atol=1e-4)
