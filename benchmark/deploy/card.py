@@ -155,10 +155,11 @@ def _limits(manifest: Manifest, cell: Cell, choice: Choice, thresholds: Threshol
                 "Thresholds were fitted on known labels only. If present classes were labelled more readily than "
                 "absent ones, precision in use is lower than it was on validation."
             )
-    unlabelled = [manifest.classes[column] for column in np.flatnonzero(known_by_class(cell.mask.labels) == 0)]
+    seldom, known = manifest.provenance["seldom_tagged"], known_by_class(cell.mask.labels)
+    unlabelled = [name for name, labels in zip(manifest.classes, known, strict=True) if not labels]
     if unlabelled and cell.method.scores_by_names:
-        limits.append(f"These classes have no label, and are tagged from their names alone: {some(unlabelled, 20)}.")
-    if seldom := manifest.provenance["seldom_tagged"]:
+        limits.append(f"These classes have no label, and can be tagged from their names alone: {some(unlabelled, 20)}.")
+    if seldom:
         limits.append(seldom_tagged_advice(seldom, len(manifest.classes)))
     if cell.backbone.weights_hash not in (UNTRAINED, GIVEN_FEATURES):
         limits.append(f"The folder holds weights of {cell.backbone.name}, whose licence applies to it.")

@@ -178,6 +178,7 @@ class Planner:
         grid = self.grid
         return Origin(
             out=absolute(grid.out),
+            directory=absolute("."),
             table=absolute(getattr(reader, "path", None)),
             data_root=absolute(grid.data_root),
             weights=None if str(grid.weights).lower() == UNTRAINED else absolute(grid.weights),

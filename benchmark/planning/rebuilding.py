@@ -1,5 +1,6 @@
 """From a record's spec to its cell, for commands that train or score it again."""
 
+import contextlib
 import dataclasses
 import os
 import platform
@@ -44,7 +45,7 @@ def cell_of(
     The keywords are `--datasets`, `--data-root`, `--plugin` and `--weights`, and replace the paths in the record.
     Calls with one `builder` read their dataset once.
     """
-    builder = builder or CellBuilder(record.folder.parents[1], quiet=True)
+    builder = builder or CellBuilder(record.folder.absolute().parents[1], quiet=True)
     builder.stored_ids |= {record.id, str(record.method.first_stage)}  # a first stage's folder may have been deleted
 
     def built_from(origin: Origin) -> Cell:
@@ -79,7 +80,14 @@ def _build(record: Result, builder: CellBuilder, reader: DatasetReader, files: F
     declared = {name: value for name, value in record.method.options.items() if name in method.options}
     options = method.resolve_options(data.family, declared)
     configuration = Configuration(recipe, options, record.tuned, record.recipe.shared, stage_options)
-    cell = dataclasses.replace(builder.cell(condition, record.seed, method, configuration), tuning=record.tuning)
+    try:
+        cell = builder.cell(condition, record.seed, method, configuration)
+    except InputError:  # an option may name a file from where the command was given
+        if not (origin.directory and Path(origin.directory).is_dir()):
+            raise
+        with contextlib.chdir(origin.directory):
+            cell = builder.cell(condition, record.seed, method, configuration)
+    cell = dataclasses.replace(cell, tuning=record.tuning)
     if cell.source_hash != record.method.source and _ran_on_another_python(record):
         warn(f"{record.method.name} ran on another version of Python, so its code cannot be checked for edits.")
         cell = dataclasses.replace(cell, source_hash=record.method.source)
@@ -100,7 +108,7 @@ def _in_this_project(record: Result) -> Origin:
             candidates = [Path(os.path.normpath(out / os.path.relpath(text, origin.out)))]
         return next((str(path) for path in candidates if path.exists()), text)
 
-    paths = {name: nearby(getattr(origin, name)) for name in ("table", "data_root", "weights")}
+    paths = {name: nearby(getattr(origin, name)) for name in ("directory", "table", "data_root", "weights")}
     return origin.model_copy(update={**paths, "plugins": list(map(nearby, origin.plugins))})
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..base.console import count, say
 from ..base.errors import InputError
-from ..base.labels import Labels, count_by_class, is_sparse
+from ..base.labels import Labels, count_by_class, is_sparse, never_labelled
 from ..data.dataset import DatasetReader
 from ..data.loading import find_readers
 from ..data.settings import SETTINGS
@@ -44,6 +44,7 @@ _WITH_NAMES = Shortlist(
     ("text-prior", "ridge"),
     "The backbone can read the class names, which text-prior weighs against the labels and ridge does without.",
 )
+_BY_NAMES_ALONE = Shortlist(("text-prior",), "Some classes have no label, and can be tagged only from their names.")
 
 
 def shortlist(labels: Labels) -> Shortlist:
@@ -102,7 +103,7 @@ def plan_shortlist(grid: Grid, builder: CellBuilder) -> list[Request]:
     is_quick, is_dense = first.recipe.cache_features, not is_sparse(first.mask.visible)
     methods = (*BASELINES, *methods) if is_dense else methods
     if is_dense and clip.is_clip(first.backbone.name):
-        methods, reason = _WITH_NAMES
+        methods, reason = _BY_NAMES_ALONE if never_labelled(first.mask.visible).any() else _WITH_NAMES
     comparison = baseline.replace(
         methods=list(dict.fromkeys([*methods, *added])),
         seeds=grid.seeds or range(SEEDS if is_quick else SLOW_SEEDS),

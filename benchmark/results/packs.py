@@ -47,7 +47,7 @@ def _compact(record: dict[str, Any]) -> dict[str, Any]:
 def without_paths(origin: Origin) -> Origin:
     places = {name: placeholder for name, placeholder in _PLACEHOLDERS.items() if getattr(origin, name)}
     plugins = [Path(plugin).name for plugin in origin.plugins]
-    return origin.model_copy(update={**places, "plugins": plugins, "out": None})
+    return origin.model_copy(update={**places, "plugins": plugins, "out": None, "directory": None})
 
 
 def read_pack(path: Path) -> Iterator[Any]:

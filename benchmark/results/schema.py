@@ -128,6 +128,8 @@ class Origin(BaseModel):
 
     out: str | None = None
     """The results folder. It lets a copy of the project find its own files."""
+    directory: str | None = None
+    """The folder in which the command was given, where the relative paths in options start."""
     table: str | None = None
     """The path of the user's table, if the dataset is one."""
     data_root: str | None = None

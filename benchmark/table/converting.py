@@ -23,6 +23,7 @@ _COCO_NEEDS = (
 )
 _LABEL_FILES = ("metadata.jsonl", "metadata.csv", "labels.json", "_classes.csv", "_annotations.coco.json")
 """What Hugging Face, FiftyOne and Roboflow put in the folder of each split."""
+_TABLES = ("labels.csv", "labels.tsv", "labels.xlsx")
 _YOLO_FILES = ("data.y*ml", "dataset.y*ml", "*.yaml", "classes.txt", "labels/classes.txt", "obj.names")
 
 
@@ -120,6 +121,8 @@ def _from_folder(folder: Path, reading: Reading, option: str, notes: list[str]) 
         "images" in file.relative_to(folder).parts or file.with_suffix(".txt").exists() for file in images
     ):
         return from_yolo(folder, config, images, reading, notes)
+    if table := next((file for file in _visible(folder) if file.name.lower() in _TABLES), None):
+        raise InputError(f"{folder} holds a table. Give {table}, or move it out to read the folders as classes.")
     return _from_class_folders(folder, images, reading)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from torch import Tensor
 
 from ..base.console import count, format_bytes, progress_bar, say, warn
@@ -29,7 +29,7 @@ from .views import Normaliser, grid_mask_probability, strong_view
 
 FORMAT_VERSION = 1
 """Part of every key. Raise it when decoding, resizing, the strong view or the files' layout changes."""
-_BATCH = 32
+_BATCH, _QUIET_WAIT_SECONDS = 32, 10
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,13 @@ def fill_cache(wanted: Sequence[tuple[CachedView, bool]], device: torch.device, 
     if not any(view.missing(maps) for view, maps in wanted):
         return
     backbone, folder = wanted[0][0].backbone, cache_folder("features")
-    with FileLock(folder / f"{digest(backbone.name, backbone.weights_hash, backbone.image_size)}.lock"):
+    lock = FileLock(folder / f"{digest(backbone.name, backbone.weights_hash, backbone.image_size)}.lock")
+    try:
+        held = lock.acquire(timeout=_QUIET_WAIT_SECONDS)
+    except Timeout:
+        say(f"Waiting for another process, which is caching features of {backbone.name}.")
+        held = lock.acquire()
+    with held:
         files = [file for view, maps in wanted for file in view.missing(maps)]
         needed = sum(file.size - file.size * file.rows_drafted() // file.shape[0] for file in files)
         if needed > (free := shutil.disk_usage(folder).free):

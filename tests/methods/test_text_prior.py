@@ -148,8 +148,11 @@ def test_a_users_photos_get_clip_unless_a_backbone_is_named(table, command):
 def test_the_exported_model_needs_no_text_encoder_and_names_its_unlabelled_class(table, command, monkeypatch):
     runs, model = table.parent / "runs", table.parent / "model"
     options = ["--backbone", "clip-vit-tiny", "--set", "image_size=32", "--devices", "cpu", "--out", runs]
-    assert command("run", "--datasets", table, *options)[0] == 0
-    assert command("export", runs, "--method", "text-prior", "--out", model, "--devices", "cpu")[0] == 0
+    monkeypatch.chdir(table.parent)
+    (table.parent / "words.csv").write_text("class,description\nk07,blue square\n")
+    assert command("run", "--datasets", table, *options, "--set", "text-prior.descriptions=words.csv")[0] == 0
+    monkeypatch.chdir(runs)  # from here the descriptions have another path
+    assert command("export", runs, "--out", model, "--devices", "cpu")[0] == 0
     assert "tagged from their names alone: k07" in (model / "README.md").read_text()
     assert json.loads((model / "model.json").read_text())["architecture"]["calibrated"]
     monkeypatch.setattr(clip_text, "TextEncoder", None)

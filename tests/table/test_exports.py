@@ -10,6 +10,7 @@ import pytest
 from plbench import InputError
 from plbench.base.errors import Question
 from plbench.data.images import Survey, describe_bad_images
+from tests import layouts
 from tests.layouts import load_checked, read, write_lines, write_photos
 
 from .test_layouts import ABSENT, PRESENT, TAGS, coco, marked, offered, table
@@ -206,3 +207,10 @@ def test_a_column_with_no_label_is_a_class(tmp_path):
     write_photos(tmp_path, PHOTOS)
     dataset, *_ = load_checked(table(tmp_path, ["image", "fern", "red fox"], lambda row, _: [row % 2, ""]))
     assert dataset.classes == ["fern", "red fox"] and not dataset.train.labels[:, 1].any()
+
+
+def test_a_folder_that_holds_a_table_is_not_read_as_classes(tmp_path, command):
+    layouts.write_photos(tmp_path / "set", ["a/0.jpg", "b/1.jpg"])
+    (tmp_path / "set/labels.csv").write_text("image,cat\na/0.jpg,1\nb/1.jpg,0\n")
+    status, _, message = command("inspect", tmp_path / "set")
+    assert status == 2 and f"Give {tmp_path / 'set/labels.csv'}" in message
