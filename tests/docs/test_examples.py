@@ -153,7 +153,7 @@ def shrunk(given):
     if backbone and clip.is_clip(backbone):
         from plbench.models.clip_catalogue import find_entry
 
-        find_entry(backbone)
+        find_entry(backbone.lower())
         network = "clip-rn-tiny"
     elif backbone:
         import timm
