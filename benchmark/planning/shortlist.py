@@ -32,7 +32,7 @@ _COMPLETE = ("an", "asl", "hill")
 _POSITIVES_ONLY = ("an", "wan", "hill", "splc", "ll-ct", "em")
 _MOSTLY_KNOWN = ("ai", "an", "pasl", "apl", "splc")
 _MOSTLY_BLANK = ("ai", "partial-bce", "an", "pasl", "apl", "em")
-CANDIDATES = sorted({*BASELINES, "text-prior", *_COMPLETE, *_POSITIVES_ONLY, *_MOSTLY_KNOWN, *_MOSTLY_BLANK})
+CANDIDATES = sorted({*BASELINES, *_COMPLETE, *_POSITIVES_ONLY, *_MOSTLY_KNOWN, *_MOSTLY_BLANK})
 
 
 class Shortlist(NamedTuple):
@@ -95,7 +95,7 @@ def plan_shortlist(grid: Grid, builder: CellBuilder) -> list[Request]:
         trials=None if grid.tune else grid.trials or 1,
     )
     builder.quiet = True
-    first = next(Planner(baseline, builder, readers, [*CANDIDATES, *added]).requests()).cell
+    first = next(Planner(baseline, builder, readers, [*CANDIDATES, *_WITH_NAMES.methods, *added]).requests()).cell
     builder.quiet = False
     if not (first.recipe.validation or grid.tune):
         raise InputError("A recommendation needs validation images. Drop --set validation=0, or name the --methods.")

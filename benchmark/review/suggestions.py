@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from ..base.console import count, say, show
 from ..base.errors import InputError
-from ..base.labels import is_sparse
+from ..base.labels import is_sparse, never_labelled
 from ..data.dataset import Dataset
 from ..data.label_table import LabelTable
 from ..data.loading import open_table
@@ -94,9 +94,11 @@ def rank(odds: np.ndarray, labels: np.ndarray, top: int, rejected: Collection[Ch
     half of the class's known positives, and a present one must score below half of the other images.
     """
     is_likely, looks_present, looks_absent = np.zeros((3, *labels.shape), bool)
+    is_unlabelled = never_labelled(labels)
     for column in range(labels.shape[1]):
         class_odds, positive = odds[:, column], labels[:, column] == 1
-        is_likely[:, column] = class_odds > 0
+        if positive.any() or is_unlabelled[column]:  # a class's name can stand in for its labels
+            is_likely[:, column] = class_odds > 0
         if positive.any() and not positive.all():
             looks_present[:, column] = class_odds > max(np.median(class_odds[positive]), 0)
             looks_absent[:, column] = class_odds < min(np.median(class_odds[~positive]), 0)

@@ -35,6 +35,12 @@ def test_the_ranking_by_hand():
     assert precisions(scores, labels, truth, 2)[0][1:] == pytest.approx([2, 50, 100 / 9, 100 / 6])
 
 
+def test_a_class_that_nobody_looked_for_gets_suggestions():
+    labels = np.array([[1, 1, -1, -1, -1, -1, -1, -1], [0] * 8]).T
+    blanks = rank(np.array([[0] * 8, [3, -1, -1, 1, -1, -1, -1, -1]], float).T, labels, 9)[0]
+    assert (list(blanks.rows), list(blanks.columns)) == ([0, 3], [1, 1])
+
+
 def test_calibration_recovers_the_true_odds_from_any_scale():
     rng = np.random.default_rng(0)
     odds = rng.normal(-1, 2, (20_000, 4))

@@ -69,8 +69,8 @@ def test_changed_images_weights_or_preprocessing_get_new_features(tmp_path, empt
         return len(decoded)
 
     assert [newly_decoded(), newly_decoded(seeds=[1]), newly_decoded(size=24)] == [12, 0, 12]
-    Image.fromarray(source.train.images[1]).save(paths[0])  # the same name and size
-    assert newly_decoded() == 8
+    Image.fromarray(255 - source.train.images[0]).save(paths[0])  # the same name and size
+    assert newly_decoded() == 1
     torch.save(plbench.models.small.SmallNetwork().state_dict(), tmp_path / "weights.pt")
     assert newly_decoded(weights=tmp_path / "weights.pt") == 12
 
