@@ -67,8 +67,8 @@ def shape_features(*, train_images: int, test_images: int):
     """The mean colours of squares of 4 pixels."""
     scenes = shapes(train_images=train_images, test_images=test_images)
     train, test = (
-        plbench.Split(own.images.reshape(-1, 8, 4, 8, 4, 3).mean(axis=(2, 4)).reshape(len(own), -1) / 64, own.labels)
-        for own in (scenes.train, scenes.test)
+        plbench.Split(part.images.reshape(-1, 8, 4, 8, 4, 3).mean(axis=(2, 4)).reshape(len(part), -1) / 64, part.labels)
+        for part in (scenes.train, scenes.test)
     )
     return plbench.Dataset(scenes.classes, train, test)
 

@@ -141,7 +141,7 @@ def test_the_export_is_calibrated_and_says_what_it_cannot_do(compared, command, 
     assert command("predict", tmp_path / "model", table.parent / "photos", "--out", tmp_path / "tags.csv")[0] == 0
     rows = rows_in(tmp_path / "tags.csv")
     for name in ("red", "stripes"):
-        share = np.mean([own[name] for own in truth.values()])
+        share = np.mean([tags[name] for tags in truth.values()])
         assert np.mean([float(row[name]) for row in rows]) == pytest.approx(share, abs=0.08)
 
 

@@ -142,7 +142,7 @@ def test_the_printed_command_fine_tunes_what_export_would_take(compared, command
     assert export == ["plbench", "export", str(runs), "--out", "model"] and report.rstrip().endswith("```")
     assert command(*finetune[1:], "--set", "epochs=1")[0] == 0
     (tuned,) = [record for record in read_results([runs]) if record.recipe.name == "finetune"]
-    best = next(own.best.record for own in field if not own.best.record.is_solved)
+    best = next(rival.best.record for rival in field if not rival.best.record.is_solved)
     assert (tuned.method.name, tuned.method.options) == (best.method.name, best.method.options)
     assert all(getattr(tuned, part) == getattr(best, part) for part in ("dataset", "mask", "seed"))
     assert tuned.recipe.values["lr"] == RECIPES["finetune"].lr

@@ -82,9 +82,9 @@ def swept(tmp_path_factory):
 
 def merit(scores, labels):
     """The mean of mAP with unknowns as negatives and, if any negative is known, mAP over the known labels."""
-    classes = [(own, column) for own, column in zip(labels.T, scores.T, strict=True) if 1 in own]
-    assumed = np.mean([average_precision_score(own == 1, column) for own, column in classes])
-    known = np.mean([average_precision_score(own[own != 0] == 1, column[own != 0]) for own, column in classes])
+    classes = [(truth, column) for truth, column in zip(labels.T, scores.T, strict=True) if 1 in truth]
+    assumed = np.mean([average_precision_score(truth == 1, column) for truth, column in classes])
+    known = np.mean([average_precision_score(truth[truth != 0] == 1, column[truth != 0]) for truth, column in classes])
     return (assumed + known) / 2 if -1 in labels else assumed
 
 
@@ -297,9 +297,9 @@ def test_sparse_labels_give_the_results_of_dense_ones(tmp_path, command, argumen
     assert json.dumps(dense.epochs) == json.dumps(sparse.epochs)
     scores, labels = stored_split(dense, dense.evaluations[-1], "test")
     expected = [
-        average_precision_score(own[own != 0] == 1, column[own != 0])
-        for own, column in zip(labels.T[:5], scores.T, strict=False)
-        if 1 in own
+        average_precision_score(truth[truth != 0] == 1, column[truth != 0])
+        for truth, column in zip(labels.T[:5], scores.T, strict=False)
+        if 1 in truth
     ]
     assert dense.evaluations[-1].test["mAP first"] == pytest.approx(100 * np.mean(expected))
     assert "sparse mAP first" in command("leaderboard", tmp_path, "--format", "csv")[1]

@@ -84,7 +84,7 @@ def test_every_row_of_every_suite_is_a_registered_method():
 
 def test_the_grid_is_exactly_the_tables(tmp_path):
     records = read_results([pretend(tmp_path, suite="bdl-table5")])
-    found = {(own.dataset.name, own.setting.proportion, own.method.name) for own in records}
+    found = {(record.dataset.name, record.setting.proportion, record.method.name) for record in records}
     shares = {"voc2012": 0.11, "coco2014": 0.1, "nuswide": 0.16}
     assert len(records) == 18 and found == {
         (data, share, method) for data in shares for share in (None, shares[data]) for method in ("pasl", "hpl", "apl")
