@@ -153,7 +153,7 @@ def scores_bytes(cell: Cell) -> int:
     if cell.sees_test:
         is_linear = not (cell.backbone.trained_parameters or cell.method.head)
         head = _head_size(cell).parameters if is_linear else 0
-        entries = (3 if validation else 1.75) * (dataset.test.labels.size + validation + head)
+        entries = (1 if cell.tuning else 3 if validation else 1.75) * (dataset.test.labels.size + validation + head)
     else:
         entries = validation if cell.keeps_scores else 0
     return round(4 * kinds * entries) + 16_000

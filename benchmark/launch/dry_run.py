@@ -25,7 +25,8 @@ def describe_grid(requests: Sequence[Request], todo: Sequence[Request], out: Pat
     def key(request: Request) -> tuple[str, str | None]:
         return request.cell.id, request.search.id if request.search else None
 
-    distinct, waiting = {key(request): request for request in requests}, {key(item): item.cell for item in todo}
+    distinct = {key(request): request for request in requests}
+    waiting = {key(request): request.expected_cell for request in todo}
     rows = []
     for place, (cell, search, *_) in distinct.items():
         described, setting = cell.description(), cell.mask.setting

@@ -70,7 +70,7 @@ class Launch:
         trials = typical_trials(todo)
         # Trials that have run hold their space already.
         used = sum(file.stat().st_size for file in self.out.glob(f"{TUNING}/cells/*/*.npz")) if trials else 0
-        cells = [*(request.cell for request in todo), *trials]
+        cells = [*(request.expected_cell for request in todo), *trials]
         needed = sum(disk_bytes(cells, self.grid.keep_checkpoints, self._devices(cells))) - used
         free = free_disk(self.out)
         if todo and self.ranks.leads and needed > free:

@@ -133,8 +133,8 @@ class Scorekeeper:
         return None
 
     def _keep(self, evaluation: Evaluation, logits: Mapping[str, np.ndarray], head: Mapping[str, np.ndarray]) -> None:
-        """The logits and the head of each evaluation that some rule picks. A trial is judged at its end."""
-        rules = RULES.values() if self._cell.sees_test else [RULES["last"]]
+        """The logits and the head of each evaluation that some rule picks. Trials and winners stand for their end."""
+        rules = RULES.values() if self._cell.sees_test and not self._cell.tuning else [RULES["last"]]
         picked = [item for rule in rules for kind in WEIGHTS if (item := rule.epoch(self._evaluations, kind))]
         for kept, arrays in ((self._scores, logits), (self._heads, head)):
             kept.update({scores_name(name, evaluation): values for name, values in arrays.items()})

@@ -143,6 +143,11 @@ class Request(NamedTuple):
     def search_id(self) -> str | None:
         return self.search.id if self.search else self.waited_for
 
+    @property
+    def expected_cell(self) -> Cell:
+        """For estimates: what it will be like once any search has ended."""
+        return dataclasses.replace(self.cell, tuning=self.search.about) if self.search else self.cell
+
     def with_winner(self, values: Point, tuning: Tuning) -> "Request":
         cell = dataclasses.replace(with_values(self.cell, values), tuning=tuning)
         return Request(cell, None, self.slot, self.search_id)

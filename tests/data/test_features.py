@@ -218,8 +218,12 @@ def test_a_tuned_an_scores_about_as_logistic_regression(shared, tmp_path, name):
         for column in labels[train].T
     ]
     theirs = 100 * average_precision_score(labels[test], np.transpose(scores))
-    results = plbench.run_grid("an", datasets=path, tune=8, out=tmp_path, devices="cpu")
-    assert results.query("chosen")["mAP"].item() == pytest.approx(theirs, abs=2)
+
+    def ours(**overrides):
+        return plbench.run_grid("an", datasets=path, tune=8, overrides=overrides, out=tmp_path, devices="cpu")["mAP"]
+
+    assert ours(standardise=True).item() == pytest.approx(theirs, abs=2)
+    assert ours().item() > theirs - 2  # scaling each row is worth several points on Scene
 
 
 def held_out_rows(dataset):

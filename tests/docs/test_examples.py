@@ -135,6 +135,7 @@ READER_HAS = {
     "docs/settings.md": [standard_datasets, table],
     "docs/suggestions.md": [standard_datasets, results],
     "docs/text-prior.md": [table],
+    "CHANGELOG.md": [table],
     "docs/word-vectors.md": [standard_datasets, word_vectors],
 }
 
@@ -254,7 +255,8 @@ def columns(text):
 
 def guide_shows_what_is_written(page, printed):
     assert columns(block(page, "image,class")) == columns(Path("review.csv").read_text(encoding="utf-8"))
-    fine_tune = printed_commands(printed)[0].replace(" --set image_size=32", "")
+    # Which method is best decides whether the command sets any hyperparameter.
+    fine_tune = re.sub(r" --set (image_size|[\w-]+\.\w+)=\S+", "", printed_commands(printed)[0])
     assert flags_in(block(page, "plbench run --methods")) == flags_in(fine_tune)
 
 

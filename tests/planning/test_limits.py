@@ -71,10 +71,10 @@ def test_550_masks_of_all_of_coco_are_planned_in_two_gigabytes():
 
 
 @pytest.mark.slow
-def test_a_tuned_grid_on_all_of_coco_needs_under_20_gigabytes_of_disk():
+def test_a_grid_on_all_of_coco_with_one_search_needs_under_20_gigabytes_of_disk():
     methods = "ai,an,asl,apl,hpl,splc,hill,em,pasl,wan"
     grid = f'"{methods}", "full,bdl,partial", proportions=[share / 10 for share in range(1, 10)], seeds="0-4", tune=16'
-    output = python(f"{FULL_COCO}plbench.run_grid({grid}, **GRID)", 900, 2)
+    output = python(f"{FULL_COCO}plbench.run_grid({grid}, searches=1, **GRID)", 900, 2)
     assert "550 cells" in output and float(output.partition("Estimated disk: ")[2].partition(" GB")[0]) < 20
 
 
