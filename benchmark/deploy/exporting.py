@@ -72,7 +72,9 @@ def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device
             "onnx": write_onnx(draft / ONNX, scorer, pixels) if onnx else None,
         }
         provenance = manifest.provenance = _provenance(cell, choice, rule, tested, thresholds) | {"checks": differences}
-        provenance["seldom_tagged"] = seldom_tagged(manifest.classes, thresholds, scores, cell.mask.labels)
+        provenance["seldom_tagged"] = seldom_tagged(
+            manifest.classes, thresholds, scores, cell.mask.labels, cell.method.scores_by_names
+        )
         write_manifest(draft, manifest, model_card(manifest, cell, choice, thresholds, tested))
     has_drifted = (differences["from_record"] or 0) > SAME_WEIGHTS
     (warn if has_drifted else say)(" ".join(verification(provenance)))

@@ -14,6 +14,8 @@ from ..results.calibration import best_expected_f1_cut
 
 _NEGATIVES_FOR_PRECISION = 10
 """With fewer in a class, tagging every image could seem to meet a target."""
+_LEAST_SPREAD = 0.5
+"""Of a class's logits over the images, if its name has a say in them."""
 
 
 class Goal(NamedTuple):
@@ -95,7 +97,9 @@ def fit_thresholds(
     return Thresholds(np.array([cut for cut, _ in fitted]), sources, summary)
 
 
-def seldom_tagged(classes: Sequence[str], thresholds: Thresholds, scores: Any, taught: Labels) -> dict[str, int]:
+def seldom_tagged(
+    classes: Sequence[str], thresholds: Thresholds, scores: Any, taught: Labels, by_names: bool = False
+) -> dict[str, int]:
     """The classes that will hardly ever be tagged, each with its known positives among the labels that it was `taught`.
 
     The validation images, whose logits are `scores`, get their tags under a quarter as often as those labels have them.
@@ -104,6 +108,8 @@ def seldom_tagged(classes: Sequence[str], thresholds: Thresholds, scores: Any, t
     is_seldom = positives == 0
     if isinstance(scores, np.ndarray) and scores.ndim == 2:  # the blanks of sparse labels are never scored
         is_seldom = 4 * (scores >= thresholds.cuts).sum(axis=0) < (positives * len(scores) / taught.shape[0]).clip(1e-9)
+        if by_names:  # a name that moves the scores can tag a class that none of these images shows
+            is_seldom &= (positives > 0) | (scores.std(axis=0) < _LEAST_SPREAD)
     return {classes[column]: int(positives[column]) for column in np.flatnonzero(is_seldom).tolist()}
 
 

@@ -6,7 +6,7 @@ import scipy.sparse
 from sklearn.metrics import f1_score, precision_recall_curve, precision_score, recall_score
 
 from plbench.base.errors import InputError
-from plbench.deploy.thresholds import Goal, fit_thresholds, precision_cut, read_goal
+from plbench.deploy.thresholds import Goal, fit_thresholds, precision_cut, read_goal, seldom_tagged
 from plbench.results.rescoring import fitted_cut
 from plbench.results.schema import Evaluation, Result
 from plbench.results.score_files import SCORES
@@ -88,3 +88,10 @@ def test_a_class_that_cannot_reach_the_precision_is_not_tagged():
 def test_bad_goals_are_refused(given):
     with pytest.raises(InputError, match=r"--t"):
         read_goal(*given)
+
+
+def test_a_class_that_no_image_shows_is_not_called_untaggable_if_its_name_moves_its_scores():
+    scores = np.array([[-9.0, -4.0], [-5.0, -4.1], [-7.0, -3.9]])
+    arguments = ["named", "code"], fit_thresholds(Goal(fixed=0.5), 2, None, None), scores, -np.ones((3, 2), np.int8)
+    assert list(seldom_tagged(*arguments)) == ["named", "code"]
+    assert list(seldom_tagged(*arguments, by_names=True)) == ["code"]
