@@ -11,12 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plbench import About, Positive, Probability, register_method
-from plbench.methods.terms import in_float32
+from plbench.methods.terms import blank_weights, in_float32
 
 Derivatives = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 """From logits [N, C] to each label's weighted loss, and its first and second derivatives."""
 
-_BLANK_WEIGHT_WITHOUT_NEGATIVES = 0.3
 _BIAS_PENALTY = 1e-3
 """Next to none, but it keeps the bias of a class with no positive finite."""
 _TOLERANCE, _MOST_NEWTON_STEPS, _MOST_INNER_STEPS = 1e-5, 50, 100
@@ -47,9 +46,7 @@ class SolvedHead(nn.Module):
         """`features` [N, D] and `labels` [N, C] are those of all training images."""
         self.centre.copy_(features.mean(dim=0))
         positive, negative = (labels == 1).float(), (labels == -1).float()
-        # With next to no known negative, a fit to the known labels alone would call everything present.
-        lacks_negatives = 10 * negative.sum(dim=0) < positive.sum(dim=0).clamp(min=1)
-        blank_weight = (lacks_negatives * _BLANK_WEIGHT_WITHOUT_NEGATIVES).clamp(min=self.blank_weight)
+        blank_weight = blank_weights(positive, negative, self.blank_weight)
         derivatives = self.derivatives(positive, negative + blank_weight * (labels == 0))
         weight, bias = minimise(self.unit(features), derivatives, labels.shape[1], self.penalty)
         self.linear.weight.copy_(weight)

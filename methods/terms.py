@@ -9,6 +9,7 @@ from torch import Tensor
 
 from plbench import Decline
 
+_BLANK_WEIGHT_WITHOUT_NEGATIVES = 0.3
 _MOST_TABLE_BYTES = 2**31
 
 
@@ -48,6 +49,15 @@ def largest_unknowns(logits: Tensor, unknown: Tensor, k: int) -> Tensor:
     sides = (scores - scores.topk(k, sorted=False).values.min()).sign()  # of the k-th largest
     above, tied = sides.clamp(min=0), 1 - sides.abs()
     return (above + tied * (tied.cumsum(0) <= k - above.sum())).view_as(unknown) * unknown
+
+
+def blank_weights(positive: Tensor, negative: Tensor, least: float) -> Tensor:
+    """How much a blank counts as a negative in each class [C], for a solved head. The masks are [N, C].
+
+    With next to no known negative, a fit to the known labels alone would call everything present.
+    """
+    lacks_negatives = 10 * negative.sum(dim=0) < positive.sum(dim=0).clamp(min=1)
+    return (lacks_negatives * _BLANK_WEIGHT_WITHOUT_NEGATIVES).clamp(min=least)
 
 
 def in_float32(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:

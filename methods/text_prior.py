@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from plbench import About, Positive, Probability, register_method
 from plbench.methods.clip_prompts import PHOTO, cosines, embedding_of, filled, require_clip
-from plbench.methods.terms import in_float32
+from plbench.methods.terms import blank_weights, in_float32
 from plbench.toolkit import Backbone, never_labelled, read_descriptions, text_embeddings, user_path
 
 _BACKGROUNDS = (
@@ -31,7 +31,6 @@ _FIRST_TRUST = (0.4, 0.6, 1.3)
 """In the image's probability, its logarithm, and the log probability of the best regions."""
 _FIRST_BIAS = -3.0
 _TRUST_PENALTY, _CLASS_TRUST_PENALTY, _CLASS_BIAS_PENALTY = 50.0, 5.0, 1.0
-_BLANK_WEIGHT_WITHOUT_NEGATIVES = 0.3
 _MOST_STEPS = 200
 
 
@@ -165,8 +164,7 @@ class SolvedTextPrior(nn.Module):
     def solve(self, head: TextPriorHead, summaries: Tensor, labels: Tensor) -> None:
         """The least cross-entropy plus squared penalties, by L-BFGS."""
         positive, negative = (labels == 1).float(), (labels == -1).float()
-        lacks_negatives = 10 * negative.sum(dim=0) < positive.sum(dim=0).clamp(min=1)
-        blank_weight = (lacks_negatives * _BLANK_WEIGHT_WITHOUT_NEGATIVES).clamp(min=self.blank_weight)
+        blank_weight = blank_weights(positive, negative, self.blank_weight)
         blank_weight[never_labelled(labels.numpy())] = 0
         weights = positive + negative + blank_weight * (labels == 0)
         inputs, weighing = head.inputs(summaries), head.weighing
