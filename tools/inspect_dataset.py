@@ -32,6 +32,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.base.arguments import as_list, read_assignments, read_proportions, read_seeds
     from plbench.base.console import say, show
     from plbench.base.errors import InputError
+    from plbench.base.labels import never_empty_note
     from plbench.base.options import resolve
     from plbench.data.loading import find_readers, with_test_note
     from plbench.data.mask_files import write_mask
@@ -73,6 +74,7 @@ def run(options: argparse.Namespace) -> int:
         "classes": dataset.classes,
         "official": dataset.official,
         "notes": with_test_note(dataset).notes,
+        "never_empty": never_empty_note(dataset.train.labels) if reader.is_table else None,
         "seed": seed,
         **on_images,
         **described[0],

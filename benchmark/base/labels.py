@@ -115,6 +115,17 @@ def has_positive(labels: Labels) -> npt.NDArray[np.bool_]:
     return (labels == 1).sum(axis=1) > 0
 
 
+def never_empty_note(labels: Labels) -> str | None:
+    """A sentence for a user's table in which every image has a positive, as in sets that were collected by class."""
+    if not has_positive(labels).all():
+        return None
+    return (
+        "No row is empty of all classes, so a model learns that every image shows one, and will tag images that show "
+        "none. If you will meet such images, add some to the table with every class marked absent, or let a backbone "
+        "read the class names: --backbone clip-vit-b-32.openai."
+    )
+
+
 def label_hash(labels: Labels) -> str:
     if isinstance(labels, np.ndarray):
         return digest(labels)

@@ -159,6 +159,7 @@ def render_text(report: Mapping[str, Any]) -> str:
         f"{len(report['classes']):,} classes",
         *(f"Note: {note}." for note in report["notes"]),
         *(f"Note on {title}: {note}." for title in titles for note in parts[title]["setting_notes"]),
+        *filter(None, [report["never_empty"]]),
     ]
     if pairs := [f"{pair['test']} = {pair['train']}" for pair in report["duplicates"] or ()]:
         lines.append(f"Test images that are copies of training images: {len(pairs):,} ({some(pairs)}).")

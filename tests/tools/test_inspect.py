@@ -31,6 +31,14 @@ def inspect(command):
     return run
 
 
+def test_a_table_with_no_empty_row_is_told_what_mends_it(tmp_path, table, command):
+    assert "No row is empty of all classes" in command("inspect", table)[1]
+    write_photos(tmp_path, [f"{name}.jpg" for name in "abcdef"])
+    write_lines(table, ["image,cat,dog,$car_,split", *ROWS, "f.jpg,0,0,0,train"])
+    status, output, _ = command("inspect", table)
+    assert status == 0 and "4 training" in output and "No row is empty" not in output
+
+
 def test_counts_shares_and_workload_worked_by_hand(tmp_path, table, inspect):
     costs = write_lines(tmp_path / "costs.csv", ["Class;Learning;Annotation", "cat;2;0,5", "$car_;10;4"])
     blocks = f"bdl.blocks_file={tmp_path / 'blocks.csv'}"
