@@ -157,7 +157,7 @@ def new_run(cells: list[Listing], table: SuiteTable | None) -> Run:
             item.slot,
             sorted(item.tuned),
             item.shared_recipe,
-            bool(item.tuning),
+            bool(item.search or item.tuning),  # a search gives its cells a `tuning` only when it ends
         ]
         for item in cells
     ]

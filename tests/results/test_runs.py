@@ -9,6 +9,7 @@ import pytest
 import plbench
 from plbench.launch.launcher import Launch
 from plbench.results.reading import read_results
+from plbench.results.runs import read_runs
 from plbench.results.score_files import stored_groups
 from plbench.results.spec import CellSpec
 from tests.helpers import PROBE, tiny_grid
@@ -73,6 +74,13 @@ def test_a_later_run_takes_over_from_a_stopped_one(tmp_path, command):
     stop_after_one_cell(tmp_path, "an,apl", **PROBE)
     tiny_grid(tmp_path, "an,apl", overrides={"epochs": 2}, **PROBE)
     assert "Unfinished" not in "".join(command("leaderboard", tmp_path)[1:])
+
+
+def test_a_tuned_command_leaves_one_run(tmp_path):
+    for _ in range(2):
+        tiny_grid(tmp_path, "an", tune=2, **PROBE)
+        (run,) = read_runs(tmp_path)
+        assert run.has_ended and all(listing.cell and listing.tuning for listing in run.cells)
 
 
 def test_a_stopped_search_is_unfinished_too(tmp_path, command):
