@@ -75,6 +75,7 @@ class Learner:
         solve_head(self.network, stream, self.need.in_scoring, self.labels, solver)
         self.ema_decay = self.recipe.ema_decay_for(self.recipe.epochs * self.steps_per_epoch)
         self.ema = None if self.ema_decay is None else copy.deepcopy(self.network).requires_grad_(False).eval()
+        self._float_places = {name: _float_places(network) for name, network in self.networks().items()}
         self._forward: Any = self.network
         for network in self.all_networks():
             if spec.recompute and network.stages and network is not self.ema:
@@ -255,7 +256,10 @@ class Learner:
     def _update_ema(self) -> None:
         if self.ema and self.ema_decay is not None:
             with torch.no_grad():
-                torch._foreach_lerp_(_floats(self.ema), _floats(self.network), 1 - self.ema_decay)
+                torch._foreach_lerp_(self._floats("ema"), self._floats("raw"), 1 - self.ema_decay)
+
+    def _floats(self, weights: Weights) -> list[Tensor]:
+        return [table[name] for table, name in self._float_places[weights]]
 
     def all_networks(self) -> list[Network]:
         """With those of a method that owns its step, which are never scored."""
@@ -272,7 +276,7 @@ class Learner:
     def is_finite(self) -> bool:
         """Whether the epoch's losses and the weights are."""
         # A sum is finite only if every term is, and is much cheaper to test.
-        sums = [value.detach().sum() for value in (self.losses, *_floats(self.network))]
+        sums = [value.detach().sum() for value in (self.losses, *self._floats("raw"))]
         return bool(torch.stack(sums).isfinite().all())
 
     def _stateful_parts(self) -> dict[str, Any]:
@@ -316,5 +320,13 @@ def _backward_around(loss: Tensor, leaves: Sequence[Tensor], diverted: Gradients
             partner.add_(gradient)
 
 
-def _floats(network: nn.Module) -> list[Tensor]:
-    return [value for value in (*network.parameters(), *network.buffers()) if value.is_floating_point()]
+def _float_places(network: nn.Module) -> list[tuple[Any, str]]:
+    """Where its weights and buffers are kept. Walking it at each step is slow, and a head may replace a buffer."""
+    tables = [table for module in network.modules() for table in (module._parameters, module._buffers)]
+    places = {
+        id(value): (table, name)
+        for table in tables
+        for name, value in table.items()
+        if value is not None and value.is_floating_point()
+    }
+    return list(places.values())

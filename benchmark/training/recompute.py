@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ def activation_bytes(backbone: Backbone, images: int, precision: torch.dtype, re
 def recompute_activations(stages: nn.Module) -> None:
     """The gradients and BatchNorm's statistics stay the same, and so do the names in `state_dict`."""
     for block in _blocks(stages):
-        block.forward = functools.partial(_checkpointed, block, block.forward)
+        block.__class__ = _recomputing(type(block))
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:
@@ -43,21 +43,31 @@ def _has_layers(module: nn.Module) -> bool:
     return any(True for child in module.children() for _ in child.parameters())
 
 
-def _checkpointed(block: nn.Module, forward: Any, *arguments: Any, **keywords: Any) -> Any:
-    if not torch.is_grad_enabled():
-        return forward(*arguments, **keywords)
-    contexts = nullcontext(), _on_copies_of_buffers(block)  # of the first pass and the second
-    return checkpoint(forward, *arguments, use_reentrant=False, context_fn=lambda: contexts, **keywords)
+@functools.cache
+def _recomputing(kind: Any) -> Any:
+    """A subclass. A `forward` set on the block itself would refer to it, and so keep a finished cell in memory."""
+
+    def forward(block: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        plain = functools.partial(kind.forward, block)
+        if not torch.is_grad_enabled():
+            return plain(*arguments, **keywords)
+        contexts = nullcontext(), _OnCopiesOfBuffers(block)  # of the first pass, and of each later one
+        return checkpoint(plain, *arguments, use_reentrant=False, context_fn=lambda: contexts, **keywords)
+
+    return type(kind.__name__, (kind,), {"forward": forward})
 
 
-@contextmanager
-def _on_copies_of_buffers(block: nn.Module) -> Iterator[None]:
-    """Or else the second pass would update the running statistics again."""
-    originals = [(module, dict(module.named_buffers(recurse=False))) for module in block.modules()]
-    for module, buffers in originals:
-        module._buffers.update({name: buffer.clone() for name, buffer in buffers.items()})
-    try:
-        yield
-    finally:
-        for module, buffers in originals:
+class _OnCopiesOfBuffers:
+    """Or else a later pass would update the running statistics again."""
+
+    def __init__(self, block: nn.Module) -> None:
+        self._block = block
+
+    def __enter__(self) -> None:
+        self._originals = [(module, dict(module.named_buffers(recurse=False))) for module in self._block.modules()]
+        for module, buffers in self._originals:
+            module._buffers.update({name: buffer.clone() for name, buffer in buffers.items()})
+
+    def __exit__(self, *_: object) -> None:
+        for module, buffers in self._originals:
             module._buffers.update(buffers)
