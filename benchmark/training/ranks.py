@@ -11,6 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from . import batch_norm
+
 T = TypeVar("T")
 # A rank may wait this long while another builds a feature cache. A dead rank is noticed at once, by its supervisor.
 _TIMEOUT = timedelta(hours=2)
@@ -86,10 +88,7 @@ class Ranks:
 
     def synchronise_batch_norm(self, network: nn.Module) -> None:
         if self.size > 1 and self.device.type == "cuda":
-            # timm's version keeps the activation that its normalisation layers hold.
-            from timm.layers import convert_sync_batchnorm
-
-            convert_sync_batchnorm(network)  # it replaces the layers in place
+            batch_norm.synchronise(network)
 
     def wrap(self, network: nn.Module) -> nn.Module:
         if self.size == 1:
