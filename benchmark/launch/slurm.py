@@ -163,18 +163,19 @@ def _submit(
     import submitit
 
     gpus = ":".join(filter(None, ["gpu", options["gpu_type"], str(options["gpus"])])) if options["gpus"] else None
+    cpus = options["cpus"] or max((grid.workers or 4) * options["gpus"], grid.devices_per_cell)
+    setup = [f"export SRUN_CPUS_PER_TASK={cpus}"]  # from Slurm 22.05, srun may not inherit sbatch's --cpus-per-task
     parameters = {
         "job_name": "plbench",
         "time": minutes_of(str(options["time"])),
         "mem": options["mem"] and str(options["mem"]),
         "gres": gpus,
-        "cpus_per_task": options["cpus"] or max((grid.workers or 4) * options["gpus"], grid.devices_per_cell),
+        "cpus_per_task": cpus,
+        "setup": setup if gpus else [*setup, "export CUDA_VISIBLE_DEVICES="],
         "array_parallelism": options["parallel"],
         "additional_parameters": {"requeue": True},
         **{name: options[name] for name in ("partition", "account", "qos", "constraint")},
     }
-    if not gpus:
-        parameters["setup"] = ["export CUDA_VISIBLE_DEVICES="]
     executor = submitit.SlurmExecutor(folder, max_num_timeout=20)
     executor.update_parameters(**{name: value for name, value in parameters.items() if value is not None})
     on_node = grid.without("launcher", "slurm", "devices").replace(out=str(folder.parent))

@@ -104,6 +104,16 @@ def test_time_limits_are_read_as_slurm_reads_them(limit, minutes):
     assert minutes_of(limit) == minutes
 
 
+def test_a_job_hands_its_cpus_on_to_srun(tmp_path, monkeypatch):
+    for name, body in {"sbatch": "echo Submitted batch job 7", "squeue": "", "srun": ""}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    tiny_grid(tmp_path / "out", "an", launcher="slurm", slurm={"cpus": 6})
+    text = next(tmp_path.glob("out/slurm/7*.sh")).read_text()
+    assert text.index("--cpus-per-task=6") < text.index("export SRUN_CPUS_PER_TASK=6") < text.index("\nsrun ")
+
+
 def test_without_slurm_the_launcher_says_so_and_a_dry_run_still_works(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(plbench.InputError, match="sbatch"):
