@@ -1,7 +1,10 @@
 """The devices that a grid runs on, grouped into workers, and why a GPU cannot be among them."""
 
+import functools
 import os
 import re
+import shutil
+import subprocess
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -18,6 +21,7 @@ from ..training.hardware import device_memory, device_name, usable_cores, usable
 from ..training.streams import Resources
 
 _MOST_DEFAULT_CPU_WORKERS, _MOST_DEFAULT_LOADERS = 8, 16
+_MOST_WORKERS_ON_A_GPU, _GPU_BYTES_FOR_A_WORKER = 4, 4 * 2**30
 _INSTALL = "install the build of torch that suits it: https://pytorch.org/get-started/locally/"
 
 
@@ -60,12 +64,14 @@ class Devices:
 
 
 def read_devices(names: Any, per_cell: int, light: bool = False, loaders: int | None = None) -> Devices:
-    """By default every GPU that torch can use. With none, one worker, or one a core if all of the work is `light`."""
+    """By default every GPU that torch can use. If all of the work is `light`, several workers share a device."""
     if names is not None:
         devices = [_device(str(name)) for name in as_list(names, "--devices")]
     elif not (devices := usable_gpus()):
         workers = min(usable_cores(), _MOST_DEFAULT_CPU_WORKERS) // per_cell if light else 1
         devices = [torch.device("cpu")] * (max(workers, 1) * per_cell)
+    elif light and per_cell == 1:
+        devices *= _workers_on_each(devices)
     if len(devices) % per_cell:
         raise InputError(
             f"--devices-per-cell {per_cell} does not divide the {len(devices)} devices. Change it, or --devices."
@@ -75,6 +81,21 @@ def read_devices(names: Any, per_cell: int, light: bool = False, loaders: int | 
         if any(device.type == "cuda" for device in group) and len({gpu.index for gpu in group} - {None}) < per_cell:
             raise InputError("A cell's devices must be all CPUs or all different GPUs. Change --devices.")
     return Devices(groups, names is not None, loaders)
+
+
+def _workers_on_each(gpus: Sequence[torch.device]) -> int:
+    """A light step is mostly Python, so one process leaves a GPU idle."""
+    by_memory = min(*map(device_memory, gpus), usable_memory() // len(gpus)) // _GPU_BYTES_FOR_A_WORKER
+    workers = min(usable_cores() // len(gpus), by_memory, _MOST_WORKERS_ON_A_GPU)
+    return workers if workers > 1 and gpus_can_be_shared() else 1
+
+
+@functools.cache
+def gpus_can_be_shared() -> bool:
+    """Some clusters allow one process on a GPU. torch does not tell that mode."""
+    query = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
+    modes = subprocess.run(query, capture_output=True, text=True).stdout.split() if shutil.which(query[0]) else []
+    return set(modes) == {"Default"}
 
 
 def usable_gpus() -> list[torch.device]:

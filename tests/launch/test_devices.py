@@ -89,6 +89,23 @@ def test_a_gpu_that_this_torch_has_no_code_for_is_named(gpu):
     assert devices.read_devices(None, 1).first.type == "cpu" and "sm_70" in devices.gpu_problems()[0]
 
 
+@pytest.mark.parametrize(
+    ("mode", "gigabytes", "cores", "workers"),
+    [("Default", 24, 16, 4), ("Default", 24, 2, 2), ("Default", 6, 16, 1), ("Exclusive_Process", 24, 16, 1)],
+)
+def test_light_work_puts_several_workers_on_a_gpu(gpu, tmp_path, monkeypatch, mode, gigabytes, cores, workers):
+    gpu(gigabytes=gigabytes)
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {mode}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(devices, "gpus_can_be_shared", devices.gpus_can_be_shared.__wrapped__)
+    monkeypatch.setattr(devices, "usable_cores", lambda: cores)
+    monkeypatch.setattr(devices, "usable_memory", lambda: 2**36)
+    light = devices.read_devices(None, 1, light=True)
+    assert light.groups == [[GPU]] * workers and light.memory() == gigabytes * 2**30 // workers
+    assert devices.read_devices(None, 1).groups == devices.read_devices("0", 1, light=True).groups == [[GPU]]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "method", "recomputes"), [("bdl-paper", "apl", True), ("sr-st-paper", "sr-st", False)]
