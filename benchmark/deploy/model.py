@@ -17,7 +17,7 @@ from ..base.files import PathName, user_path
 from ..data.decoding import why_unreadable
 from ..launch.devices import read_devices
 from ..plugins.registry import load_plugins
-from ..training.hardware import is_out_of_memory, usable_cores
+from ..training.hardware import is_out_of_memory, true_float32, usable_cores
 from ..training.pixels import load_pixels
 from .folder import Manifest, Precision, Preprocessing, read_manifest
 from .inputs import Picture, Source, find_images, find_vectors, shown
@@ -154,7 +154,7 @@ class Model:
 
     def _scores(self, pixels: list[Tensor]) -> np.ndarray:
         try:
-            with torch.no_grad():
+            with torch.no_grad(), true_float32(self._device):
                 logits = self._scorer(torch.stack(pixels).to(self._device)).float().cpu().numpy()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):

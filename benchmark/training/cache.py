@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,15 @@ from ..base.hashing import digest, seed_for
 from ..base.labels import Rows
 from ..data.images import CheckedImages
 from ..models.backbone import Backbone
-from .hardware import autocast
+from .hardware import autocast, inference_batch
 from .pixels import PixelBatches
 from .views import Normaliser, grid_mask_probability, strong_view
 
 FORMAT_VERSION = 1
 """Part of every key. Raise it when decoding, resizing, the strong view or the files' layout changes."""
 _BATCH, _QUIET_WAIT_SECONDS = 32, 10
+_BYTES_FROM_A_GPU, _MOST_BATCHES_FROM_A_GPU = 2**28, 32
+"""At one time. Reading features back waits for the device, and it then idles until the disk has them."""
 
 
 @dataclass(frozen=True)
@@ -156,19 +159,23 @@ def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, l
             warn(f"The cached features in {file.path} {problem}, and are being rebuilt.")
             file.path.unlink()
     start, total = min(file.rows_drafted() for file in files), len(view.images.images)
-    batches = [np.arange(first, min(first + _BATCH, total)) for first in range(start, total, _BATCH)]
+    batch, batches_a_write = inference_batch(device, _BATCH, view.backbone.image_size), 1
+    if device.type == "cuda":
+        batch_bytes = batch * sum(file.size for file in files) // total
+        batches_a_write = min(max(_BYTES_FROM_A_GPU // batch_bytes, 1), _MOST_BATCHES_FROM_A_GPU)
+    writes = _in_pieces(np.arange(start, total), batch * batches_a_write)
     known = _known_features(view, files)
-    wanted = [np.array([row for row in rows.tolist() if row not in known]) for rows in batches]
-    computed = _computed_maps(view, [rows for rows in wanted if len(rows)], device, loaders)
+    wanted = [_in_pieces(np.array([row for row in rows.tolist() if row not in known]), batch) for rows in writes]
+    computed = _computed_maps(view, [rows for batches in wanted for rows in batches], device, loaders)
     with ExitStack() as stack:
         drafts = [stack.enter_context(file.draft.open("ab")) for file in files]
         for file, draft in zip(files, drafts, strict=True):
             draft.truncate(file.size // total * start)
-        for rows, new_rows in zip(batches, wanted, strict=True):
-            if len(new_rows):
-                maps = next(computed)
-                kinds = (maps.mean(dim=(1, 2)) if len(file.shape) == 2 else _halved(maps) for file in files)
-                known |= zip(new_rows.tolist(), zip(*(kind.cpu().numpy() for kind in kinds), strict=True), strict=True)
+        for rows, batches in zip(writes, wanted, strict=True):
+            if batches:
+                on_device = [[_as_kept(maps, file) for file in files] for maps in islice(computed, len(batches))]
+                by_file = [torch.cat(pieces).cpu().numpy() for pieces in zip(*on_device, strict=True)]
+                known |= zip(np.concatenate(batches).tolist(), zip(*by_file, strict=True), strict=True)
             by_row = [known.pop(row) for row in rows.tolist()]
             for file, draft, values in zip(files, drafts, zip(*by_row, strict=True), strict=True):
                 try:
@@ -187,8 +194,12 @@ def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, l
             index.write(view.images.digests.tobytes())
 
 
-def _halved(maps: Tensor) -> Tensor:
-    return maps.clamp(-65504, 65504).half()
+def _in_pieces(rows: Rows, length: int) -> list[Rows]:
+    return [rows[first : first + length] for first in range(0, len(rows), length)]
+
+
+def _as_kept(maps: Tensor, file: FeatureFile) -> Tensor:
+    return maps.mean(dim=(1, 2)) if len(file.shape) == 2 else maps.clamp(-65504, 65504).half()
 
 
 def _known_features(view: CachedView, files: Sequence[FeatureFile]) -> dict[int, tuple[np.ndarray, ...]]:

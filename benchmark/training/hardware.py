@@ -20,6 +20,7 @@ from .. import __version__
 _CGROUPS, _MEMBERSHIPS, _CPU_INFO = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"), Path("/proc/cpuinfo")
 _MEMORY_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 """By controller. Version 2 of control groups has one tree, whose line names none."""
+_PIXELS_THAT_FILL_A_GPU = 2**23
 
 
 def usable_cores() -> int:
@@ -62,6 +63,28 @@ def choose_precision(requested: str, device: torch.device) -> torch.dtype:
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
     reduced = precision != torch.float32
     return torch.autocast(device.type, dtype=precision if reduced else None, enabled=reduced)
+
+
+@contextmanager
+def true_float32(device: torch.device) -> Iterator[None]:
+    """By default a GPU rounds the factors of a float32 convolution to TF32, which has 10 bits."""
+    allowed: list[Any] = []
+    for library in (torch.backends.cudnn, torch.backends.cuda.matmul) if device.type == "cuda" else ():
+        with suppress(RuntimeError):  # a caller who has chosen through `fp32_precision` keeps that choice
+            if library.allow_tf32:
+                library.allow_tf32 = False
+                allowed.append(library)
+    try:
+        yield
+    finally:
+        for library in allowed:
+            library.allow_tf32 = True
+
+
+def inference_batch(device: torch.device, usual: int, image_size: int) -> int:
+    """The images in a pass that keeps no activations. A GPU takes up to four `usual` batches, or it would idle."""
+    batches = _PIXELS_THAT_FILL_A_GPU // (usual * image_size**2) if device.type == "cuda" else 1
+    return usual * min(max(batches, 1), 4)
 
 
 def to_device(values: torch.Tensor | np.ndarray, device: torch.device) -> torch.Tensor:
@@ -109,7 +132,7 @@ def borrowed(device: torch.device, threads: int) -> Iterator[None]:
     # Focal weights fall into the denormal range, where a CPU is many times slower.
     torch.set_flush_denormal(True)
     try:
-        with using_threads(threads), keeping_random_state(gpus), torch.enable_grad(), on_gpu:
+        with using_threads(threads), keeping_random_state(gpus), torch.enable_grad(), on_gpu, true_float32(device):
             yield
     finally:
         torch.set_flush_denormal(False)

@@ -57,7 +57,7 @@ def test_two_processes_give_the_result_of_one(tmp_path, arguments, devices, meth
     }
     one = tiny_grid(tmp_path / "one", methods, devices=devices.split(",")[0], **options)
     two = tiny_grid(tmp_path / "two", methods, devices=devices, devices_per_cell=2, **options)
-    tolerance = 2e-5 if "cpu" in devices else 5e-3  # GPUs convolve in TF32
+    tolerance = 2e-5 if "cpu" in devices else 1e-3
     swapped_tie = 0.2  # rounding may swap two of the 21 test images
     assert set(two["status"]) == {"done"}
     assert list(two["mAP"]) == pytest.approx(list(one["mAP"]), abs=max(500 * tolerance, swapped_tie))

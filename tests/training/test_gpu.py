@@ -1,10 +1,11 @@
 """One GPU gives the result of a CPU, never waits inside a step, and survives its own faults."""
 
+import numpy as np
 import pytest
 import torch
 
 from plbench.training.cohort import Cohort
-from plbench.training.hardware import choose_precision
+from plbench.training.hardware import choose_precision, inference_batch, true_float32
 from tests.helpers import (
     PROBE,
     assert_same_scores,
@@ -23,6 +24,35 @@ from tests.helpers import (
 def test_a_gpus_precision_follows_its_generation(monkeypatch, capability, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     assert choose_precision("auto", torch.device("cuda", 0)) == expected
+
+
+def test_tf32_is_off_while_a_gpu_works_and_then_as_the_caller_had_it():
+    libraries = torch.backends.cudnn, torch.backends.cuda.matmul
+    for before in ([False, True], [True, False]):  # the last is torch's default
+        for library, is_allowed in zip(libraries, before, strict=True):
+            library.allow_tf32 = is_allowed
+        with true_float32(torch.device("cuda", 0)):
+            assert not any(library.allow_tf32 for library in libraries)
+        assert [library.allow_tf32 for library in libraries] == before
+
+
+@needs_gpus(1)
+def test_float32_features_are_those_of_a_cpu_with_which_they_share_the_cache(tmp_path, monkeypatch):
+    overrides = {"precision": "float32", "epochs": 1, "image_size": 64, "shapes.train_images": 300}
+    network = {"recipe": "probe", "backbone": "resnet18", "weights": "none"}
+    for device in ("cpu", "0"):
+        monkeypatch.setenv("PLBENCH_CACHE", str(tmp_path / device))
+        tiny_grid(tmp_path / device / "out", "an", devices=device, overrides=overrides, **network)
+    files = list(tmp_path.glob("cpu/features/*.bin"))
+    assert len(files) == 2
+    for file in files:
+        expected, actual = (np.fromfile(tmp_path / device / "features" / file.name, "<f4") for device in ("cpu", "0"))
+        assert np.linalg.norm(actual - expected) < 2e-5 * np.linalg.norm(expected)  # TF32 gives about 3e-4
+
+
+def test_a_gpu_scores_small_batches_several_at_a_time():
+    sizes = [inference_batch(torch.device("cuda", 0), batch, 448) for batch in (1, 8, 16, 128)]
+    assert sizes == [4, 32, 32, 128] and inference_batch(torch.device("cpu"), 8, 448) == 8
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("0", marks=needs_gpus(1))])
@@ -53,7 +83,7 @@ def test_every_method_trains_on_a_gpu_with_no_synchronisation_inside_a_step(tmp_
 
 @pytest.fixture
 def exact_gpu(monkeypatch):
-    """A GPU that does not round to TF32, and that takes its random numbers from the CPU's generator."""
+    """A GPU that takes its random numbers from the CPU's generator."""
 
     def on_cpu(draw):
         def draw_and_move(*arguments, device=None, **options):
@@ -63,7 +93,6 @@ def exact_gpu(monkeypatch):
 
         return draw_and_move
 
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     for name in ("rand", "rand_like", "randn_like", "randint", "randint_like", "randperm"):
         monkeypatch.setattr(torch, name, on_cpu(getattr(torch, name)))
 
