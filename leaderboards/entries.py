@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from plbench.results.readings import KNOWN, Reading
 from plbench.results.schema import Result
 
 from .statistics.bootstrap import Resampled
@@ -34,6 +35,8 @@ class Entry:
     """From the baseline if it has `operands`, and else from the best."""
     resample: Callable[[], Resampled] | None = None
     """Gives its mean on bootstrap samples of the test images."""
+    readings: Callable[[], Mapping[Reading, "Entry"]] | None = None
+    """If the labels have blanks: gives the same score under each reading of them, or nothing if they cannot be read."""
     published: str | None = None
     """A paper's figure for this place, as it prints it."""
     digits: int = 2
@@ -59,6 +62,9 @@ class Entry:
     @property
     def from_published(self) -> float | None:
         return self.mean - float(self.published) if self.published and self.is_whole else None
+
+    def read_as(self, reading: Reading) -> "Entry":
+        return self.readings()[reading] if self.readings else self
 
     # What every format prints, in this order: `number` with its emphasis, `remark`, and below them `quote`.
 
@@ -92,6 +98,11 @@ class Entry:
         return (self.published or "") + ("" if gap is None else f" ({gap:+z.{self.digits}f})")
 
 
+def shared_readings(entries: Sequence[Entry]) -> list[Reading]:
+    each = [entry.readings() for entry in entries if entry.readings]
+    return [reading for reading in next(iter(each), ()) if all(reading in other for other in each)]
+
+
 def average(parts: Sequence[Entry]) -> Entry:
     return parts[0] if len(parts) == 1 else combine(parts, statistics.fmean)
 
@@ -108,14 +119,22 @@ def combine(parts: Sequence[Entry], function: Callable[[Sequence[float]], float]
     entry = Entry(values, records=records, searches=searches, digits=parts[0].digits)
 
     def resample() -> Resampled:
-        samples, groups = zip(*(part.resample() for part in parts if part.resample), strict=True)
-        return Resampled(np.array(list(map(function, zip(*samples, strict=True)))), min(groups))
+        samples, groups, shares = zip(*(part.resample() for part in parts if part.resample), strict=True)
+        return Resampled(np.array(list(map(function, zip(*samples, strict=True)))), min(groups), max(shares))
 
+    def readings() -> dict[Reading, Entry]:
+        shared = shared_readings(parts)
+        return {reading: combine([part.read_as(reading) for part in parts], function) for reading in shared}
+
+    entry.readings = functools.cache(readings) if any(part.readings for part in parts) else None
     entry.resample = functools.cache(resample) if all(part.resample for part in parts) else None
     return entry
 
 
 def minus(entry: Entry, base: Entry, difference: Difference | None = None) -> Entry:
     """For each seed, one score minus another."""
-    by_seed = combine([entry, base], lambda pair: pair[0] - pair[1])
+    parts = [entry, base]
+    if difference and difference.sample:
+        parts = [replace(part.read_as(Reading(KNOWN, difference.sample)), digits=part.digits) for part in parts]
+    by_seed = combine(parts, lambda pair: pair[0] - pair[1])
     return replace(by_seed, operands=(entry, base), difference=difference) if by_seed.values else by_seed

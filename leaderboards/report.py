@@ -32,13 +32,15 @@ def read_report_options(
     interval: str | None = None,
     weights: str | None = None,
     digits: str | int = 2,
+    known_only: bool = False,
 ) -> ReportOptions:
     shown = frozenset(_one_of(SHOWN, name, "table in --show") for name in show)
     interval = _one_of(INTERVALS, interval or "seeds", "interval")
     weights = weights and _one_of([*WEIGHTS, "both"], weights, "kind of weights")
     if str(digits) not in map(str, range(_MOST_DIGITS + 1)):
         raise InputError(f"Bad --digits '{digits}'. Give a whole number from 0 to {_MOST_DIGITS}.")
-    return ReportOptions(find_rule(select), read_threshold(threshold), baseline, shown, interval, weights, int(digits))
+    rule, threshold = find_rule(select), read_threshold(threshold)
+    return ReportOptions(rule, threshold, baseline, shown, interval, weights, int(digits), known_only=known_only)
 
 
 def _one_of(choices: Collection[str], name: str, kind: str) -> str:

@@ -10,6 +10,7 @@ from plbench.base.console import count, warn
 from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.files import PathName
 from plbench.base.markup import escape
+from plbench.results.readings import KNOWN
 from plbench.results.selection import WEIGHTS
 from plbench.results.user_metrics import find_metric
 
@@ -20,7 +21,7 @@ from .formats.markdown import render_markdown
 from .merging import narrow, read_folders
 from .report import baseline_row, boards_of, check_baseline, read_report_options
 from .statistics.intervals import CONFIDENCE, EQUIVALENT, Difference
-from .tables.captions import captioned
+from .tables.captions import captioned, explain_blanks
 from .tables.model import ReportOptions, Row, Table
 from .tables.pivot import score
 
@@ -34,13 +35,16 @@ COLUMNS = {
     "difference": "The method's mean score minus that of `against`, or NaN if either lacks some seeds.",
     **dict.fromkeys(("low", "high"), "The ends of the 95 % interval, or NaN if there are too few seeds for one."),
     "p_value": "The p-value, adjusted for the number of methods compared.",
-    "distinct": "Whether the interval excludes 0.",
+    "distinct": "Whether the verdict is better or worse.",
     "verdict": '"better", "worse", "equivalent" (the interval holds 0 and lies within ±0.5) or "undecided".',
     "score": "The method's mean score.",
     "seeds": "The number of seeds that its score is the mean of.",
     "seeds_needed": "About how many seeds would narrow the interval to ±0.5. NaN unless it covers seeds alone.",
     "table": "The title of the comparison that the row belongs to.",
     "lacks_searches": "Whether the verdict holds only for the hyperparameters chosen, as after `--searches 1`.",
+    "partly_labelled": "Whether the test rows have blanks. `score` is then on their known labels.",
+    "full_rows": "The size of the fully labelled sample that the difference and the verdict rest on, or 0.",
+    "rows_needed": "About how many fully labelled test rows would settle it. NaN unless blanks keep it undecided.",
 }
 _MOST_SPELT_OUT = 3
 """With more rivals than this, a sentence gives their names and leaves the numbers to the table."""
@@ -60,6 +64,7 @@ def compare(
     select: str = "last",
     weights: str = "raw",
     seeds: str | int | Iterable[int] | None = None,
+    known_only: bool = False,
 ) -> "pd.DataFrame":
     """Compare each method with a baseline, or with the best method, as a DataFrame with intervals and verdicts.
 
@@ -75,13 +80,16 @@ def compare(
         select: the rule that picks the epoch, as in `load_results`.
         weights: "raw" or "ema".
         seeds: the seeds to use. The default is those that the methods share.
+        known_only: judge partly labelled test rows by their known labels alone, which the blanks may contradict.
     """
     import pandas as pd
 
     folders = [folder] if isinstance(folder, str | os.PathLike) else list(folder)
-    view = read_report_options(select, baseline=baseline, interval=interval, weights=weights)
+    view = read_report_options(select, baseline=baseline, interval=interval, weights=weights, known_only=known_only)
     rows = [row for judged in _judge(folders, view, methods, seeds, metric)[1] for row in _frame_rows(*judged)]
-    return pd.DataFrame(rows, columns=list(COLUMNS)).astype({"proportion": float, "seeds_needed": float})
+    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(
+        dict.fromkeys(("proportion", "seeds_needed", "rows_needed"), float)
+    )
 
 
 def render_verdicts(folders: Sequence[PathName], view: ReportOptions, methods: Any, seeds: Any, metric: str) -> str:
@@ -124,7 +132,8 @@ def _lines(comparison: Comparison) -> Iterator[tuple[str, Entry, float, Differen
     base = comparison.entries[comparison.against]
     for label in dict.fromkeys([*comparison.ranked, *comparison.entries]):
         entry, is_compared = comparison.entries[label], {label, comparison.against} <= set(comparison.ranked)
-        yield label, entry, entry.mean - base.mean if is_compared else math.nan, comparison.differences.get(label)
+        gap, difference = comparison.differences.get(label), entry.mean - base.mean if is_compared else math.nan
+        yield label, entry, gap.mean if gap and gap.sample else difference, gap
 
 
 def _frame_rows(board: Board, comparison: Comparison) -> Iterator[tuple[Any, ...]]:
@@ -135,22 +144,37 @@ def _frame_rows(board: Board, comparison: Comparison) -> Iterator[tuple[Any, ...
             *(first.dataset.name, first.setting.name, first.setting.proportion, label, comparison.against, difference),
             *(judged or (math.nan, math.nan, math.nan, False, "undecided")),
             *(entry.mean, len(entry.values), gap and gap.seeds_needed, title, Coverage(comparison).lacks_searches),
+            *(first.dataset.test_labels.unknown > 0, gap.sample if gap else 0, comparison.rows_needed(label)),
         )
 
 
 def _table(board: Board, comparison: Comparison, view: ReportOptions) -> Table:
     (condition,), rows = board.conditions, []
+    # A sample has next to no blanks, so one reading of it is shown.
+    others = [reading for reading in comparison.readings[1:] if reading.name == KNOWN or not reading.sample]
     for label, entry, difference, gap in _lines(comparison):
         texts = ["", "", "", "not compared"] if math.isnan(difference) else [f"{difference:+z.2f}", "", "", "undecided"]
         if label == comparison.against:
-            texts = ["", "", "", "baseline" if view.baseline else "best mean"]
+            texts = [
+                "",
+                "",
+                "",
+                "baseline" if view.baseline else "best mean" if not comparison.has_blanks else "reference",
+            ]
         elif gap:
             texts[1:] = gap.interval(), _p_value(gap).removeprefix("= "), gap.verdict
-        rows.append(Row(label, view.main_weights, [entry, *(Entry(text=text) for text in texts)]))
+        read = [entry.read_as(reading) if label in comparison.ranked else Entry() for reading in others]
+        rows.append(Row(label, view.main_weights, [entry, *read, *(Entry(text=text) for text in texts)]))
     against = title_of([condition], comparison.against)
-    columns = [view.main_metric, f"minus {against}", f"{CONFIDENCE:.0%} interval", "p", "verdict"]
-    notes = Coverage(comparison).sentences() if comparison.differences else []
+    scores = [_metric(board, view), *(f"on {reading.title}" if reading.sample else reading.title for reading in others)]
+    columns = [*scores, f"minus {against}", f"{CONFIDENCE:.0%} interval", "p", "verdict"]
+    coverage = Coverage(comparison)
+    notes = [*explain_blanks(coverage), *coverage.sentences()] if comparison.differences else []
     return captioned(Table(condition.name + board.suffix, columns, rows, notes), [board], view, view.metrics)
+
+
+def _metric(board: Board, view: ReportOptions) -> str:
+    return view.main_metric + (" on known labels" if board.first.dataset.test_labels.unknown else "")
 
 
 def _statement(board: Board, comparison: Comparison, view: ReportOptions) -> str:
@@ -164,7 +188,9 @@ def _statement(board: Board, comparison: Comparison, view: ReportOptions) -> str
 
     def rival(label: str) -> str:
         gap = comparison.differences[label]
-        numbers = f" ({gap.mean:+z.2f}, interval {gap.interval()}, p {_p_value(gap)})"
+        rows = f" on {gap.sample:,} fully labelled rows" if gap.sample else ""
+        p_value = "" if gap.is_withheld else f", p {_p_value(gap)}"
+        numbers = f" ({gap.mean:+z.2f}{rows}, interval {gap.interval()}{p_value})"
         return titles[label] + (numbers if len(comparison.rivals) <= _MOST_SPELT_OUT else "")
 
     clauses = [
@@ -172,11 +198,11 @@ def _statement(board: Board, comparison: Comparison, view: ReportOptions) -> str
         for verdict, labels in comparison.by_verdict().items()
     ]
     base, coverage = comparison.entries[comparison.against].number, Coverage(comparison)
-    if view.baseline:
-        opening = f"compared with {against} ({view.main_metric} {base}),"
+    if view.baseline or comparison.has_blanks:
+        opening = f"compared with {against} ({_metric(board, view)} {base}),"
     else:
         best, leaders = (
-            f"the best mean {view.main_metric} ({base})",
+            f"the best mean {_metric(board, view)} ({base})",
             in_words(map(titles.__getitem__, comparison.leaders)),
         )
         opening = (
@@ -184,12 +210,13 @@ def _statement(board: Board, comparison: Comparison, view: ReportOptions) -> str
         )
     oracle = "; epochs chosen on the test split" if view.rule.split == "test" else ""
     verdicts = coverage.qualified(f"{opening} {'; '.join(clauses)}")
-    return (
+    sentence = (
         f"{place} {verdicts} ({count(len(comparison.seeds), 'seed')}; "
         f"simultaneous {CONFIDENCE:.0%} intervals over {coverage.over} for "
         f"{count(len(comparison.rivals), 'comparison')}, {coverage.procedure}{oracle})."
     )
+    return " ".join([sentence, *coverage.on_blanks()])
 
 
 def _p_value(gap: Difference) -> str:
-    return "< 0.001" if gap.p_value < 0.001 else f"= {gap.p_value:.3f}"
+    return "" if gap.is_withheld else "< 0.001" if gap.p_value < 0.001 else f"= {gap.p_value:.3f}"

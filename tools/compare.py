@@ -18,6 +18,7 @@ def add_comparison_arguments(group: Group) -> None:
     flag(group, "--methods METHODS", "use only these methods, and correct the intervals for them alone")
     flag(group, "--seeds SEEDS", "use only these seeds, such as 0-2 (default: those that the methods share)")
     flag(group, "--interval seeds|images|both", "whether intervals cover other seeds (default), test images or both")
+    flag(group, "--known-only", "judge partly labelled test rows by their known labels alone, as Open Images does")
     rules = "last (default), partial-validation, clean-validation or oracle"
     flag(group, "--select RULE", f"the rule that picks each cell's reported epoch: {rules}")
     add_plugins(group, "a Python file or module that registers your own metrics")
@@ -31,7 +32,11 @@ def run(options: argparse.Namespace) -> int:
 
     load_plugins(options.plugins)
     view = read_report_options(
-        options.select or "last", baseline=options.baseline, interval=options.interval, weights=options.weights
+        options.select or "last",
+        baseline=options.baseline,
+        interval=options.interval,
+        weights=options.weights,
+        known_only=options.known_only,
     )
     show(render_verdicts(options.folders, view, options.methods, options.seeds, options.metric))
     return 0

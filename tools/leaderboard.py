@@ -113,7 +113,14 @@ def _chosen(options: argparse.Namespace) -> tuple[Any, ...]:
     select, baseline = options.select or asked.select or "last", options.baseline or asked.baseline
     shown = filter(None, (options.show or "").split(","))
     view = read_report_options(
-        select, options.threshold, baseline, shown, options.interval, options.weights, options.digits
+        select,
+        options.threshold,
+        baseline,
+        shown,
+        options.interval,
+        options.weights,
+        options.digits,
+        options.known_only,
     )
     results, suite_runs, view = narrow(results, suite_runs, view, options.methods, options.seeds)
     names = ["mAP", *USER_METRICS.all()] if load_plugins(options.plugins) and USER_METRICS.all() else []

@@ -45,8 +45,16 @@ class CheckedImages:
     @cached_property
     def units(self) -> np.ndarray:
         """A number from 0 for each image, equal for those that a chain of groups and exact copies joins."""
-        digests = Survey(self.images, "images").digests if self.digests is None else self.digests
-        return joined_by(digests.tolist(), () if self.groups is None else list(map(str, self.groups)))
+        return joined_by(self._contents, () if self.groups is None else list(map(str, self.groups)))
+
+    @cached_property
+    def shuffled(self) -> np.ndarray:
+        """The rows in a random order, which new labels, names or rows do not upset."""
+        return np.array(sorted(range(len(self._contents)), key=self._contents.__getitem__))
+
+    @cached_property
+    def _contents(self) -> list[bytes]:
+        return (Survey(self.images, "images").digests if self.digests is None else self.digests).tolist()
 
     def read(self, row: int) -> bytes:
         data = Path(self.images[row]).read_bytes()

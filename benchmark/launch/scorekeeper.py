@@ -47,6 +47,8 @@ def label_files(cell: Cell, out: Path) -> list[str]:
     files.append(pack_classes(data.dataset.classes, data.class_groups))
     if cell.sees_test and len(set(units := data.test_images.units)) < len(units):
         files.append({"test/groups": units})
+    if cell.sees_test and data.description.test_labels.unknown and isinstance(data.dataset.test.labels, np.ndarray):
+        files.append({"test/order": data.test_images.shuffled})
     if len(rows):
         visible, clean = cell.mask.visible[rows], data.dataset.train.labels[rows]
         files += [pack_labels("validation/labels", visible), pack_labels("validation/clean_labels", clean)]

@@ -13,7 +13,7 @@ from ..data.label_table import LabelTable
 from ..table.converting import is_converted
 from ..table.locate import ClassFinder
 from ..table.sheet import quoted, typed_name
-from .review_table import Answer, Rejection, read_rejections, read_review, rejections_file, write_rejections
+from .review_table import ASKED, Answer, Rejection, read_rejections, read_review, rejections_file, write_rejections
 from .writing import Change, holds_negatives, with_changes
 
 
@@ -69,9 +69,15 @@ def _decisions(
 ) -> tuple[dict[Change, Answer], set[Rejection]]:
     """The labels to write, and the suggestions that were refused."""
     sheet, answers = read_review(review)
+    unanswered = [answer.row for answer in answers if answer.suggested == ASKED and answer.accepted is None]
+    if unanswered and accept_all:
+        raise InputError(f"{review} asks questions, which --accept-all cannot answer. Write yes or no, and drop it.")
     answers = [answer for answer in answers if accept_all or answer.accepted is not None]
     if not (answers or accept_all):
-        raise InputError(f"No row of {review} is answered. Write yes or no under `accept`, or pass --accept-all.")
+        flag = "" if unanswered else ", or pass --accept-all"
+        raise InputError(f"No row of {review} is answered. Write yes or no under `accept`{flag}.")
+    if unanswered:
+        warn(f"Verdicts use a sample only as far as it is fully labelled. Rows with no answer: {some(unanswered)}.")
     classes = ClassFinder(table.classes)
     decided: dict[tuple[int, int], tuple[int | None, Answer]] = {}
     refused = set()
@@ -85,7 +91,9 @@ def _decisions(
             )
             raise sheet.error(answer.row, sheet.require(kind), problem)
         label: int | None = answer.suggested
-        if answer.accepted is False:
+        if answer.suggested == ASKED:
+            label = 1 if answer.accepted else -1
+        elif answer.accepted is False:
             label = -1 if rejected_as_absent and (answer.current, answer.suggested) == (0, 1) else None
             refused.add(Rejection(table.names[image], typed_name(table.classes[column]), answer.suggested))
         earlier, first = decided.setdefault((image, column), (label, answer))
@@ -141,7 +149,7 @@ def _report(table: LabelTable, changes: Mapping[Change, Answer], out: Path) -> N
     )
     if not holds_negatives(table) and any(change.label == -1 for change in changes):
         say("A list of tags cannot say absent, so wrong tags were removed, which leaves them unknown.")
-    if tested := sum(answer.is_test for answer in changes.values()):
+    if tested := sum(answer.is_test and answer.suggested != ASKED for answer in changes.values()):
         warn(
             f"The test rows took {count(tested, 'change')} that a model picked. Test scores on {out.name} will flatter "
             "models like it: neither report them nor compare them with earlier ones."

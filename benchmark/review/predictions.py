@@ -15,6 +15,7 @@ from ..base.labels import dense_rows
 from ..base.markup import unguarded
 from ..data.label_table import LabelTable
 from ..results.metrics import METRICS, average_precision, evaluate, scorable
+from ..results.readings import ABSENT, KNOWN, read_blanks
 from ..table.columns import IMAGE_NAMES, IMAGES_AND_CLASSES
 from ..table.locate import ClassFinder, portable
 from ..table.sheet import Sheet, check_size, keyword, open_sheet, quoted, read_decimal, tidy
@@ -42,25 +43,40 @@ def score(scores_file: Path, table: LabelTable, threshold: float | None) -> dict
     precisions = dict(zip(table.classes, 100 * average_precision(scores, labels), strict=True))
     has_test_rows = not is_test.all() and scorable(labels[is_test]).any()
     return {
-        **evaluate(scores, labels, cuts),
+        **_metrics(scores, labels, cuts),
         "threshold": threshold,
         "images": len(labels),
         "unknown": int((labels == 0).sum()),
         "AP": {name: value for name, value in precisions.items() if not math.isnan(value)},
         "unscored": [name for name, value in precisions.items() if math.isnan(value)],
-        "test_rows": evaluate(scores[is_test], labels[is_test], cuts) if has_test_rows else None,
+        "test_rows": _metrics(scores[is_test], labels[is_test], cuts) if has_test_rows else None,
     }
+
+
+def _metrics(scores: np.ndarray, labels: np.ndarray, cuts: float | np.ndarray) -> dict[str, Any]:
+    as_absent = None if labels.all() else evaluate(scores, read_blanks(labels, ABSENT), cuts)
+    return {**evaluate(scores, labels, cuts), "blanks_as_absent": as_absent}
 
 
 def render_scores(report: Mapping[str, Any]) -> str:
     parts = {"test rows": report["test_rows"], "with training rows": report} if report["test_rows"] else {"all": report}
-    rows = [[title, *(metrics[name] for name in METRICS)] for title, metrics in parts.items()]
+    rows = []
+    for title, metrics in parts.items():
+        readings = (
+            {KNOWN: metrics, ABSENT: metrics["blanks_as_absent"]} if metrics["blanks_as_absent"] else {"": metrics}
+        )
+        for reading, values in readings.items():
+            rows.append([f"{title}, {reading}" if reading else title, *(values[name] for name in METRICS)])
     scored, unscored, threshold = len(report["AP"]), report["unscored"], report["threshold"]
     decisions = "of the predicted tags" if threshold is None else f"at scores of {threshold:g} and above"
+    blanks = (
+        f" The rows are partly labelled, with {report['unknown']:,} blanks, so neither reading of them is the score on "
+        "full labels."
+    )
     return (
         f"{tabulate(rows, ['rows', *METRICS], 'pipe', floatfmt='.2f')}\n\n{report['images']:,} images; {scored:,} of "
-        f"{scored + len(unscored):,} classes have a positive and a negative and are scored; {report['unknown']:,} "
-        f"unknown labels are left out. F1 {decisions}; CF1 is the harmonic mean of CP and CR."
+        f"{scored + len(unscored):,} classes have a positive and a negative and are scored. "
+        f"F1 {decisions}; CF1 is the harmonic mean of CP and CR.{blanks if report['unknown'] else ''}"
     ) + (f"\nUnscored, and left out of every mean: {some(unscored, 50)}." if unscored else "")
 
 

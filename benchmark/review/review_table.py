@@ -19,6 +19,9 @@ REJECTIONS_VERSION = 1
 COLUMNS = ("image", "class", "current", "suggested", "score", "split", "accept")
 _NEEDED = ("image", "class", "current", "suggested", "accept")
 _WORDS = {1: "present", -1: "absent", 0: "unknown"}
+ASKED = 0
+"""In place of a suggested label: the line asks whether the class is present, and yes and no both become labels."""
+_QUESTION = "present?"
 _LABELS = {PRESENT: 1, ABSENT: -1, MINUS_ONE: -1}
 _VERDICTS = {"ok": PRESENT, "accept": PRESENT, "accepted": PRESENT, "reject": ABSENT, "rejected": ABSENT}
 _SUFFIXES = (".csv", ".tsv", ".xlsx")
@@ -29,7 +32,7 @@ class Line(NamedTuple):
     name: str
     current: int
     suggested: int
-    score: float
+    score: float | None
     split: str
     file: str | None
     """Where the image is, for a link."""
@@ -65,10 +68,11 @@ def check_destination(path: Path) -> None:
 
 
 def write_review(path: Path, lines: Sequence[Line]) -> None:
-    rows = [
-        (line.image, line.name, _WORDS[line.current], _WORDS[line.suggested], round(line.score, 4), line.split, None)
-        for line in lines
-    ]
+    rows = []
+    for line in lines:
+        suggested = _QUESTION if line.suggested == ASKED else _WORDS[line.suggested]
+        score = line.score and round(line.score, 4)
+        rows.append((line.image, line.name, _WORDS[line.current], suggested, score, line.split, None))
     if path.suffix.lower() == ".xlsx":
         data = _as_workbook(rows, [line.file for line in lines])
     else:
@@ -118,7 +122,8 @@ def read_review(path: Path) -> tuple[Sheet, list[Answer]]:
         sheet.refuse_extra_cells(row, cells, "Name the column, or clear it.")
         accepted = label(row, cells, "accept", "yes or no, or leave it empty")
         current = label(row, cells, "current", "present, absent or unknown")
-        suggested = label(row, cells, "suggested", "present or absent")
+        is_asked = fold(cells[columns["suggested"]]) == _QUESTION
+        suggested = ASKED if is_asked else label(row, cells, "suggested", "present or absent")
         image, name = tidy(cells[columns["image"]]), tidy(cells[columns["class"]])
         is_test = split is not None and fold(cells[split]) == "test"
         answers.append(Answer(row, image, name, current, suggested, accepted == 1 if accepted else None, is_test))

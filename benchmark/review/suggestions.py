@@ -6,7 +6,7 @@ Each image is scored by a model that saw neither it, nor a copy of it, nor its g
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,11 +28,13 @@ from ..results.schema import Evaluation
 from ..results.score_files import read_scores, scores_name
 from ..table.sheet import typed_name
 from .merging import copy_suffix
-from .review_table import Line, check_destination, read_rejections, write_review
+from .review_table import ASKED, Line, check_destination, read_rejections, write_review
 from .writing import Change
 
 FOLDER = "folds"
 """Within a grid's folder. The cells there are no part of its results."""
+_Place = tuple[int, int, int, int, float | None]
+"""A row among the training and then the test rows, a class, its current and suggested labels, and its score."""
 
 
 class Suggestions(NamedTuple):
@@ -114,13 +116,20 @@ def rank(odds: np.ndarray, labels: np.ndarray, top: int, rejected: Collection[Ch
 
 
 def write_suggestions(out: Path, cell: Cell, scores: Scores, top: int, with_test_rows: bool) -> None:
-    origin, table = cell.origin, None
-    if origin.table and not cell.data.dataset.train.num_features:
-        table = open_table(origin.table, origin.data_root, origin.label_values, cell.data.options)
-    lines = _review_lines(cell, table, scores, top, with_test_rows)
+    table, dataset = _table_of(cell), cell.data.dataset
+    splits = [dataset.train, dataset.test] if with_test_rows else [dataset.train]
+    known = np.asarray(cell.mask.visible), np.asarray(dataset.test.labels)
+    odds = calibrated(scores, known[0], known[1], cell.method.scores_by_names)
+    logits, labels = (np.concatenate(parts[: len(splits)]) for parts in (odds, known))
+    rejected = _rejected(table, [name for split in splits for name in split._names]) if table else ()
+    places = [
+        (row, column, kind.current, kind.suggested, float(expit(logits[row, column])))
+        for kind in rank(logits, labels, top, rejected)
+        for row, column in zip(kind.rows.tolist(), kind.columns.tolist(), strict=True)
+    ]
     check_destination(out)  # again, since someone may have answered it while the folds trained
-    write_review(out, lines)
-    kinds = Counter(line.current for line in lines)
+    write_review(out, _lines(dataset, table, places))
+    kinds = Counter(current for _, _, current, *_ in places)
     say(
         f"Wrote {out}, the likeliest of each kind first. Look present: {count(kinds[0], 'blank')} and "
         f"{count(kinds[-1], 'absent label')}. Look absent: {count(kinds[1], 'present label')}."
@@ -128,35 +137,65 @@ def write_suggestions(out: Path, cell: Cell, scores: Scores, top: int, with_test
     if not with_test_rows:
         say("Test rows are left out, since labels that a model picked would flatter its scores. --test-rows adds them.")
     if table and cell.mask.setting.name in ("given", "full"):
-        path, given = table.reader.path, origin.given["dataset"]
-        copies = (path.with_name(f"{path.stem}-{number}{copy_suffix(path)}") for number in itertools.count(2))
-        copy = next(copy for copy in copies if not copy.exists())
-        flags = [("out", copy), ("data-root", origin.data_root), ("label-values", origin.label_values)]
-        values = assignments({f"{table.reader.name}.{name}": cell.data.options[name] for name in given})
-        say("Look at the images, write yes or no under `accept`, and then run:")
-        show(command_line("merge", [path, out], [*flags, *values]))
+        _show_merge(cell, table, out)
 
 
-def _review_lines(cell: Cell, table: LabelTable | None, scores: Scores, top: int, with_test_rows: bool) -> list[Line]:
-    dataset = cell.data.dataset
-    splits = [dataset.train, dataset.test] if with_test_rows else [dataset.train]
-    known = np.asarray(cell.mask.visible), np.asarray(dataset.test.labels)
-    odds = calibrated(scores, known[0], known[1], cell.method.scores_by_names)
-    logits, labels = (np.concatenate(parts[: len(splits)]) for parts in (odds, known))
-    names, in_memory = [name for split in splits for name in split._names], isinstance(dataset.train.images, np.ndarray)
+def write_sample(out: Path, cell: Cell, size: int) -> None:
+    """A question for each blank of a random sample of the test rows. No model has a say."""
+    table, dataset = _table_of(cell), cell.data.dataset
+    refuse_sparse(dataset)
+    rows = cell.data.test_images.shuffled[:size]
+    blanks = np.argwhere(np.asarray(dataset.test.labels)[rows] == 0).tolist()
+    if not blanks:
+        raise InputError(
+            f"Those {count(len(rows), 'test row')} of {cell.data.name} are fully labelled already. "
+            + ("Raise --full-rows." if cell.data.description.test_labels.unknown else "So are all the others.")
+        )
+    places = [(len(dataset.train) + int(rows[place]), column, 0, ASKED, None) for place, column in blanks]
+    write_review(out, _lines(dataset, table, places))
+    say(
+        f"Wrote {out}: the {count(len(blanks), 'blank')} of a random sample of {count(len(rows), 'test row')} of "
+        f"{cell.data.name}. Answer them all, in this order: verdicts use the sample as far as it is fully labelled."
+    )
+    if table:
+        say(f"Then repeat your run, with --datasets {_show_merge(cell, table, out)}.")
+    else:
+        say("Put the answers into the file's labels, and repeat your run.")
+
+
+def _table_of(cell: Cell) -> LabelTable | None:
+    origin = cell.origin
+    if not origin.table or cell.data.dataset.train.num_features:
+        return None
+    return open_table(origin.table, origin.data_root, origin.label_values, cell.data.options)
+
+
+def _show_merge(cell: Cell, table: LabelTable, review: Path) -> Path:
+    """Gives the table that the command would write."""
+    origin, path = cell.origin, table.reader.path
+    copies = (path.with_name(f"{path.stem}-{number}{copy_suffix(path)}") for number in itertools.count(2))
+    copy = next(copy for copy in copies if not copy.exists())
+    flags = [("out", copy), ("data-root", origin.data_root), ("label-values", origin.label_values)]
+    values = assignments({f"{table.reader.name}.{name}": cell.data.options[name] for name in origin.given["dataset"]})
+    say("Look at the images, write yes or no under `accept`, and then run:")
+    show(command_line("merge", [path, review], [*flags, *values]))
+    return copy
+
+
+def _lines(dataset: Dataset, table: LabelTable | None, places: Iterable[_Place]) -> list[Line]:
+    names, in_memory = [*dataset.train._names, *dataset.test._names], isinstance(dataset.train.images, np.ndarray)
     written = {table.paths[image]: text for text, image in reversed(table.image_of.items())} if table else {}
     return [
         Line(
             image=f"image {names[row]}" if in_memory else written.get(names[row], names[row]),
             name=dataset.classes[column],
-            current=kind.current,
-            suggested=kind.suggested,
-            score=float(expit(logits[row, column])),
+            current=current,
+            suggested=suggested,
+            score=score,
             split="train" if row < len(dataset.train) else "test",
             file=None if in_memory else names[row],
         )
-        for kind in rank(logits, labels, top, _rejected(table, names) if table else ())
-        for row, column in zip(kind.rows.tolist(), kind.columns.tolist(), strict=True)
+        for row, column, current, suggested, score in places
     ]
 
 

@@ -19,6 +19,7 @@ from plbench.results.titles import backbone_title, capitalised, dataset_title, s
 
 from ..comparison import NO_INTERVAL, Comparison, Coverage
 from ..conditions import divided, in_words, listed, seeds_in_words, subject_of
+from ..entries import minus
 from ..report import boards_of
 from ..tables.captions import captioned
 from ..tables.model import Lead, ReportOptions, Table, header_rows, slices
@@ -89,7 +90,7 @@ def _verdicts(table: Table, comparison: Comparison) -> str:
 
     def name(label: str) -> str:
         gap, entry = comparison.differences.get(label), comparison.entries[label]
-        numbers = f" {entry.mean - base.mean:+z.{entry.digits}f}" + (f" ({gap.interval(entry.digits)})" if gap else "")
+        numbers = f" {minus(entry, base, gap).number}" + (f" ({gap.interval(entry.digits)})" if gap else "")
         return table.names(rows[label])[-1] + (numbers if comparison.baseline else "")
 
     base = comparison.entries[comparison.against]
@@ -100,9 +101,15 @@ def _verdicts(table: Table, comparison: Comparison) -> str:
             more = [f"{len(names) - most} more"] if len(names) > most else []
             clauses.append(f"{verdict}: {in_words([*names[:most], *more])}")
     verdicts = f"{capitalised(Coverage(comparison).qualified('; '.join(clauses)))}." if clauses else ""
-    if not leaders:
+    if comparison.baseline:
         return verdicts
-    best = f"{in_words(map(name, leaders))} {'share' if len(leaders) > 1 else 'has'} the best mean ({base.number})."
+    place = "first place, allowing for the blanks" if comparison.has_blanks else f"the best mean ({base.number})"
+    if leaders:
+        best = f"{in_words(map(name, leaders))} {'share' if len(leaders) > 1 else 'has'} {place}."
+    else:
+        best = (
+            f"Which is best depends on the blank test labels. The others are compared with {name(comparison.against)}."
+        )
     return f"{best} {NO_INTERVAL if len(comparison.seeds) < 2 and not comparison.differences else verdicts}".strip()
 
 

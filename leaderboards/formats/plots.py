@@ -141,13 +141,15 @@ class _Painter:
         for place, gap in enumerate(comparison.differences[label] for label in comparison.rivals):
             colour = {"better": drawing.COLOURS[0], "worse": drawing.COLOURS[1]}.get(gap.verdict, "0.45")
             face = colour if gap.distinct else "white"
-            axes.errorbar(gap.mean, place, xerr=gap.margin, fmt="o", color=colour, markerfacecolor=face, elinewidth=0.9)
+            reach = [[gap.mean - gap.low], [gap.high - gap.mean]]
+            axes.errorbar(gap.mean, place, xerr=reach, fmt="o", color=colour, markerfacecolor=face, elinewidth=0.9)
         axes.set_xlabel(f"{self._quantity()} minus {self.name(baseline)}")
         coverage = Coverage(comparison)
         note = (
             f"Simultaneous {CONFIDENCE:.0%} intervals over {coverage.over}. A filled dot is better or worse than "
             f"{self.name(baseline)}{coverage.proviso}; the grey band is ±{EQUIVALENT}."
         )
+        note = " ".join([note, *coverage.on_blanks()])
         yield self._plot(axes, f"Differences from {self.name(baseline)} on {subject_of([board])}", note, board)
 
     def proportions(self, board: Board) -> Iterator[Plot]:

@@ -21,6 +21,8 @@ class Resampled(NamedTuple):
     """A score on each bootstrap sample."""
     groups: float = np.inf
     """How many groups of equal size would tell as much as those that were drawn from."""
+    share: float = 1
+    """Of the samples' variance, the part that full labels on these very images would take away."""
 
 
 @functools.lru_cache(maxsize=2)

@@ -35,6 +35,16 @@ class Difference:
     noises: Sequence[Noise]
     comparisons: int
     """The size of its family. Šidák's correction makes all their intervals hold at once."""
+    others: Sequence["Difference"] = ()
+    """The same difference with blank labels read in other ways. Its interval spans theirs."""
+    sample: int = 0
+    """The size of the random sample of fully labelled rows that it rests on, or 0 for all rows."""
+    is_withheld: bool = False
+    """Whether blanks that could not be read might reverse it, whatever its interval."""
+
+    @property
+    def readings(self) -> list["Difference"]:
+        return [self, *self.others]
 
     @property
     def _tail(self) -> float:
@@ -46,16 +56,16 @@ class Difference:
 
     @cached_property
     def margin(self) -> float:
-        """Half the interval's width."""
+        """Half the interval's width, under this reading alone."""
         return round(self._margin_at(self._tail), 12)
 
     @property
     def low(self) -> float:
-        return self.mean - self.margin
+        return min(gap.mean - gap.margin for gap in self.readings)
 
     @property
     def high(self) -> float:
-        return self.mean + self.margin
+        return max(gap.mean + gap.margin for gap in self.readings)
 
     def no_surer_than(self, variance: float) -> "Difference":
         first, *others = self.noises
@@ -66,24 +76,29 @@ class Difference:
 
     @property
     def distinct(self) -> bool:
-        return abs(self.mean) > self.margin
+        return (self.low > 0 or self.high < 0) and not self.is_withheld
 
     @property
     def verdict(self) -> Verdict:
         if self.distinct:
             return "better" if self.mean > 0 else "worse"
-        return "equivalent" if abs(self.mean) + self.margin <= EQUIVALENT else "undecided"
+        return "equivalent" if max(-self.low, self.high) <= EQUIVALENT and not self.is_withheld else "undecided"
 
     @property
     def p_value(self) -> float:
         """Adjusted for the family, so that it is under 0.05 exactly if the interval leaves out 0."""
+        if self.is_withheld:
+            return math.nan
+        return max(gap._p_value() if gap.mean * self.mean > 0 else 1.0 for gap in self.readings)
+
+    def _p_value(self) -> float:
         from scipy.optimize import brentq
 
         def beyond_zero(log_tail: float) -> float:
             return self._margin_at(math.exp(log_tail)) - abs(self.mean)
 
-        if not self.mean or beyond_zero(_LEAST_LOG_TAIL) <= 0:
-            return float(not self.mean)
+        if beyond_zero(_LEAST_LOG_TAIL) <= 0:
+            return 0.0
         tail = math.exp(brentq(beyond_zero, _LEAST_LOG_TAIL, math.log(0.5)))
         return 1 - (1 - 2 * tail) ** self.comparisons
 
@@ -91,7 +106,7 @@ class Difference:
     def seeds_needed(self) -> int | None:
         """About how many would make the margin `EQUIVALENT`, if they vary as these did and searches keep in step."""
         variance, freedom, seeds = self.noises[0]
-        if len(self.noises) > 1 or not seeds:
+        if len(self.noises) > 1 or not seeds or self.others or self.is_withheld:
             return None
 
         def is_enough(more: int) -> bool:
@@ -99,6 +114,10 @@ class Difference:
             return _quantile((freedom + 1) * growth - 1, self._tail) * math.sqrt(variance / growth) <= EQUIVALENT
 
         return bisect.bisect_left(range(MOST_SEEDS), True, lo=seeds, key=is_enough)
+
+    def margin_with(self, image_variance: float) -> float:
+        """If the test images, which are its last source of noise, added this variance."""
+        return replace(self, noises=[*self.noises[:-1], self.noises[-1]._replace(variance=image_variance)]).margin
 
 
 def seed_noises(differences: np.ndarray, deals: Iterable[Sequence[Hashable]]) -> list[Noise]:
@@ -137,10 +156,10 @@ def _jackknife_design(clusters: tuple[int, ...]) -> tuple[np.ndarray, float, flo
     return moves, np.square(members.mean(axis=1)).sum() / total, total**2 / np.square(covariance).sum()
 
 
-def image_noise(resampled: np.ndarray, groups: float) -> Noise:
+def image_noise(resampled: np.ndarray, groups: float, share: float = 1) -> Noise:
     """From a difference on bootstrap samples of so many groups of test images. Few groups vary too little."""
     kept = resampled[~np.isnan(resampled)]
-    return Noise(float(kept.var(ddof=1)) / (1 - 1 / groups), min(len(kept), groups) - 1)
+    return Noise(share * float(kept.var(ddof=1)) / (1 - 1 / groups), min(len(kept), groups) - 1)
 
 
 def _quantile(freedom: float, tail: float) -> float:

@@ -83,7 +83,9 @@ def _about_data(condition: Condition) -> Iterator[str]:
     dataset = condition.first.dataset
     if dataset.official is False:
         yield f"This is not the official split of {dataset_title(dataset)}."
-    if notes := [note for note in dataset.notes if not note.startswith("not the official split")]:
+    if notes := [
+        note for note in dataset.notes if not note.startswith(("not the official split", "the test rows are partly"))
+    ]:
         yield f"{dataset_title(dataset)}: {'; '.join(notes)}."
     if not (dataset.test_labels.negatives and dataset.test_labels.positives):
         yield f"The test labels of {dataset.name} lack known negatives or positives, so nothing is ranked."
@@ -146,9 +148,10 @@ def _mishaps(records: Sequence[Result]) -> Iterator[str]:
 def _explain_verdicts(table: Table, within: str) -> Iterator[str]:
     if not (comparisons := [comparison for _, comparison in table.comparisons if comparison.rivals]):
         return
-    coverage, is_ranked = Coverage(*comparisons), any(entry.rank for entry in table.entries)
+    coverage, is_ranked = Coverage(*comparisons), not comparisons[0].baseline
     intervals = f"By {CONFIDENCE:.0%} intervals over {coverage.over}"
-    if is_ranked:
+    yield from explain_blanks(coverage)
+    if any(entry.rank in (1, 2) for entry in table.entries):
         apart = len({row.weights for row in table.rows if not row.is_quoted}) > 1
         yield Lead(f"Best in bold, second underlined{'; EMA is ranked apart' if apart else ''}.")
     if not coverage.differences:
@@ -164,9 +167,21 @@ def _explain_verdicts(table: Table, within: str) -> Iterator[str]:
         meanings = {"equivalent": f"≈ (within ±{EQUIVALENT})", "undecided": "? (undecided)"}
         exceptions = " or ".join(meaning for verdict, meaning in meanings.items() if verdict in verdicts)
         worse = f"rivals not marked {exceptions}" if exceptions else "all rivals"
-        yield Lead(f"{intervals}, {worse} are worse than the best{coverage.proviso}.")
+        best = "the best" if all(comparison.leaders for comparison in comparisons) else "another"
+        yield Lead(f"{intervals}, {worse} are worse than {best}{coverage.proviso}.")
     yield f"The intervals are {coverage.procedure}, and hold together in each {within}."
     yield from coverage.sentences()
+
+
+def explain_blanks(coverage: Coverage) -> list[str]:
+    return [*map(Disclosure, coverage.on_blanks()), *map(Caution, coverage.remedies())]
+
+
+def on_known_labels(records: Iterable[Result]) -> list[str]:
+    """A sentence that names scores on partly labelled test rows as that."""
+    counts = (record.dataset.test_labels for record in records)
+    shares = [min(99, float(f"{100 * labels.known_share:.2g}")) for labels in counts if labels.unknown]
+    return [f"Test rows are partly labelled: scores are on the {_span(shares)}% of labels known"] if shares else []
 
 
 def summary(
@@ -181,7 +196,8 @@ def summary(
     counts = {len(condition.seeds) for condition in conditions}
     has_spread = table and any("±" in entry.remark for entry in table.entries)
     seeds = "One seed" if counts == {1} else f"{'Mean ± s.d. over ' if has_spread else ''}{_span(counts)} seeds"
-    sentences = _data(conditions), _model(conditions), ", ".join(selection), f"{seeds}; {tuning_in_short(conditions)}"
+    data = _data(conditions), *on_known_labels(condition.first for condition in conditions)
+    sentences = *data, _model(conditions), ", ".join(selection), f"{seeds}; {tuning_in_short(conditions)}"
     return Lead(f"{'. '.join(sentences)}.")
 
 

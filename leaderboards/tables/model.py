@@ -45,6 +45,8 @@ class ReportOptions:
     """"raw", "ema" or "both". By default a suite's own, both for programs, and otherwise raw."""
     digits: int = 2
     metrics: tuple[str, ...] = ()
+    known_only: bool = False
+    """Whether partly labelled test rows are judged by their known labels alone."""
     has_chosen_seeds: bool = False
     """If not, seeds that only some methods have are left out."""
     for_programs: bool = False

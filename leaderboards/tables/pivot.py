@@ -7,20 +7,15 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from plbench.base.errors import InputError
 from plbench.results.metrics import METRICS
-from plbench.results.rescoring import cut_at, metrics_at
-from plbench.results.schema import Result
-from plbench.results.score_files import stored_classes, stored_groups, stored_split
+from plbench.results.rescoring import metrics_at
 from plbench.results.user_metrics import compute
 
 from ..comparison import Comparison
 from ..conditions import Board, Condition, Pick, labels_of
 from ..entries import Entry, average, minus
-from ..statistics.bootstrap import Resampled, resampled_decisions, resampled_map
 from .model import WEIGHTS_TITLES, Head, ReportOptions, Row, Table, without_common_parts
+from .stored import StoredScores
 
 NOT_RUN = "–"
 Measure = Callable[[Pick], Mapping[str, float | None]]
@@ -148,8 +143,11 @@ def _score(condition: Condition, label: str, view: ReportOptions, measure: Measu
         # Trials are a search for each seed. Where a row is the best of several methods, each of their searches counts.
         searches = (frozenset(cell.tuning.search if cell.tuning else seed for cell in by_seed[seed]) for seed in values)
         entry.searches = [dict(zip(values, searches, strict=True))]
-    if metric in METRICS or metric.startswith("mAP "):
-        entry.resample = functools.cache(lambda: _resampled([picks[seed] for seed in values], metric, view))
+    is_built_in = metric in METRICS or metric.startswith("mAP ")
+    stored = StoredScores({seed: picks[seed] for seed in values}, metric, view)
+    entry.resample = functools.cache(stored.resampled) if is_built_in else None
+    if entry.records[0].dataset.test_labels.unknown and not view.known_only:
+        entry.readings = functools.cache(lambda: stored.readings(entry) if is_built_in else {})
     return entry
 
 
@@ -158,30 +156,3 @@ def _measured(condition: Condition, label: str, view: ReportOptions, measure: Me
     """All of a row's values by seed. They may come from its stored scores, so its columns share them."""
     picks = condition.picks(label, view.rule, view.main_weights).items()
     return {seed: measure(pick) if measure else metrics_at(*pick, view.rule, view.threshold) for seed, pick in picks}
-
-
-def _resampled(picks: Sequence[Pick], metric: str, view: ReportOptions) -> Resampled:
-    classes = stored_classes(picks[0].record)[1][metric.removeprefix("mAP ")] if " " in metric else ()
-    by_seed = []
-    for pick in picks:
-        (scores, labels), groups = stored_split(*pick, "test"), _test_groups(pick.record)
-        if metric.startswith("mAP"):
-            by_seed.append(resampled_map(scores, labels, groups, classes))
-        else:
-            cut = cut_at(*pick, view.rule, view.threshold)
-            by_seed.append(resampled_decisions(scores, labels, groups, cut, metric))
-    return Resampled(np.mean(by_seed, axis=0), len(groups) ** 2 / np.square(np.bincount(groups)).sum())
-
-
-def _test_groups(record: Result) -> np.ndarray:
-    """The group of each test image, numbered from 0."""
-    name, stored = record.dataset.name, stored_groups(record)
-    if stored is None and any(map(record.dataset.options.get, ("group", "group_pattern"))):
-        raise InputError(
-            f"The test images of {name} are in groups, which an earlier plbench did not store with these results. "
-            "Repeat their command, which stores the groups and trains nothing again."
-        )
-    groups = np.arange(record.dataset.test_images) if stored is None else np.unique(stored, return_inverse=True)[1]
-    if not groups.any():
-        raise InputError(f"The test images of {name} are all one group, and cannot be resampled. Use --interval seeds.")
-    return groups

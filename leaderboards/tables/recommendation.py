@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -10,9 +11,10 @@ from plbench.base.errors import InputError
 from plbench.base.markup import escape
 from plbench.results.best_model import DEFAULT_RULE, Candidate, choose, ranked_candidates, shared_seeds
 from plbench.results.reading import read_results
+from plbench.results.readings import Reading
 from plbench.results.reproduce import command_line, finetune_command
 from plbench.results.schema import Result
-from plbench.results.selection import RULES
+from plbench.results.selection import RULES, Rule
 
 from ..comparison import Comparison
 from ..entries import Entry, minus
@@ -25,7 +27,7 @@ _FEW_POSITIVES = 5
 _CAPTION = (
     "The score is the mean of two mAPs on validation images: over the known labels, and with blanks as absent. "
     "With no known negative it is the second alone. It ranks methods, and is no estimate of accuracy. "
-    f"The {CONFIDENCE:.0%} intervals hold together. Test scores have no say."
+    f"The {CONFIDENCE:.0%} intervals hold together, and span both mAPs. Test scores have no say."
 )
 
 
@@ -35,19 +37,20 @@ def recommend(records: Sequence[Result], out: Path, devices: str | None = None) 
     if not (field := ranked_candidates(done)):
         cause = "the validation images hold no known positive. Label more images" if done else "no cell has finished"
         return f"No recommendation: {cause}."
-    winner, merits = field[0].best.record, _merits(field)
+    winner, merits = field[0].best.record, _merits(field, RULES[DEFAULT_RULE])
     unit, names = "fold" if winner.folds else "seed", [candidate.best.record.method.name for candidate in field]
     labels = [f"{name} ({place + 1})" if names.count(name) > 1 else name for place, name in enumerate(names)]
-    entries = [Entry(_widened(by_draw, merits[0], _held_out(winner))) for by_draw in merits]
+    entries = _entries(field)
     comparison = Comparison(dict(zip(labels, entries, strict=True)), winner=labels[0])
-    wins = [sum(merit == max(other[draw] for other in merits) for draw, merit in row.items()) for row in merits]
+    wins = [_wins(row, [other for other in merits if other is not row]) for row in merits]
     rows: list[Row] = []
     for label, candidate, by_draw, won in zip(labels, field, merits, wins, strict=True):
         gap, tested = comparison.differences.get(label), candidate.best.evaluation.test["mAP"]
         behind = minus(comparison.entries[label], entries[0], gap) if gap and rows else Entry()
         test = [Entry({} if tested is None else {0: tested})] if winner.folds else []
         rows.append(Row(label, "raw", [Entry(by_draw), behind, Entry(text=f"{won} of {len(by_draw)}"), *test]))
-    columns = ["validation score", f"minus {labels[0]}", f"{unit}s won", *(["test mAP"] if winner.folds else [])]
+    tested_as = "test mAP" + (" on known labels" if winner.dataset.test_labels.unknown else "")
+    columns = ["validation score", f"minus {labels[0]}", f"{unit}s won", *([tested_as] if winner.folds else [])]
     title = f"{'By cross-validation' if winner.folds else 'On validation'}, which decides"
     table = render_markdown([Table(title, columns, rows, [_CAPTION])])
     sentences = " ".join([_certainty(comparison, wins[0], unit), *_cautions(records, winner)])
@@ -55,12 +58,32 @@ def recommend(records: Sequence[Result], out: Path, devices: str | None = None) 
     return "\n\n".join([table, verdict, *_next_steps(field, out, devices)])
 
 
-def _merits(field: Sequence[Candidate]) -> list[dict[int, float]]:
-    """By seed, or else by each fold that holds a known positive."""
+def _merits(field: Sequence[Candidate], rule: Rule) -> list[dict[int, float]]:
+    """By seed, or else by each fold that the rule can judge."""
     if field[0].best.record.folds:
-        by_fold = (enumerate(candidate.by_fold(RULES[DEFAULT_RULE])) for candidate in field)
-        return [{fold: merit for fold, merit in folds if not math.isnan(merit)} for folds in by_fold]
-    return [{seed: candidate.by_seed[seed].merit for seed in shared_seeds(field)} for candidate in field]
+        rows = [dict(enumerate(candidate.by_fold(rule))) for candidate in field]
+    else:
+        seeds = shared_seeds(field)
+        rows = [{seed: rule.merit(candidate.by_seed[seed].evaluation) for seed in seeds} for candidate in field]
+    return [{draw: merit for draw, merit in row.items() if not math.isnan(merit)} for row in rows]
+
+
+def _entries(field: Sequence[Candidate]) -> list[Entry]:
+    """The validation scores. Each half of one is a reading of the blanks, under which a verdict must hold too."""
+    rule, held_out = RULES[DEFAULT_RULE], _held_out(field[0].best.record)
+    whole, read = _merits(field, rule), {}
+    for criterion in (rule.criterion, *rule.criterion.split("+")):
+        merits = _merits(field, replace(rule, criterion=criterion))
+        if any(merits):  # a draw that lacks one half is judged by the other
+            merits = [both | half for both, half in zip(whole, merits, strict=True)]
+            read[Reading(criterion)] = [Entry(_widened(by_draw, merits[0], held_out)) for by_draw in merits]
+    by_candidate = [dict(zip(read, entries, strict=True)) for entries in zip(*read.values(), strict=True)]
+    return [replace(readings[Reading(rule.criterion)], readings=readings.copy) for readings in by_candidate]
+
+
+def _wins(merits: dict[int, float], rivals: Sequence[dict[int, float]]) -> int:
+    """A tie is a win for nobody."""
+    return sum(all(merit > rival[draw] for rival in rivals) for draw, merit in merits.items())
 
 
 def _held_out(record: Result) -> float:

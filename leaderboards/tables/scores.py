@@ -9,7 +9,7 @@ from plbench.results.titles import backbone_title, capitalised
 
 from ..conditions import Board, Condition, conditions_of, divided, in_words, subject_of, title_of
 from ..entries import Entry
-from .captions import captioned, describe_training
+from .captions import captioned, describe_training, on_known_labels
 from .model import Lead, ReportOptions, Table
 from .pivot import Column, minus_baseline, pivot, ranked
 
@@ -93,7 +93,8 @@ def rank_tables(boards: Sequence[Board], view: ReportOptions) -> Iterator[Table]
         rows += [replace(row, entries=[Entry(text="incomplete")]) for row in scores.rows if row not in whole]
         basis = f"{view.main_metric} of the {'EMA' if view.main_weights == 'ema' else 'raw'} weights, 1 the best"
         lead = Lead(f"By {basis}, over: {'; '.join(condition.name for condition in conditions)}.")
-        caption = [lead, describe_training(alike[0].first), f"{view.rule.caption}."]
+        partly = [Lead(f"{sentence}.") for sentence in on_known_labels(board.first for board in alike)]
+        caption = [lead, *partly, describe_training(alike[0].first), f"{view.rule.caption}."]
         title = f"Average rank over {len(conditions)} conditions"
         name = f"{title} on {in_words(condition.head[0] for condition in conditions)} ({backbone})"
         yield Table(title, ["Average rank"], rows, caption, name=name)
