@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-slow test-lowest docs results lint tree install
+.PHONY: demo test test-slow test-lowest gpu-report docs results lint tree install
 
 demo: $(READY)
 	$(BIN)/plbench run --methods ai,an,apl --settings bdl,partial --proportions 0.1 --out runs
@@ -16,6 +16,9 @@ test-slow: $(READY)
 
 test-lowest: $(READY)
 	PATH="$(abspath $(BIN)):$$PATH" .ci/lowest
+
+gpu-report: $(READY)
+	$(BIN)/python -m scripts.gpu_report
 
 docs: $(READY)
 	$(BIN)/python -m scripts.docs.reference docs

@@ -11,6 +11,14 @@ from .helpers import SHARED
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("gpus"):
+        import torch
+
+        if torch.cuda.device_count() < mark.args[0]:
+            pytest.skip(f"needs {mark.args[0]} GPU(s)")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -67,9 +67,7 @@ def method_groups():
 
 
 def needs_gpus(count):
-    import torch
-
-    return pytest.mark.skipif(torch.cuda.device_count() < count, reason=f"needs {count} GPU(s)")
+    return pytest.mark.gpus(count)
 
 
 def flags(values):

@@ -1,11 +1,12 @@
 """What the speed benchmarks share."""
 
 import argparse
+import dataclasses
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,7 @@ from typing import Any
 
 import torch
 
+from plbench.base.arguments import read_assignments
 from plbench.launch.devices import read_devices
 from plbench.launch.execution import build_learner_spec, build_stream
 from plbench.launch.scorekeeper import Scorekeeper
@@ -32,7 +34,15 @@ def plan_cells(grid: Grid) -> list[Cell]:
 def data_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data-root", type=Path, required=True, help="the folder that holds the dataset's folder")
+    parser.add_argument("--weights", help="as in `plbench run`")
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="as in `plbench run`")
     return parser
+
+
+def grid_of(options: argparse.Namespace, overrides: Mapping[str, Any] | None = None, **fields: Any) -> Grid:
+    """With the options of `data_parser`."""
+    overrides = {**(overrides or {}), **read_assignments(options.set, "--set")}
+    return Grid(data_root=options.data_root, weights=options.weights, overrides=overrides, **fields)
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -64,7 +74,7 @@ def report(title: str, first: tuple[str, float], second: tuple[str, float], unit
 
 
 @contextmanager
-def cohort_of(cells: Sequence[Cell], threads: int) -> Iterator[Cohort]:
+def cohort_of(cells: Sequence[Cell], threads: int, recompute: bool = False) -> Iterator[Cohort]:
     """The cells as a job would set them up, in their second epoch, when every method is at work."""
     devices = read_devices(None, 1)
     ranks = Ranks(devices.first)
@@ -73,6 +83,7 @@ def cohort_of(cells: Sequence[Cell], threads: int) -> Iterator[Cohort]:
         for cell in cells:
             cell.folder(out).mkdir(parents=True)
         specs = [build_learner_spec(cell, out, Scorekeeper(cell, out), prior) for cell in cells]
+        specs = [dataclasses.replace(spec, recompute=recompute) for spec in specs]
         stream = build_stream(cells, ranks, devices.resources(cells[0].recipe, ranks.device))
         cohort = Cohort(stream, specs, lambda *_: None)
         for learner in cohort.learners:

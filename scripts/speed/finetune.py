@@ -15,10 +15,9 @@ from plbench.launch.devices import read_devices
 from plbench.launch.jobs import make_jobs
 from plbench.launch.local import run_locally
 from plbench.planning.cells import Cell
-from plbench.suites.description import Grid
 from plbench.training.hardware import autocast, usable_cores, using_threads
 
-from .common import cohort_of, data_parser, in_turns, plan_cells, report, seconds
+from .common import cohort_of, data_parser, grid_of, in_turns, plan_cells, report, seconds
 from .plain_loop import Items, photo_loader, train_cell
 
 _METHODS = ["ai", "an", "asl", "splc", "ll-ct", "pasl", "hpl", "apl"]
@@ -40,8 +39,8 @@ def main() -> None:
 
     def cells(methods: Sequence[str], **values: Any) -> list[Cell]:
         overrides = {"backbone": "resnet18.a1_in1k", "coco-start.images": options.images, **values}
-        data = {"datasets": ["coco-start"], "settings": ["bdl"], "data_root": options.data_root}
-        return plan_cells(Grid(methods=list(methods), recipe="finetune", overrides=overrides, **data))
+        data = {"datasets": ["coco-start"], "settings": ["bdl"]}
+        return plan_cells(grid_of(options, overrides, methods=list(methods), recipe="finetune", **data))
 
     time_whole_network(cells(["apl"], freeze="none"))
     time_last_stage(cells(_METHODS, freeze="stage3", epochs=1))

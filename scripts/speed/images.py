@@ -23,16 +23,17 @@ _SIZE, _BATCH, _BATCHES = 448, 16, 24
 
 def main() -> None:
     photos = DATASETS.get("coco2014").read(data_parser(__doc__).parse_args().data_root, {}).train.images
+    repeats = min(_BATCHES, len(photos) // _BATCH)
     with TemporaryDirectory() as folder, using_threads(1):
-        files = [_full_size_copy(Path(photos[row]), Path(folder)) for row in range(_BATCH * _BATCHES)]
-        batches = np.split(np.arange(len(files)), _BATCHES)
+        files = [_full_size_copy(Path(photos[row]), Path(folder)) for row in range(_BATCH * repeats)]
+        batches = np.split(np.arange(len(files)), repeats)
         loaded, policy = PixelBatches(CheckedImages(files, ""), batches, _SIZE, auto_augment), v2.AutoAugment()
-        rows, numbers = iter(batches), iter(range(_BATCHES))
+        rows, numbers = iter(batches), iter(range(repeats))
 
         def baseline() -> None:
             torch.stack([_augmented(load_pixels(files, row, _SIZE), row, policy) for row in next(rows).tolist()])
 
-        times = in_turns([baseline, lambda: loaded[next(numbers)]], _BATCHES)
+        times = in_turns([baseline, lambda: loaded[next(numbers)]], repeats)
     baseline_time, time = (1000 * time / _BATCH for time in times)
     report("One augmented image", ("Pillow and torchvision", baseline_time), ("plbench", time), "ms")
 

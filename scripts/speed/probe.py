@@ -15,12 +15,11 @@ from torch import nn
 from plbench.method.registry import METHODS
 from plbench.planning.cells import Cell
 from plbench.plugins.registry import load_plugins
-from plbench.suites.description import Grid
 from plbench.training.cohort import Cohort
 from plbench.training.hardware import usable_cores, using_threads
 from plbench.training.streams import Batch
 
-from .common import cohort_of, data_parser, in_turns, plan_cells, report, run_plbench, seconds
+from .common import cohort_of, data_parser, grid_of, in_turns, plan_cells, report, run_plbench, seconds
 from .plain_loop import Items, train_cell
 
 _METHODS = ["ai", "an", "asl", "splc", "ll-ct", "selective", "hpl", "apl"]
@@ -46,14 +45,14 @@ def main() -> None:
         plugins = load_plugins([copy_out(module, Path(scratch)) for module in modules])
         copies = [f"my-{name}" for name in _METHODS]
         cells, plugin_cells = (
-            plan_cells(Grid(methods=methods, datasets=["coco2014"], data_root=options.data_root))
-            for methods in (_METHODS, copies)
+            plan_cells(grid_of(options, methods=methods, datasets=["coco2014"])) for methods in (_METHODS, copies)
         )
         time_steps({"built in": cells, "as plugins": plugin_cells})
         if options.step_only:
             return
         grid = partial(run_plbench, "run", f"--seeds=0-{_SEEDS - 1}", "--datasets=coco2014")
-        grid = partial(grid, "--data-root", options.data_root)
+        grid = partial(grid, "--data-root", options.data_root, *(f"--set={value}" for value in options.set))
+        grid = partial(grid, "--weights", options.weights) if options.weights else grid
         built_in = partial(grid, "--methods", ",".join(_METHODS))
         commands = {
             "built in": built_in,
