@@ -89,7 +89,7 @@ class AdaptivePseudoLabels(nn.Module):
 
     def thresholds(self, epoch: int) -> Tensor:
         if epoch < self.warmup_epochs:
-            return self.banks.new_full(self.pushes.shape, self.warmup_tau)
+            return self.banks.new_zeros(self.pushes.shape) + self.warmup_tau
         learned = self.banks.sum(dim=-1) / self.pushes.clamp(1, self.banks.shape[-1])  # Eq. 11
         return self.tau_bottom + (self.tau_top - self.tau_bottom) * learned  # Eq. 12
 

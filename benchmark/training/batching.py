@@ -1,46 +1,34 @@
 """Running one loss for the like cells of a stack: under `torch.vmap`, or for each cell alone.
 
-A loss is written for one cell and promises nothing. So before each epoch it is tried on a copy of its state. That shows
-whether it is a function of its tensors and buffers alone.
+A loss is written for one cell and promises nothing. So its first call in each epoch is watched, and undone unless the
+loss proves to be a function of its tensors and numbers alone. Cells that cannot share a call are divided.
 """
 
-import copy
 import functools
-import pickle
+import itertools
 import random
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..base.console import say
 from ..base.errors import describe
 from ..method.interface import MASK_REPORTS
-from ..method.objective import Objective
 from .contract import Step, contained
 from .hardware import is_from_loader
 from .learner import Learner
+from .loss_state import copy_of, has_aliases, loss_key, numbers, python_state, tensors
+from .per_cell import Call, Disagreement, PerCell
 from .reports import one_number
 
-State = dict[str, Tensor]
-"""A loss's buffers, and its prior."""
 Reported = dict[str, Tensor]
-_PRIOR = "prior"
 _say_once = functools.cache(say)
 # vmap runs an operation that it has no rule for in a loop, which is no matter for the user.
 warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented the batching rule")
-
-
-def loss_key(learner: Learner) -> str:
-    """Equal for cells whose losses differ in nothing but their tensors."""
-    method, setup = learner.spec.method, learner.spec.setup
-    known = {name: getattr(setup, name) for name in ("num_epochs", "num_steps", "initial_bias")}
-    known |= {"train_labels": id(setup.train_labels), "prepared": id(setup.prepared)}
-    keeps_prior = any(_PRIOR in piece.keys for piece in (method.constructor, method.pooling) if piece)
-    return repr((method.name, learner.spec.options, method.asked_for(known), keeps_prior and id(learner)))
 
 
 def gather_into_one(tensors: Sequence[Tensor]) -> Tensor:
@@ -51,135 +39,200 @@ def gather_into_one(tensors: Sequence[Tensor]) -> Tensor:
     return stacked
 
 
+def runs_of(keys: Iterable[Any]) -> list[slice]:
+    """The stretches of neighbours that are equal."""
+    ends = itertools.accumulate(len(list(members)) for _, members in itertools.groupby(keys))
+    return [slice(start, end) for start, end in itertools.pairwise([0, *ends])]
+
+
+def numbers_of(learner: Learner) -> list[float]:
+    return [holder[name] for holder, name in numbers(learner.objective)]
+
+
+class _Obstacle(Exception):
+    """Why a loss cannot run for several cells at once."""
+
+
+class _SharedCall:
+    """The loss of cells that have one `loss_key`, on a copy of the first one's objective."""
+
+    def __init__(self, learners: Sequence[Learner]) -> None:
+        self.learners, self.call = learners, Call(learners[0].device)
+        self.objective = copy_of(learners[0].objective)
+        self._slots, self._places = tensors(self.objective), torch.arange(len(learners), device=learners[0].device)
+        by_number = zip(*map(numbers_of, learners), strict=True)
+        for (holder, name), values in zip(numbers(self.objective), by_number, strict=True):
+            holder[name] = self.call.number(values)
+        self.varies = any(numbers_of(learner) != numbers_of(learners[0]) for learner in learners)
+
+    def run(
+        self, state: Sequence[Tensor], outputs: Tensor, labels: Tensor, step: Step
+    ) -> tuple[Tensor, Tensor, Reported]:
+        """The losses, the gradients and the reports. All have a row for each cell, but `labels` may be one [B, C]."""
+        first, leaf, reported = self.learners[0], outputs.detach().requires_grad_(), dict[str, Tensor]()
+
+        def report(**values: Any) -> None:
+            for name, value in values.items():
+                if value is not None:
+                    value = outputs.new_zeros(()) + value if type(value) is PerCell else value
+                    kept = value.detach().bool() if name in MASK_REPORTS else one_number(name, value)
+                    reported[name] = kept if isinstance(kept, Tensor) else outputs.new_full((), kept)
+
+        def loss_of(outputs: Tensor, *others: Tensor) -> Any:
+            rest = iter(others)
+            own_labels = labels if labels.ndim == 2 else next(rest)
+            if self.varies:
+                self.call.place = next(rest)
+            placed = list(zip(self._slots, rest, strict=True))
+            for (holder, name), tensor in placed:
+                holder[name] = tensor
+            logits = pool(outputs.permute(0, 3, 1, 2)) if (pool := self.objective.pool) else outputs
+            weak, strong = logits.chunk(2) if first.need.strong_view else (logits, None)
+            given = {"epoch": step.epoch, "step": step.number, "indices": step.indices, "report": report}
+            loss = first.rescaled(self.objective(weak, own_labels, logits_strong=strong, **given), weak)
+            for (holder, name), tensor in placed:
+                if holder[name] is not tensor:  # the loss gave the buffer's name to a new tensor
+                    tensor.copy_(holder[name].detach())
+            return (loss, *reported.values()) if reported else loss
+
+        # Every further argument and result makes the call slower.
+        others = [*([] if labels.ndim == 2 else [labels]), *([self._places] if self.varies else []), *state]
+        with contained():
+            results = torch.vmap(loss_of)(leaf, *others)
+        if self.call.answers:
+            raise Disagreement
+        losses, *values = results if reported else [results]
+        (gradients,) = torch.autograd.grad(losses, leaf, torch.ones_like(losses))
+        return losses.detach(), gradients, dict(zip(reported, values, strict=True))
+
+
 class BatchedLoss:
-    def __init__(self, learners: Sequence[Learner], losses: Tensor) -> None:
+    def __init__(self, learners: Sequence[Learner], losses: Tensor, may_share_labels: bool = True) -> None:
         """`losses` [cells, steps] is where the cells' own are kept."""
         self.learners, self._first, self._losses = learners, learners[0], losses
-        self._epoch, self._is_batched = -1, False
-        self._stacked: State = {}
+        self._masks = tuple(id(learner.labels) for learner in learners)
+        # Trials have one mask, and whatever a loss computes from it alone is then computed once.
+        self._shares_labels = may_share_labels and len(set(self._masks)) == 1
+        self._epoch, self._watched_size = -1, 0
+        self._shared: _SharedCall | None = None
+        self._parts: list[tuple[slice, BatchedLoss]] = []
 
     def replace_by_gradients(self, outputs: Tensor, step: Step) -> None:
         """Each cell's classifier's outputs [cells, B, ..., C] become the gradient of its loss with respect to them."""
-        if step.epoch != self._epoch:
-            self._plan(outputs[0], step)
-        if self._is_batched:
-            try:
-                return self._run_batched(outputs, step)
-            except Exception as error:  # a loss with no state may fail at any step; each cell then meets that alone
-                self._set_path(f"alone: {_reason(error)}")
-        for learner, of_cell in zip(self.learners, outputs, strict=True):
-            of_cell.copy_(_gradient_alone(learner, of_cell, step))
-
-    def _set_path(self, path: str) -> None:
-        self._is_batched, name = not path.startswith("alone"), self._first.spec.method.name
-        for learner in self.learners:
-            learner.loss_path = path
-        if not (self._is_batched or self._first.spec.method.built_in):
-            _say_once(
-                f"The loss of {name} runs for each cell {path.rstrip('.')}. That is slower, with the same result."
-            )
-
-    def _plan(self, outputs: Tensor, step: Step) -> None:
-        self._epoch = step.epoch
         if len(self.learners) == 1:
+            outputs[0] = _gradient_alone(self._first, outputs[0], step)
             return
-        if obstacle := self._obstacle(outputs, step):
-            return self._set_path(f"alone: {obstacle}")
-        # Anew in each epoch, since a loss that ran alone may have put other tensors in its buffers' places.
-        states = [_state_of(learner.objective) for learner in self.learners]
-        self._stacked = {name: gather_into_one([state[name] for state in states]) for name in states[0]}
-        self._set_path("batched")
+        if step.epoch != self._epoch:
+            self._plan(step.epoch)
+        if self._shared:
+            try:
+                return self._run(self._shared, outputs, step)
+            except Exception as error:  # a loss with no state may fail at any step
+                self._fall_back(self._shared, error)
+        for run, part in self._parts:
+            part.replace_by_gradients(outputs[run], step)
 
-    def _obstacle(self, outputs: Tensor, step: Step) -> str | None:
-        """Whatever keeps the loss from being batched at this step."""
-        objective, labels = self._first.objective, step.labels[id(self._first.labels)]
-        if objective.hooks:
-            return f"it has the hook {objective.hooks[0]}"
-        if list(objective.parameters()):
-            return "it has parameters"
-        if list(objective.buffers()) and "step" in objective.method.reserved:
-            return "it has state, and may run other code at each step"
+    def _plan(self, epoch: int) -> None:
+        """Anew in each epoch, since a loss that ran alone may have changed its attributes and replaced its buffers."""
+        self._epoch, self._watched_size, self._shared = epoch, 0, None
+        if len(runs := runs_of(map(loss_key, self.learners))) > 1:
+            return self._divide(runs)
         try:
-            trial = copy.copy(objective)
-            trial._modules = copy.deepcopy(objective._modules)
-            before, state = _python_state(trial), {name: tensor[None] for name, tensor in _state_of(trial).items()}
-            with contained():
-                loss = torch.func.grad(self._function(trial, step), argnums=1, has_aux=True)
-                torch.vmap(loss, (0, 0, 0, None))(state, outputs[None].clone(), labels[None].clone(), step.indices)
-            is_changed = _python_state(trial) != before
+            _refuse_unfit(self._first)
+            self._shared = _SharedCall(self.learners)
         except Exception as error:
-            return _reason(error)
-        return "it keeps state outside its buffers, or draws random numbers" if is_changed else None
+            return self._divide(runs_of(self.learners), _reason(error))
+        states = [[holder[name] for holder, name in tensors(learner.objective)] for learner in self.learners]
+        self._state = [gather_into_one(of_cells) for of_cells in zip(*states, strict=True)]
+        self._reports: dict[str, Tensor] = {}
+        for learner in self.learners:
+            learner.loss_path = "batched"
 
-    def _function(self, objective: Objective, step: Step) -> Callable[..., tuple[Tensor, Reported]]:
-        """The loss and the reports of one cell, as a function of its tensors."""
-        first = self._first
+    def _fall_back(self, shared: _SharedCall, error: Exception) -> None:
+        self._shared, answers = None, shared.call.answers
+        reason = _reason(Disagreement() if answers else error)
+        if answers:
+            self._divide(runs_of(answers), reason)
+        elif self._shares_labels:  # it may write what is each cell's own into its copy of the labels
+            self._parts = [(slice(None), BatchedLoss(self.learners, self._losses, may_share_labels=False))]
+        else:
+            self._divide(runs_of(map(numbers_of, self.learners) if shared.varies else self.learners), reason)
 
-        def loss_of(state: State, outputs: Tensor, labels: Tensor, indices: Tensor) -> tuple[Tensor, Reported]:
-            reported: Reported = {}
+    def _divide(self, runs: Sequence[slice], reason: str = "") -> None:
+        self._parts = [(run, BatchedLoss(self.learners[run], self._losses[run], self._shares_labels)) for run in runs]
+        for learner in (part.learners[0] for _, part in self._parts if len(part.learners) == 1):
+            learner.loss_path, method = f"alone: {reason}" if reason else "alone", learner.spec.method
+            if reason and not method.built_in:
+                sentence = f"The loss of {method.name} runs for each cell {learner.loss_path.rstrip('.')}."
+                _say_once(f"{sentence} That is slower, with the same result.")
 
-            def report(**values: Any) -> None:
-                for name, value in values.items():
-                    if value is not None:
-                        kept = value.detach().bool() if name in MASK_REPORTS else one_number(name, value)
-                        reported[name] = kept if isinstance(kept, Tensor) else outputs.new_full((), kept).detach()
+    def _run(self, shared: _SharedCall, outputs: Tensor, step: Step) -> None:
+        if self._masks not in step.labels and not self._shares_labels:
+            step.labels[self._masks] = torch.stack([step.labels[mask] for mask in self._masks])
+        labels = step.labels[self._masks[0] if self._shares_labels else self._masks]
+        if len(step.indices) == self._watched_size:
+            losses, gradients, reported = shared.run(self._state, outputs, labels, step)
+        else:  # also an epoch's last batch, whose size may lead to other code
+            losses, gradients, reported = self._watch(shared, outputs, labels, step)
+        column = step.number % self._losses.shape[1]
+        rows = slice(step.first_position, step.first_position + len(step.indices))
+        for name, values in reported.items():
+            if name not in self._reports and self._first.reports.keeps(name):
+                self._reports[name] = gather_into_one([learner.reports.table(name) for learner in self.learners])
+            if name in self._reports:
+                self._reports[name][:, rows if name in MASK_REPORTS else column] = values
+        self._losses[:, column] = losses
+        outputs.copy_(gradients)
 
-            logits = first.network.logits(outputs)
-            weak, *strong = logits.chunk(2) if first.need.strong_view else [logits]
-            given = {"epoch": step.epoch, "step": step.number, "indices": indices, "report": report}
-            given |= {"logits_strong": strong[0] if strong else None, "prior": state.get(_PRIOR)}
-            buffers = {name: value for name, value in state.items() if name != _PRIOR}
-            if not buffers:
-                return first.rescaled(objective(weak, labels, **given), weak), reported
-            loss = torch.func.functional_call(objective, buffers, (weak, labels), given)
-            for name, value in buffers.items():
-                if value is not state[name]:  # the loss gave the buffer's name to a new tensor
-                    state[name].copy_(value.detach())
-            return first.rescaled(loss, weak), reported
+    def _watch(
+        self, shared: _SharedCall, outputs: Tensor, labels: Tensor, step: Step
+    ) -> tuple[Tensor, Tensor, Reported]:
+        state, before = [tensor.clone() for tensor in self._state], (python_state(shared.objective), _random_state())
+        losses, gradients, reported = shared.run(state, outputs, labels, step)
+        if (python_state(shared.objective), _random_state()) != before:
+            raise _Obstacle("it keeps state outside its buffers, or draws random numbers")
+        # Nothing can hide from `type(gamma)` that it is no float, so a plugin is checked against its plain numbers.
+        for place in (0, -1) if shared.varies and not self._first.spec.method.built_in else ():
+            of_cell = [tensor[place][None].clone() for tensor in (outputs, *self._state)]
+            own_labels = step.labels[self._masks[place]][None]
+            expected = _SharedCall([self.learners[place]]).run(of_cell[1:], of_cell[0], own_labels, step)[1][0]
+            if (gradients[place] - expected).abs().nan_to_num(torch.inf).max() > 1e-5 * expected.abs().max():
+                raise _Obstacle("it needs its hyperparameters as plain numbers")
+        for kept, tensor in zip(self._state, state, strict=True):
+            kept.copy_(tensor)
+        self._watched_size = len(step.indices)
+        return losses, gradients, reported
 
-        return loss_of
 
-    def _run_batched(self, outputs: Tensor, step: Step) -> None:
-        masks, leaf = tuple(id(learner.labels) for learner in self.learners), outputs.clone().requires_grad_()
-        if masks not in step.labels:
-            step.labels[masks] = torch.stack([step.labels[mask] for mask in masks])
-        with contained():
-            loss = torch.vmap(self._function(self._first.objective, step), (0, 0, 0, None))
-            losses, reported = loss(self._stacked, leaf, step.labels[masks], step.indices)
-        outputs.copy_(torch.autograd.grad(losses, leaf, torch.ones_like(losses))[0])
-        self._losses[:, step.number % self._losses.shape[1]] = losses.detach()
-        for place, learner in enumerate(self.learners):
-            of_cell = {name: by_cell[place] for name, by_cell in reported.items()}
-            learner.reports.add(step.number, step.first_position, **of_cell)
+def _refuse_unfit(learner: Learner) -> None:
+    objective = learner.objective
+    if objective.hooks:
+        raise _Obstacle(f"it has the hook {objective.hooks[0]}")
+    if list(objective.parameters()):
+        raise _Obstacle("it has parameters")
+    if has_aliases(objective):
+        raise _Obstacle("it has two names for one buffer")
+    if list(objective.buffers()) and "step" in objective.method.reserved:
+        raise _Obstacle("it has state, and may run other code at each step")
+
+
+def _random_state() -> Any:
+    _, keys, *position = np.random.get_state()
+    return random.getstate(), keys.tobytes(), position  # type: ignore[attr-defined]
 
 
 def _reason(error: Exception) -> str:
     if is_from_loader(error):
         raise error
+    if isinstance(error, _Obstacle):
+        return str(error)
+    if isinstance(error, Disagreement) or PerCell.__name__ in str(error):
+        return "it branches on a hyperparameter, or needs it as a plain number"
     if "randomness" in str(error):
         return "it draws random numbers"
     if "vmap" in str(error):
         return "it reads a tensor's values, as `.item()`, `if tensor` and a boolean index do"
     return describe(error)[:100]
-
-
-def _state_of(objective: Objective) -> State:
-    prior = objective.arguments.get(_PRIOR)
-    return dict(objective.named_buffers()) | ({} if prior is None else {_PRIOR: prior})
-
-
-def _python_state(objective: Objective) -> list[Any]:
-    """Whatever a loss may change that is no buffer."""
-
-    def version(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return id(value), value._version
-        return value.tobytes() if isinstance(value, np.ndarray) else repr(value)
-
-    members = [item for module in objective.modules() if module is not objective for item in vars(module).items()]
-    attributes = [(name, value) for name, value in members if name not in vars(nn.Module())]
-    leaves = torch.utils._pytree.tree_leaves(attributes)
-    return [*map(version, leaves), random.getstate(), pickle.dumps(np.random.get_state())]
 
 
 def _gradient_alone(learner: Learner, outputs: Tensor, step: Step) -> Tensor:

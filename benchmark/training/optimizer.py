@@ -1,7 +1,7 @@
 """Optimisers and schedules. A schedule is a function of the step, so the step is all of its state."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -65,6 +65,24 @@ def apply_schedule(groups: Iterable[dict[str, Any]], factor: float, momentum: fl
             group["betas"] = (momentum, group["betas"][1])
         else:
             group["momentum"] = momentum
+
+
+def fused_step(
+    kind: str, group: Mapping[str, Any], schedule: tuple[float, float], tensors: Mapping[str, Tensor]
+) -> None:
+    """The kernel that `build_optimizer`'s optimiser would run, without the Python that costs more than it does.
+
+    `tensors` are the "values", their "gradients" and their state, whose "step" already counts this one.
+    """
+    values, gradients, (factor, momentum) = [tensors["values"]], [tensors["gradients"]], schedule
+    common = {"lr": group["peak_lr"] * factor, "weight_decay": group["weight_decay"], "maximize": False}
+    if kind == "sgd":
+        plain: dict[str, Any] = {"dampening": 0.0, "nesterov": False, "is_first_step": False}
+        torch._fused_sgd_(values, gradients, [tensors["momentum_buffer"]], momentum=momentum, **common, **plain)
+    else:
+        adam: Any = torch._fused_adamw_ if kind == "adamw" else torch._fused_adam_
+        state: Any = [tensors["exp_avg"]], [tensors["exp_avg_sq"]], [], [tensors["step"]]
+        adam(values, gradients, *state, beta1=momentum, beta2=0.999, eps=1e-8, amsgrad=False, **common)
 
 
 def descend(optimizer: Any, recipe: Recipe, schedule: tuple[float, float], scaler: Any, parameters: Any) -> None:

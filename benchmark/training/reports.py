@@ -22,18 +22,27 @@ class Reports:
 
     def add(self, step: int, first_row: int, /, **values: Any) -> None:
         for name, value in values.items():
-            if value is None:
+            if value is None or not self.keeps(name):
                 continue
-            if name not in MASK_REPORTS:
-                if name not in self.scalars:
-                    self.scalars[name] = torch.full((self._steps,), torch.nan, device=self._device)
-                self.scalars[name][step % self._steps] = one_number(name, value)
-            elif self._shape[0] * self._shape[1] <= _MOST_ENTRIES:
-                if name not in self.masks:
-                    self.masks[name] = torch.zeros(self._shape, dtype=torch.bool, device=self._device)
-                self.masks[name][first_row : first_row + len(value)] = value.detach()
-        if len(self.scalars) > _MOST_SCALARS:
-            raise ValueError(f"it reports over {_MOST_SCALARS} different names; keep them the same at each step")
+            if name in MASK_REPORTS:
+                self.table(name)[first_row : first_row + len(value)] = value.detach()
+            else:
+                self.table(name)[step % self._steps] = one_number(name, value)
+
+    def keeps(self, name: str) -> bool:
+        return name not in MASK_REPORTS or self._shape[0] * self._shape[1] <= _MOST_ENTRIES
+
+    def table(self, name: str) -> Tensor:
+        """Where this epoch's reports of that name go."""
+        if name in MASK_REPORTS:
+            if name not in self.masks:
+                self.masks[name] = torch.zeros(self._shape, dtype=torch.bool, device=self._device)
+            return self.masks[name]
+        if name not in self.scalars:
+            if len(self.scalars) == _MOST_SCALARS:
+                raise ValueError(f"it reports over {_MOST_SCALARS} different names; keep them the same at each step")
+            self.scalars[name] = torch.full((self._steps,), torch.nan, device=self._device)
+        return self.scalars[name]
 
     def means(self) -> dict[str, float]:
         """Of each scalar, over the steps that gave it."""

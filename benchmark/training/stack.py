@@ -4,18 +4,18 @@ Each cell's weights become views of the stack's, and it keeps its EMA and its op
 checkpoints do not know the difference. `batching.py` runs their losses.
 """
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from .batching import BatchedLoss, gather_into_one, loss_key
+from .batching import BatchedLoss, gather_into_one, numbers_of, runs_of
 from .contract import Step
 from .hardware import reseed
 from .learner import Learner
-from .optimizer import apply_schedule, build_optimizer, parameter_groups
+from .loss_state import loss_key
+from .optimizer import fused_step, parameter_groups
 
 # Class maps of many cells would otherwise take more memory than everything else.
 _MOST_OUTPUTS = 2**23
@@ -29,7 +29,7 @@ def build_stacks(learners: Sequence[Learner], positions: int) -> list["Stack"]:
         alike.setdefault((learner.need, has_bias, learner.recipe.dropout, learner.recipe.optimizer), []).append(learner)
     stacks = []
     for (need, *_), members in alike.items():
-        members.sort(key=lambda learner: (_update_rule(learner), loss_key(learner)))
+        members.sort(key=lambda learner: (loss_key(learner), numbers_of(learner), _update_rule(learner)))
         outputs = members[0].recipe.batch_size * members[0].spec.labels.shape[1]
         most = max(1, _MOST_OUTPUTS // (outputs * (positions if need.maps else 1) * (1 + need.strong_view)))
         stacks += [Stack(members[start : start + most]) for start in range(0, len(members), most)]
@@ -39,13 +39,7 @@ def build_stacks(learners: Sequence[Learner], positions: int) -> list["Stack"]:
 def _update_rule(learner: Learner) -> str:
     recipe = learner.recipe
     schedule = recipe.lr, recipe.bias_lr_scale, recipe.schedule, recipe.lr_drop_epochs, recipe.epochs
-    return repr((schedule, recipe.weight_decay, recipe.decay_biases, recipe.ema_decay))
-
-
-def _runs(learners: Sequence[Learner], key: Callable[[Learner], str]) -> list[slice]:
-    """The stretches of neighbours that have one key."""
-    ends = itertools.accumulate(len(list(members)) for _, members in itertools.groupby(learners, key))
-    return [slice(start, end) for start, end in itertools.pairwise([0, *ends])]
+    return repr((schedule, recipe.weight_decay, recipe.decay_biases))
 
 
 class Stack:
@@ -60,19 +54,27 @@ class Stack:
             self._gradients.append(gather_into_one([parameter.grad for parameter in parameters]))
 
         losses = gather_into_one([learner.losses for learner in learners])
-        self._losses = [(run, BatchedLoss(learners[run], losses[run])) for run in _runs(learners, loss_key)]
+        runs = runs_of(learner.spec.method for learner in learners)
+        self._losses = [(run, BatchedLoss(learners[run], losses[run])) for run in runs]
 
-        # Neighbours with one update rule share their optimiser groups, and one update of their EMAs.
-        self._groups, self._averages = [], list[Any]()
-        for run in _runs(learners, _update_rule):
-            leader, scales = learners[run.start], [pair for learner in learners[run] for pair in learner.scales]
-            self._groups += [(leader, group) for group in parameter_groups(leader.recipe, scales)]
-            if leader.ema_decay is not None:
-                emas = [value for learner in learners[run] for value in learner.networks()["ema"].parameters()]
-                self._averages.append((emas, [value.detach() for value, _ in scales], 1 - leader.ema_decay))
-        self._optimizer = build_optimizer(learners[0].recipe.optimizer, [group for _, group in self._groups])
-        for learner in learners:
-            self._optimizer.state.update(learner.optimizer.state)
+        # Neighbours with one update rule are one tensor to the optimiser.
+        self._updates, self._counts = list[Any](), list[Any]()
+        for place, parameters in enumerate(zip(*by_learner, strict=True)):
+            states = [learner.optimizer.state[value] for learner, value in zip(learners, parameters, strict=True)]
+            state = {name: gather_into_one([of_cell[name] for of_cell in states]) for name in states[0]}
+            self._counts += [state["step"]] if "step" in state else []
+            for run in runs_of(map(_update_rule, learners)):
+                leader = learners[run.start]
+                (group,) = parameter_groups(leader.recipe, [leader.scales[place]])
+                tensors = {name: value[run.start if name == "step" else run] for name, value in state.items()}
+                tensors |= {"values": self._values[place][run], "gradients": self._gradients[place][run]}
+                self._updates.append((leader, group, tensors))
+        self._averages = []
+        for run in runs_of(learner.ema_decay for learner in learners):
+            if (decay := learners[run.start].ema_decay) is not None:
+                emas = zip(*(learner.networks()["ema"].parameters() for learner in learners[run]), strict=True)
+                pairs = zip(map(gather_into_one, emas), self._values, strict=True)
+                self._averages += [(ema, values[run], 1 - decay) for ema, values in pairs]
 
     def train_step(self, step: Step) -> None:
         first = self.learners[0]
@@ -92,8 +94,9 @@ class Stack:
         for learner in self.learners:
             if learner.recipe.clip_norm:
                 torch.nn.utils.clip_grad_norm_(learner.network.parameters(), learner.recipe.clip_norm)
-        for leader, group in self._groups:
-            apply_schedule([group], *leader.schedule(step))
-        self._optimizer.step()
-        for emas, values, weight in self._averages:
-            torch._foreach_lerp_(emas, values, weight)
+        for counts in self._counts:
+            counts.add_(1)
+        for leader, group, tensors in self._updates:
+            fused_step(leader.recipe.optimizer, group, leader.schedule(step), tensors)
+        for ema, values, weight in self._averages:
+            ema.lerp_(values, weight)
