@@ -4,25 +4,27 @@ import functools
 import math
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from ..method.objective import build_head
 from ..planning.cells import Cell, with_first_stages
 from ..training.cache import FeatureFile
-from ..training.hardware import choose_precision, using_threads
+from ..training.hardware import choose_precision, inference_batch, using_threads
 from ..training.recompute import activation_bytes
 from ..training.streams import Resources, cached_views, teacher_view
+from .sizes import head_size, state_size
 
-# Costs are in floating-point operations. The Python around a step, an entry of a loss or of a class map, and a decoded
-# image are priced at the operations that one core gets through in the same time.
-_STEP, _LOSS_ENTRY, _MAP_ENTRY, _METRIC_ENTRY = 1.5e7, 1e3, 1e3, 2e3
+# Costs are in floating-point operations. The Python around a step, an entry of a loss and a decoded image are
+# priced at the operations that one core gets through in the same time.
+_STEP, _LOSS_ENTRY, _METRIC_ENTRY = 1.5e7, 1e3, 2e3
 _DECODING, _IMAGE, _LAUNCH, _LOSS_LAYERS = 1e8, 2e6, 1e6, 20
 _PROCESS_BYTES = 10**9
 """torch's own, or CUDA's context."""
 _SMALL_IMAGE_SLOWDOWN = 2.5
+_NUMBERS_A_PIXEL = 64
+"""Those that exist at one time in a backbone that keeps no activations, as in ResNet-50's first stage."""
 
 
 def _images_seen(cell: Cell) -> tuple[int, int]:
@@ -32,46 +34,6 @@ def _images_seen(cell: Cell) -> tuple[int, int]:
     if not cell.method.trains:
         return 0, scored
     return recipe.epochs * len(cell.mask.training_rows), math.ceil(recipe.epochs / recipe.evaluate_every) * scored
-
-
-class _HeadSize(NamedTuple):
-    work: float
-    """For one image."""
-    parameters: int
-
-
-_head_sizes: dict[str, _HeadSize] = {}
-
-
-def _head_size(cell: Cell) -> _HeadSize:
-    """Of the method's own head, or else of the classifier."""
-    depth, height, width = cell.backbone.map_shape
-    classes, head = len(cell.data.dataset.classes), cell.method.head
-    if head is None:
-        positions = height * width if cell.need.maps else 1
-        return _HeadSize(classes * (2 * depth * positions + _MAP_ENTRY * (positions - 1)), depth * classes)
-    key = repr((head.target, head.arguments(cell.options), cell.backbone.map_shape, classes))
-    if key not in _head_sizes:
-        try:
-            _head_sizes[key] = _measure_head(cell)
-        except Exception:  # its cell will meet the error, if it is one; a guess does here
-            _head_sizes[key] = _HeadSize(2 * depth * classes * height * width, depth * classes)
-    return _head_sizes[key]
-
-
-def _measure_head(cell: Cell) -> _HeadSize:
-    """Counted on tensors that hold no values."""
-    from torch.utils.flop_counter import FlopCounterMode
-
-    shape, batch = cell.backbone.map_shape, cell.recipe.batch_size
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        head: Any = build_head(cell.method, cell.options, cell.setup())
-        features = torch.empty(batch, *(shape if cell.need.maps else shape[:1]), device="meta")
-        head.to("meta")
-        features = head.summarise(features) if hasattr(head, "summarise") else features
-        with FlopCounterMode(display=False) as counter:
-            head(features)
-    return _HeadSize(counter.get_total_flops() / batch, sum(value.numel() for value in head.parameters()))
 
 
 class Work(NamedTuple):
@@ -96,7 +58,7 @@ def cell_work(cell: Cell) -> Work:
     """The work that a cell shares with no other."""
     trained, scored = _images_seen(cell)
     classes, views, steps = len(cell.data.dataset.classes), cell.need.view_count, trained / cell.recipe.batch_size
-    head = _head_size(cell).work + classes * _LOSS_ENTRY
+    head = head_size(cell).work + classes * _LOSS_ENTRY
     stages = cell.backbone.trained_flops * (_SMALL_IMAGE_SLOWDOWN if cell.recipe.is_light else 1)
     training = trained * views * (3 * stages + 2 * head)
     if cell.need.unmixed and not cell.recipe.cache_features:
@@ -142,8 +104,10 @@ def seconds_for(work: Work, device: torch.device, precision: torch.dtype, resour
 
 
 def weights_bytes(cell: Cell) -> int:
-    """Weights, their average and two moments: a checkpoint, roughly."""
-    return 16 * (cell.backbone.trained_parameters + _head_size(cell).parameters)
+    """Weights, their EMA and two moments, and the method's state: a checkpoint, roughly."""
+    head, state = head_size(cell), state_size(cell)
+    network = 16 * (cell.backbone.trained_parameters + head.parameters) + 2 * head.fixed_bytes
+    return (1 + state.networks) * network + state.bytes
 
 
 def scores_bytes(cell: Cell) -> int:
@@ -152,7 +116,7 @@ def scores_bytes(cell: Cell) -> int:
     validation = round(cell.recipe.validation * dataset.train.labels.size)
     if cell.sees_test:
         is_linear = not (cell.backbone.trained_parameters or cell.method.head)
-        head = _head_size(cell).parameters if is_linear else 0
+        head = head_size(cell).parameters if is_linear else 0
         entries = (1 if cell.tuning else 3 if validation else 1.75) * (dataset.test.labels.size + validation + head)
     else:
         entries = validation if cell.keeps_scores else 0
@@ -166,14 +130,24 @@ def memory_bytes(cell: Cell) -> int:
 
 def peak_bytes(cells: Sequence[Cell], device: torch.device, ranks: int, recomputed: bool) -> int:
     """On one device, while a cohort trains."""
-    recipe, backbone = cells[0].recipe, cells[0].backbone
-    images = math.ceil(recipe.batch_size / ranks) * max(cell.need.view_count for cell in cells)
+    recipe, precision = cells[0].recipe, choose_precision(cells[0].recipe.precision, device)
+    share = math.ceil(recipe.batch_size / ranks)
     held = sum(weights_bytes(cell) * 5 // 4 if device.type == "cuda" else memory_bytes(cell) for cell in cells)
-    if recipe.cache_features:
-        return _PROCESS_BYTES + held
-    batches = 3 * 4 * images * 3 * recipe.image_size**2
-    precision = choose_precision(recipe.precision, device)
-    return _PROCESS_BYTES + held + batches + activation_bytes(backbone, images, precision, recomputed)
+
+    def of_step(cell: Cell) -> int:
+        images = share * cell.need.view_count
+        of_head = head_size(cell, images).activations * precision.itemsize
+        return (1 + state_size(cell).networks) * (
+            of_head + activation_bytes(cell.backbone, images, precision, recomputed)
+        )
+
+    passing = max(map(of_step, cells))
+    if not recipe.cache_features:
+        trained = share * max(cell.need.view_count for cell in cells)
+        pixels = max(trained, inference_batch(device, recipe.batch_size, recipe.image_size)) * recipe.image_size**2
+        held += 3 * 4 * 3 * pixels  # three batches of float32 colours
+        passing = max(passing, _NUMBERS_A_PIXEL * pixels * precision.itemsize)
+    return _PROCESS_BYTES + held + passing
 
 
 def missing_features(cells: Sequence[Cell], device: torch.device) -> tuple[list[FeatureFile], Work]:
