@@ -48,7 +48,11 @@ class SolvedHead(nn.Module):
         positive, negative = (labels == 1).float(), (labels == -1).float()
         blank_weight = blank_weights(positive, negative, self.blank_weight)
         derivatives = self.derivatives(positive, negative + blank_weight * (labels == 0))
-        weight, bias = minimise(self.unit(features), derivatives, labels.shape[1], self.penalty)
+        # A cohort gives all its heads one tensor. Kept on that, the decomposition is made once, and is freed with it.
+        kept, key = vars(features), f"principal axes, scaled per image: {self.scaled_per_image}"
+        if key not in kept:
+            kept[key] = PrincipalAxes(self.unit(features))
+        weight, bias = minimise(kept[key], derivatives, labels.shape[1], self.penalty)
         self.linear.weight.copy_(weight)
         self.linear.bias.copy_(bias)
 
@@ -83,28 +87,47 @@ class LogisticHead(SolvedHead):
         return cross_entropy
 
 
-def minimise(features: Tensor, derivatives: Derivatives, classes: int, penalty: float) -> tuple[Tensor, Tensor]:
+class PrincipalAxes:
+    """Features [N, D] along their K principal axes, where every Hessian is nearly diagonal."""
+
+    def __init__(self, features: Tensor) -> None:
+        if len(features) > features.shape[1]:
+            axes = torch.linalg.eigh((features.T @ features).double()).eigenvectors.float()
+            rotated, self._to_features = features @ axes, [axes]
+        else:  # from the images' inner products, which takes a fraction of the time of an SVD
+            precise = features.double()
+            variances, vectors = torch.linalg.eigh(precise @ precise.T)
+            is_kept = variances > 1e-12 * variances[-1]
+            lengths, vectors = variances[is_kept].sqrt().float(), vectors[:, is_kept].float()
+            rotated, self._to_features = vectors * lengths, [vectors / lengths, features.T]
+        self.inputs = F.pad(rotated, (0, 1), value=1.0)
+        """[N, K + 1]. The last column is the bias's."""
+        self.squares = self.inputs.square()
+
+    def weight_of(self, solution: Tensor) -> Tensor:
+        """[C, D] from [K, C]."""
+        for matrix in self._to_features:
+            solution = matrix @ solution
+        return solution.T
+
+
+def minimise(axes: PrincipalAxes, derivatives: Derivatives, classes: int, penalty: float) -> tuple[Tensor, Tensor]:
     """The weight [C, D] and bias [C] with the least loss + penalty · |weight|² / 2, by Newton's method.
 
     Each class has its own Hessian, since other labels of it are known. Conjugate gradients never form them.
     """
-    # Along the features' principal axes every Hessian is nearly diagonal, so its diagonal preconditions it well.
-    if len(features) > features.shape[1]:
-        axes = torch.linalg.eigh((features.T @ features).double()).eigenvectors.float()
-    else:
-        axes = torch.linalg.svd(features.double(), full_matrices=False).Vh.T.float()
-    inputs = F.pad(features @ axes, (0, 1), value=1.0)
-    penalties = F.pad(torch.full((axes.shape[1],), penalty), (0, 1), value=_BIAS_PENALTY)[:, None]
+    inputs = axes.inputs
+    penalties = F.pad(inputs.new_full((inputs.shape[1] - 1,), penalty), (0, 1), value=_BIAS_PENALTY)[:, None]
 
     def at(solution: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         losses, slopes, curvatures = derivatives(inputs @ solution)
         return losses.sum(dim=0) + (penalties * solution.square()).sum(dim=0) / 2, slopes, curvatures
 
-    solution = torch.zeros(inputs.shape[1], classes)
+    solution = inputs.new_zeros(inputs.shape[1], classes)
     loss, slopes, curvatures = at(solution)
     for _ in range(_MOST_NEWTON_STEPS):
         gradient = inputs.T @ slopes + penalties * solution
-        step = _newton_step(inputs, curvatures, penalties, gradient)
+        step = _newton_step(axes, curvatures, penalties, gradient)
         is_near = (gradient * step).sum(dim=0) <= _TOLERANCE * (1 + loss)
         if is_near.all():
             break
@@ -115,12 +138,12 @@ def minimise(features: Tensor, derivatives: Derivatives, classes: int, penalty: 
             step = torch.where(has_risen, step / 2, step)
         solution, (loss, slopes, curvatures) = solution - step, reached
     solution = solution - step * is_near
-    return (axes @ solution[:-1]).T, solution[-1]
+    return axes.weight_of(solution[:-1]), solution[-1]
 
 
-def _newton_step(inputs: Tensor, curvatures: Tensor, penalties: Tensor, gradient: Tensor) -> Tensor:
+def _newton_step(axes: PrincipalAxes, curvatures: Tensor, penalties: Tensor, gradient: Tensor) -> Tensor:
     """Each class's inverse Hessian times its gradient, to within about a tenth."""
-    diagonal = inputs.square().T @ curvatures + penalties
+    inputs, diagonal = axes.inputs, axes.squares.T @ curvatures + penalties  # which preconditions it
     step, residual, direction = torch.zeros_like(gradient), gradient, gradient / diagonal
     size = first_size = (residual * direction).sum(dim=0)
     for _ in range(_MOST_INNER_STEPS):

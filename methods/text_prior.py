@@ -165,7 +165,7 @@ class SolvedTextPrior(nn.Module):
         """The least cross-entropy plus squared penalties, by L-BFGS."""
         positive, negative = (labels == 1).float(), (labels == -1).float()
         blank_weight = blank_weights(positive, negative, self.blank_weight)
-        blank_weight[never_labelled(labels.numpy())] = 0
+        blank_weight[torch.from_numpy(never_labelled(labels.cpu().numpy()))] = 0
         weights = positive + negative + blank_weight * (labels == 0)
         inputs, weighing = head.inputs(summaries), head.weighing
         # Each parameter with its penalty, and roughly the curvature that the labels add. L-BFGS needs that evened out.

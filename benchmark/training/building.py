@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ from torch import Tensor, nn
 
 from ..base.errors import Decline
 from ..base.hashing import seed_for
-from ..base.labels import Labels
 from ..method.objective import Setup, bind, build_head
 from ..models.network import Network
 from ..recipes import Recipe
 from .contract import LearnerSpec
 from .hardware import autocast, reseed
 from .streams import Need, Stream
+
+SolvedOn = dict[Any, Tensor]
+"""The training images' features, which the solved heads of a cohort share."""
 
 
 def build_network(spec: LearnerSpec, setup: Setup, stream: Stream, number: int = 0) -> Network:
@@ -42,27 +45,35 @@ def build_network(spec: LearnerSpec, setup: Setup, stream: Stream, number: int =
     return network.to(stream.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
 
 
-def solve_head(network: Network, stream: Stream, need: Need, labels: Labels, solver: Any) -> None:
-    """Fit a head to all training images at once: on the CPU in float32, and on every rank alike.
+def solve_head(network: Network, stream: Stream, spec: LearnerSpec, need: Need, loss: Any, shared: SolvedOn) -> float:
+    """Fit a head to all training images at once, in float32 and on every rank alike. Gives the seconds that it took.
 
-    `solver` is the loss of a method that takes no gradient step. If it has a `solve` too, that goes on from there.
+    If the `loss` of a method that takes no gradient step has a `solve` too, that goes on from there.
     """
     head: Any = network.head
     if not (hasattr(head, "solve") and (head.pooled or hasattr(head, "summarise"))):
-        return
-    if not isinstance(labels, np.ndarray):
+        return 0.0
+    if not isinstance(spec.labels, np.ndarray):
         raise Decline("it is solved on all labels at once, and these are too many to hold as a matrix")
-    pieces = []
+    began, key = time.monotonic(), (need, hasattr(head, "summarise") and (type(head), id(spec.setup.prepared)))
+    # Only the built-in heads are known to run on any device, and to leave the cohort's features as they are.
+    is_ours = spec.method.source.is_ours
+    device = stream.device if is_ours else torch.device("cpu")
     with torch.no_grad():
         network.eval()
-        for batch in stream.scoring_batches("train", [need], np.arange(len(labels))):
-            with autocast(stream.device, stream.precision):
-                pieces.append(network.head_inputs(network.features(batch.inputs[need])).float().cpu())
-        features, known = torch.cat(pieces), torch.tensor(labels, dtype=torch.float32)
-        head.cpu().solve(features, known)
-        if hasattr(solver, "solve"):
-            solver.solve(head, features, known)
+        if key not in shared:
+            pieces = []
+            for batch in stream.scoring_batches("train", [need], np.arange(len(spec.labels))):
+                with autocast(stream.device, stream.precision):
+                    pieces.append(network.head_inputs(network.features(batch.inputs[need])).float())
+            shared[key] = torch.cat(pieces)
+        features = shared[key].to(device, copy=not is_ours)
+        known = torch.tensor(spec.labels, dtype=torch.float32, device=device)
+        head.to(device).solve(features, known)
+        if not spec.method.trains and hasattr(loss, "solve"):
+            loss.solve(head, features, known)
     network.to(stream.device).train()
+    return time.monotonic() - began
 
 
 def lr_scales(network: Network, recipe: Recipe, classes: int) -> list[tuple[Tensor, float]]:

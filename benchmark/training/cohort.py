@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..results.schema import Weights
 from . import hooks, preemption
+from .building import SolvedOn
 from .checkpoint import load_checkpoint, save_checkpoint
 from .contract import Failure, LearnerSpec, contained, make_step
 from .diagnosis import diagnose, diverged
@@ -30,7 +31,8 @@ class Cohort(nn.Module):
     ) -> None:
         super().__init__()
         self.stream, self.ranks, self._advance = stream, stream.ranks, advance
-        self.learners = [learner for spec in specs if (learner := self._start(spec))]
+        solved_on: SolvedOn = {}
+        self.learners = [learner for spec in specs if (learner := self._start(spec, solved_on))]
         self._score_as_built()
         self.first_epoch = min((learner.epochs_done for learner in self.learners), default=0)
         self.epoch, self.active, self._trainers = self.first_epoch, list[Learner](), list[Any]()
@@ -38,11 +40,11 @@ class Cohort(nn.Module):
         self._saved_at, self._saving_seconds = time.monotonic(), 0.005 * len(specs)
         self._finish([learner for learner in self.learners if learner.epochs_done == learner.recipe.epochs])
 
-    def _start(self, spec: LearnerSpec) -> Learner | None:
+    def _start(self, spec: LearnerSpec, solved_on: SolvedOn) -> Learner | None:
         learner, failure, state = None, None, None
         try:
             with contained():
-                learner = Learner(spec, self.stream)
+                learner = Learner(spec, self.stream, solved_on)
             state = load_checkpoint(spec.checkpoint) if self.ranks.leads else None
         except Exception as error:
             failure = Failure.of(error)
@@ -63,7 +65,7 @@ class Cohort(nn.Module):
     def _score_as_built(self) -> None:
         """A method that trains nothing is at its last epoch from the start."""
         learners = [learner for learner in self.learners if not (learner.spec.method.trains or learner.epochs_done)]
-        began = time.monotonic()
+        began = time.monotonic() - sum(learner.seconds for learner in learners)  # their solves share work too
         for learner in learners:
             learner.epochs_done = learner.recipe.epochs
         self._score(learners)

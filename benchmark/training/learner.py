@@ -17,7 +17,7 @@ from ..method.interface import Outputs
 from ..method.objective import Objective
 from ..models.network import Network
 from ..results.schema import Weights
-from .building import build_network, lr_scales, solve_head
+from .building import SolvedOn, build_network, lr_scales, solve_head
 from .contract import Failure, LearnerSpec, Step, contained, method_failure
 from .custom_step import Optimizer, StepContext, WholeBatchNetwork
 from .hardware import autocast, is_out_of_memory, reseed
@@ -34,7 +34,7 @@ NEEDS_EMA = "it needs the EMA of the weights, which this recipe does not keep; u
 
 
 class Learner:
-    def __init__(self, spec: LearnerSpec, stream: Stream) -> None:
+    def __init__(self, spec: LearnerSpec, stream: Stream, solved_on: SolvedOn | None = None) -> None:
         self.spec, self.recipe, self.ranks, self.device = spec, spec.recipe, stream.ranks, stream.device
         self.stream, self.need, self.labels = stream, Need.of(spec.method), spec.labels
         self.steps_per_epoch = stream.steps_per_epoch
@@ -71,8 +71,8 @@ class Learner:
         head: Any = self.network.head
         if hasattr(head, "summarise") and not spec.method.extra_outputs:
             self.need = self.need._replace(summary=Summary((type(head), id(setup.prepared)), head.summarise))
-        solver = None if spec.method.trains else self.objective.loss
-        solve_head(self.network, stream, self.need.in_scoring, self.labels, solver)
+        solved_on = {} if solved_on is None else solved_on
+        self.seconds += solve_head(self.network, stream, spec, self.need.in_scoring, self.objective.loss, solved_on)
         self.ema_decay = self.recipe.ema_decay_for(self.recipe.epochs * self.steps_per_epoch)
         self.ema = None if self.ema_decay is None else copy.deepcopy(self.network).requires_grad_(False).eval()
         self._float_places = {name: _float_places(network) for name, network in self.networks().items()}

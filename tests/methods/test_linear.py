@@ -1,5 +1,7 @@
 """The solved baselines, against scikit-learn."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import normalize
 
 from plbench.method.registry import METHODS
+from plbench.methods import linear
 from plbench.methods.linear import LogisticHead, RidgeHead
-from tests.helpers import PROBE, tiny_grid
+from plbench.results.reading import read_results
+from tests.helpers import PROBE, assert_same_scores, tiny_grid
 
 
 def solved(head, features, labels, **options):
@@ -24,6 +28,7 @@ def solved(head, features, labels, **options):
 def test_both_agree_with_scikit_learn(images, depth, blank_weight):
     rng = np.random.default_rng(images)
     features = rng.normal(size=(images, depth)) * rng.uniform(0.1, 3, depth) + 5
+    features[1] = features[0]  # which leaves the wide ones an axis of no length
     inputs = normalize(features - features.mean(axis=0))
     labels = np.where(inputs @ rng.normal(size=(depth, 4)) + rng.normal(size=(images, 4)) > 0.5, 1, -1)
     labels *= rng.random(labels.shape) < 0.6
@@ -51,3 +56,14 @@ def test_the_recipes_training_has_no_effect(tmp_path):
     quick = tiny_grid(tmp_path / "quick", ["ridge"], "full", {"epochs": 1, "lr": 1.0}, **PROBE)
     slow = tiny_grid(tmp_path / "slow", ["ridge", "an"], "full", {"lr": 1e-9}, **PROBE).set_index("method")
     assert quick["mAP"][0] == slow["mAP"]["ridge"] > 20
+
+
+def test_a_cohort_makes_one_decomposition_and_its_records_count_the_time(tmp_path, monkeypatch):
+    made, axes = [], linear.PrincipalAxes
+    with monkeypatch.context() as patch:
+        patch.setattr(linear, "PrincipalAxes", lambda features: made.append(time.sleep(0.3)) or axes(features))
+        tiny_grid(tmp_path / "together", ["ridge", "logistic"], trials=3, **PROBE)
+    seconds = [record.cost.seconds for record in read_results([tmp_path / "together"])]
+    assert len(made) == 1 and len(seconds) == 6 and min(seconds) >= 0.05
+    tiny_grid(tmp_path / "apart", ["logistic"], trials=3, **PROBE)
+    assert_same_scores(tmp_path / "apart", tmp_path / "together")
