@@ -100,7 +100,8 @@ def execute(given: Grid) -> Outcome:
     if launch.ranks.leads:
         writable_folder(launch.out / "cells", "Name another folder in --out.")
         builder.versions.keep()
-    run, results = _run(given, launch, slurm, requests if slurm is None else known, table)
+    with launch.pool:
+        run, results = _run(given, launch, slurm, requests if slurm is None else known, table)
     suite_runs = [run] if isinstance(run, SuiteRun) else []
     return Outcome(grid, results, suite_runs, project if launch.ranks.leads else None, is_shortlist and run.has_ended)
 

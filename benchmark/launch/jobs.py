@@ -1,6 +1,7 @@
 """Jobs: a cohort, or part of one, as the unit that workers and clusters are handed."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,12 +40,12 @@ class Job:
         families: dict[str, list[Cell]] = {}
         for cell in self.cells:
             families.setdefault(cell.stages[0].id, []).append(cell)
-        sides: list[list[Cell]] = [[], []]
-        loads = [0.0, 0.0]
-        for family in sorted(families.values(), key=lambda family: cohort_work(family).total, reverse=True):
-            lighter = loads.index(min(loads))
-            sides[lighter] += family
-            loads[lighter] += cohort_work(family).total
+        # Cutting a sorted list keeps a method's cells together, where they share their loss call.
+        loads = {key: cohort_work(family).total for key, family in families.items()}
+        order = sorted(families, key=lambda key: (-loads[key], families[key][0].method.name))
+        before = list(itertools.accumulate(loads[key] for key in order))
+        cut = 1 + min(range(len(order)), key=lambda place: abs(2 * before[place] - before[-1]))
+        sides = ([cell for key in keys for cell in families[key]] for keys in (order[:cut], order[cut:]))
         return [self.with_cells(side) for side in sides if side]
 
 

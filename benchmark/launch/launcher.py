@@ -4,23 +4,26 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
+from tqdm import tqdm
 
-from ..base.console import count, format_bytes, say, warn
+from ..base.console import count, format_bytes, progress_bar, say, warn
 from ..base.errors import InputError
 from ..base.files import check_writable, free_disk, user_path, writable_folder
-from ..planning.cells import Cell
-from ..planning.search import Request, typical_trials, with_winners
+from ..planning.cells import Cell, with_first_stages
+from ..planning.search import Request, searches_of, typical_trials, with_winners
 from ..results.records import read_record
 from ..results.schema import Result
 from ..results.score_files import TUNING
 from ..suites.description import Grid
 from ..training.ranks import Ranks
 from . import torchrun
+from .costs import cell_work
 from .devices import Devices, gpu_problems, read_devices
 from .dry_run import describe_grid, disk_bytes
 from .execution import unfinished
 from .jobs import make_jobs
 from .local import Outcomes, run_locally
+from .pool import Pool
 from .scorekeeper import label_files
 
 _OTHER_FOLDER = "Name another folder in --out."
@@ -44,6 +47,8 @@ class Launch:
         read_devices(self._names, self._per_cell)
         check_writable(self.out / "cells", _OTHER_FOLDER)
         self._has_named_devices = False
+        self.pool = Pool()
+        """Within `with launch.pool`, all training is done by the same workers."""
 
     @classmethod
     def local(cls, out: Path, devices: str | None) -> "Launch":
@@ -51,10 +56,15 @@ class Launch:
 
     def with_known_winners(self, requests: Sequence[Request]) -> list[Request]:
         """Those of the searches that have ended. Nothing trains."""
-        return with_winners(requests, lambda trials: stored_records(trials, self.out / TUNING), quiet=True)
+        return with_winners(requests, lambda trials: stored_records(trials, self.out / TUNING))
 
     def search(self, requests: Sequence[Request]) -> list[Request]:
-        return with_winners(requests, lambda trials: self._train(trials, self.out / TUNING), quiet=not self.ranks.leads)
+        expected, number = typical_trials(requests), len(searches_of(requests))
+        if number and self.ranks.leads:
+            searches = f"{number} searches" if number > 1 else "1 search"
+            say(f"Tuning: about {count(len(expected), 'trial')} in {searches}.")
+        with self.pool, progress_bar("Tuning", _work_of(expected)) as bar:
+            return with_winners(requests, lambda trials: self._train(trials, self.out / TUNING, bar))
 
     def train(self, cells: Sequence[Cell]) -> dict[str, Result]:
         """The record of each cell, by its id. Those that have finished are not trained again."""
@@ -86,8 +96,10 @@ class Launch:
         light = all(cell.recipe.is_light for cell in cells)
         return read_devices(self._names, self._per_cell, light, self.grid.workers)
 
-    def _train(self, cells: Sequence[Cell], out: Path) -> dict[str, Result]:
+    def _train(self, cells: Sequence[Cell], out: Path, bar: tqdm | None = None) -> dict[str, Result]:
         devices, todo, keep = self._devices(cells), unfinished(cells, out), self.grid.keep_checkpoints
+        if bar is not None:  # an earlier run has done the others
+            bar.total -= _work_of(cells) - _work_of(todo)
         jobs = make_jobs(todo, out, keep, devices.memory_for_cells())
         writable_folder(out / "cells", _OTHER_FOLDER)
         if self.ranks.leads and out == self.out:
@@ -97,10 +109,14 @@ class Launch:
             of_ranks = f"{Devices([[self.ranks.device]], True)}, and {self.ranks.size - 1} more processes of torchrun"
             say(f"Training on {of_ranks if self.ranks.size > 1 else devices}.")
         if self.ranks.size > 1:
-            outcomes = torchrun.run_together(cells, jobs, out, self.ranks, self.grid)
+            outcomes = torchrun.run_together(cells, jobs, out, self.ranks, self.grid, bar)
         else:
-            outcomes = run_locally(jobs, devices, self.grid.project) if jobs else {}
+            outcomes = run_locally(jobs, devices, self.grid.project, self.pool, bar) if jobs else {}
         return self.ranks.from_leader(_records(cells, out, outcomes) if self.ranks.leads else {})
+
+
+def _work_of(cells: Iterable[Cell]) -> float:
+    return sum(cell_work(cell).total for cell in with_first_stages(cells).values())
 
 
 def stored_records(cells: Sequence[Cell], out: Path) -> dict[str, Result]:

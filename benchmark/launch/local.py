@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
+from tqdm import tqdm
+
 from ..base.console import progress_bar, say
 from ..planning.cells import with_first_stages
 from ..results.records import LOG
@@ -14,7 +16,7 @@ from .costs import cell_work
 from .devices import Devices
 from .execution import run_job
 from .jobs import Job, balance, within_memory
-from .pool import check_portable, run_on_pool
+from .pool import Pool, check_portable
 from .scorekeeper import Event, Listener
 
 # Less work than this is done sooner than workers can start.
@@ -23,16 +25,24 @@ _WORK_WORTH_WORKERS = 5e11
 Outcomes = dict[str, Event]
 
 
-def run_locally(jobs: Sequence[Job], devices: Devices, project: Project | None = None) -> Outcomes:
-    jobs = [within_memory(job, devices) for job in jobs]
+def run_locally(
+    jobs: Sequence[Job],
+    devices: Devices,
+    project: Project | None = None,
+    pool: Pool | None = None,
+    bar: tqdm | None = None,
+) -> Outcomes:
+    """The rounds of a search have one `pool` and one `bar`, whose total is their work."""
+    jobs, pool = [within_memory(job, devices) for job in jobs], pool or Pool()
     if any(job.recompute for job in jobs):
         say("The activations would not fit in memory, so they are recomputed. That takes longer, with the same result.")
-    small = sum(job.work for job in jobs) < _WORK_WORTH_WORKERS and not devices.chosen_by_user
-    with watching(jobs, project) as (tell, outcomes):
+    work = max(sum(job.work for job in jobs), 0 if bar is None else bar.total)
+    small = work < _WORK_WORTH_WORKERS and not (devices.chosen_by_user or pool.has_workers)
+    with watching(jobs, project, bar) as (tell, outcomes):
         in_process = devices.count == 1 or (small and len(devices.groups[0]) == 1)
         if not (in_process and _run_here(jobs, devices, tell)):
             check_portable([cell for job in jobs for cell in job.cells])
-            run_on_pool(balance(jobs, len(devices.groups)), devices, tell)
+            pool.run(balance(jobs, len(devices.groups)), devices, tell)
     return outcomes
 
 
@@ -49,7 +59,9 @@ def _run_here(jobs: Sequence[Job], devices: Devices, tell: Listener) -> bool:
 
 
 @contextmanager
-def watching(jobs: Sequence[Job], project: Project | None) -> Iterator[tuple[Listener, Outcomes]]:
+def watching(
+    jobs: Sequence[Job], project: Project | None, of_search: tqdm | None = None
+) -> Iterator[tuple[Listener, Outcomes]]:
     """A listener that shows progress, names failures and sends curves to W&B, and the outcomes that it has heard."""
     asked_for = {cell.id: cell for job in jobs for cell in job.cells}
     cells = with_first_stages(asked_for.values())
@@ -64,18 +76,21 @@ def watching(jobs: Sequence[Job], project: Project | None) -> Iterator[tuple[Lis
             return
         if event.status:
             outcomes[event.cell_id] = event
-            bar.set_postfix_str(f"{len(outcomes)} of {len(cells)} cells", refresh=False)
+            done = f"{len(outcomes)} of {len(cells)}"
+            bar.set_postfix_str(f"{done} trials of this round" if is_tuning else f"{done} cells", refresh=False)
         if event.status == "failed" or (event.status == "declined" and cells[event.cell_id].sees_test):
             log = cells[event.cell_id].folder(jobs[0].out) / LOG
             where = f" (see {log})" if event.status == "failed" and log.exists() else ""
             say(f"{cells[event.cell_id].title} {event.status}: {event.reason}{where}")
-        gained = max(0.0, event.progress - progress[event.cell_id])
+        # The steps that a pruned trial leaves go to other trials.
+        gained = 0.0 if event.status == "pruned" else max(0.0, event.progress - progress[event.cell_id])
         progress[event.cell_id] += gained
         bar.update(min(gained * work[event.cell_id], bar.total - bar.n))
 
     is_tuning = bool(jobs) and not jobs[0].cells[0].sees_test
     with (
         following(project) if project and jobs and not is_tuning else nullcontext() as follow,
-        progress_bar("Tuning" if is_tuning else "Training", sum(work.values())) as bar,
+        progress_bar("Training", 0) if of_search is None else nullcontext(of_search) as bar,
     ):
+        bar.total = max(bar.total, bar.n + sum(work.values()))  # a search may go on beyond the edge of a range
         yield tell, outcomes

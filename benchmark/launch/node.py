@@ -38,7 +38,7 @@ class ArrayTask:
         if self.needs_gpus and not usable_gpus():
             _refuse(requests, user_path(grid.out))
         launch = Launch(grid)
-        with saving_on_signals():
+        with saving_on_signals(), launch.pool:
             requests = launch.search(requests)
             if chosen := [request for request in requests if request.waited_for]:
                 enter_choices(self.run_file, listings(chosen, launch.out))

@@ -8,10 +8,11 @@ import sys
 import tempfile
 import uuid
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
+from typing import Any, Self
 
 import cloudpickle
 import torch
@@ -122,25 +123,53 @@ def _death(process: subprocess.Popen[bytes]) -> Failure:
     return Failure("failed", f"its worker was killed by signal {-status} ({signal.strsignal(-status)}){guess}")
 
 
-def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Listener) -> None:
-    """Deal the jobs, in order, to whichever worker is free."""
-    queue, settled, told = deque(jobs), set[str](), False
-    workers: dict[int, _Worker] = {}
+class Pool:
+    """Its workers last until its outermost `with` ends, since each takes seconds to start."""
 
-    def hear(event: Event) -> None:
-        if event.status:
-            settled.add(event.cell_id)
-        tell(event)
+    def __init__(self) -> None:
+        self._workers: dict[tuple[int, Sequence[torch.device]], _Worker] = {}
+        self._users = 0
 
-    with tempfile.TemporaryDirectory(prefix="plbench-") as scratch, preemption.saving_at_sigterm():
-        try:
+    def __enter__(self) -> Self:
+        if not self._users:
+            self._scratch = tempfile.TemporaryDirectory(prefix="plbench-")
+        self._users += 1
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self._users -= 1
+        if error or not self._users:
+            self._stop(list(self._workers))
+        if not self._users:
+            self._scratch.cleanup()
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._workers)
+
+    def _stop(self, places: Iterable[Any]) -> None:
+        for place in places:
+            self._workers.pop(place).stop()
+
+    def run(self, jobs: Sequence[Job], devices: Devices, tell: Listener) -> None:
+        """Deal the jobs, in order, to whichever worker is free."""
+        queue, settled, told = deque(jobs), set[str](), False
+        workers, places = self._workers, list(enumerate(map(tuple, devices.groups)))
+
+        def hear(event: Event) -> None:
+            if event.status:
+                settled.add(event.cell_id)
+            tell(event)
+
+        with preemption.saving_at_sigterm(), self:
+            self._stop([place for place, worker in workers.items() if place not in places or worker.poll(hear)])
             while queue or any(worker.job for worker in workers.values()):
-                for place, group in enumerate(devices.groups):
+                for place in places:
                     if queue and place not in workers:
-                        workers[place] = _Worker(group, Path(scratch))
+                        workers[place] = _Worker(place[1], Path(self._scratch.name))
                     if queue and not workers[place].job:
                         job = queue.popleft()
-                        workers[place].start(job, devices.resources(job.cells[0].recipe, group[0]))
+                        workers[place].start(job, devices.resources(job.cells[0].recipe, place[1][0]))
                 wait([connection for worker in workers.values() for connection in worker.processes], timeout=1)
                 if preemption.is_requested() and not told:
                     told = True
@@ -148,16 +177,13 @@ def run_on_pool(jobs: Sequence[Job], devices: Devices, tell: Listener) -> None:
                         worker.save()
                 for place, worker in list(workers.items()):
                     if failure := worker.poll(hear):
-                        workers.pop(place).stop()
+                        self._stop([place])
                         if worker.job:
                             left = [cell for cell in worker.job.cells if cell.id not in settled]
                             queue.extendleft(_recover(worker.job, left, failure, hear))
                 if told and not any(worker.job and worker.is_saving for worker in workers.values()):
                     told = False
                     preemption.acknowledge()
-        finally:
-            for worker in workers.values():
-                worker.stop()
 
 
 def _recover(job: Job, left: Sequence[Cell], failure: Failure, tell: Listener) -> list[Job]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from ..base.errors import InputError, describe
 from ..planning.cells import Cell
@@ -36,7 +37,9 @@ def join_ranks(device_names: Any, per_cell: int) -> Ranks:
     return Ranks(devices[local_rank], rank, size)
 
 
-def run_together(cells: Sequence[Cell], jobs: Sequence[Job], out: Path, ranks: Ranks, grid: Grid) -> Outcomes:
+def run_together(
+    cells: Sequence[Cell], jobs: Sequence[Job], out: Path, ranks: Ranks, grid: Grid, bar: tqdm | None
+) -> Outcomes:
     """Only the leader's folder counts: every rank takes its list of what is left, and it alone hears the outcomes."""
     by_id = {cell.id: cell for cell in cells}
     if any(ids != list(by_id) for ids in ranks.from_all(list(by_id))):
@@ -46,7 +49,7 @@ def run_together(cells: Sequence[Cell], jobs: Sequence[Job], out: Path, ranks: R
     local = int(os.environ["LOCAL_WORLD_SIZE"])
     machine = Devices([[ranks.device]] * local, chosen_by_user=True, loaders=grid.workers)
     memory = device_memory(ranks.device) // (local if ranks.device.type == "cpu" else 1)
-    with watching(jobs, grid.project if ranks.leads else None) as (tell, outcomes):
+    with watching(jobs, grid.project if ranks.leads else None, bar) as (tell, outcomes):
         for job in jobs:
             is_tight = peak_bytes(job.cells, ranks.device, ranks.size, recomputed=False) > memory
             job = dataclasses.replace(job, recompute=any(ranks.from_all(is_tight)))

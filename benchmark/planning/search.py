@@ -11,7 +11,6 @@ from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
-from ..base.console import count, say
 from ..base.errors import InputError
 from ..base.hashing import digest
 from ..method.search_space import Point, Space, starting_point
@@ -158,7 +157,7 @@ def searches_of(requests: Sequence[Request]) -> list[Search]:
     return list({request.search.id: request.search for request in requests if request.search}.values())
 
 
-def with_winners(requests: Sequence[Request], run: Runner, quiet: bool = False) -> list[Request]:
+def with_winners(requests: Sequence[Request], run: Runner) -> list[Request]:
     """The requests in their order, each with the winner of its search. The trials of a round train side by side.
 
     A search stands still at a trial that has no record, or that failed for a fault of the machine: to go on without
@@ -167,14 +166,12 @@ def with_winners(requests: Sequence[Request], run: Runner, quiet: bool = False) 
     searches = searches_of(requests)
     history: dict[str, list[list[Outcome]]] = {search.id: [] for search in searches}
     winners: dict[str, tuple[Point, Tuning]] = {}
-    running, number = searches, 0
+    running = searches
     while running:
         proposed = {search: search.next_trials(history[search.id]) for search in running}
         winners |= {search.id: search.winner(history[search.id]) for search in running if not proposed[search]}
         cells = {search: list(map(search.cell_of, trials)) for search, trials in proposed.items() if trials}
-        to_run, number = list({cell.id: cell for trials in cells.values() for cell in trials}.values()), number + 1
-        if to_run and not quiet:
-            say(f"Tuning, round {number}: {count(len(to_run), 'trial')} for {len(cells)} of {len(searches)} searches.")
+        to_run = list({cell.id: cell for trials in cells.values() for cell in trials}.values())
         records, running = run(to_run) if to_run else {}, []
         for search, trials in cells.items():
             if all(cell.id in records and records[cell.id].status != "failed" for cell in trials):
