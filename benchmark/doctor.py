@@ -36,7 +36,7 @@ _LIBRARIES = (
 )
 _TINY = {"shapes.train_images": 64, "shapes.test_images": 32, "batch_size": 16, "epochs": 2, "lr": 1e-3}
 _TOLERANCE = {"float32": 0.05, "auto": 0.25}
-"""Of a logit, after those eight steps. A GPU's float32 convolutions round to 10 bits."""
+"""Of a logit, after those eight steps."""
 _LOADED_SIZE, _LOADED_BATCH = 448, 8
 
 

@@ -159,10 +159,7 @@ def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, l
             warn(f"The cached features in {file.path} {problem}, and are being rebuilt.")
             file.path.unlink()
     start, total = min(file.rows_drafted() for file in files), len(view.images.images)
-    batch, batches_a_write = inference_batch(device, _BATCH, view.backbone.image_size), 1
-    if device.type == "cuda":
-        batch_bytes = batch * sum(file.size for file in files) // total
-        batches_a_write = min(max(_BYTES_FROM_A_GPU // batch_bytes, 1), _MOST_BATCHES_FROM_A_GPU)
+    batch, batches_a_write = _batching(view, files, device)
     writes = _in_pieces(np.arange(start, total), batch * batches_a_write)
     known = _known_features(view, files)
     wanted = [_in_pieces(np.array([row for row in rows.tolist() if row not in known]), batch) for rows in writes]
@@ -192,6 +189,13 @@ def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, l
     if view.images.digests is not None:  # the index by which other sets find these photos
         with atomic_write(cache_folder("features") / f"{view.name}.{view.family}") as index:
             index.write(view.images.digests.tobytes())
+
+
+def _batching(view: CachedView, files: Sequence[FeatureFile], device: torch.device) -> tuple[int, int]:
+    """The images in a batch, and the batches that are written together."""
+    batch = inference_batch(device, _BATCH, view.backbone.image_size)
+    fitting = _BYTES_FROM_A_GPU // (batch * sum(file.size // file.shape[0] for file in files))
+    return batch, min(max(fitting, 1), _MOST_BATCHES_FROM_A_GPU) if device.type == "cuda" else 1
 
 
 def _in_pieces(rows: Rows, length: int) -> list[Rows]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import resource
 import time
 from collections.abc import Callable, Iterable
@@ -48,6 +49,7 @@ def measure_recipe(cell: Cell, recompute: bool, window: float) -> None:
 def _measure_cohort(cohort: Cohort, window: float) -> float:
     """The seconds of a step on a batch that is on the device, with its frozen stages."""
     (learner,), stream, recipe = cohort.learners, cohort.stream, cohort.stream.spec.recipe
+    cohort._saving_seconds = math.inf  # so that no checkpoint falls into a timing
     batch = next(cohort.batches())
     pixels = _noise(learner.need.view_count * recipe.batch_size, recipe.image_size, stream.device)
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 import plbench
 from plbench.datasets.shapes import shapes
-from plbench.training import pixels
+from plbench.training import cache, pixels
 from tests.helpers import PROBE, assert_same_scores, plan, tiny_grid
 
 
@@ -90,6 +90,19 @@ def test_an_interrupted_cache_resumes_and_a_truncated_one_is_named_and_rebuilt(t
     tiny_grid(tmp_path / "rebuilt", "an", **PROBE)
     assert f"{path} are damaged" in capsys.readouterr().err
     assert_same_scores(tmp_path / "clean", tmp_path / "rebuilt")
+
+
+def test_batches_that_are_written_together_as_on_a_gpu_give_the_same_files(tmp_path, monkeypatch):
+    for name, batching in {"alone": (32, 1), "together": (5, 3)}.items():
+        monkeypatch.setenv("PLBENCH_CACHE", str(tmp_path / name))
+        monkeypatch.setattr(cache, "_batching", lambda *_, batching=batching: batching)
+        tiny_grid(tmp_path / name / "out", "sr-st", overrides={"precision": "float32", "epochs": 1}, **PROBE)
+    files = list(tmp_path.glob("alone/features/*.bin"))
+    assert len(files) == 10
+    for file in files:
+        dtype = "<f2" if "maps" in file.name else "<f4"
+        together = np.fromfile(tmp_path / "together/features" / file.name, dtype)
+        np.testing.assert_allclose(together, np.fromfile(file, dtype), rtol=2e-3, atol=1e-5)
 
 
 def test_a_cache_that_would_not_fit_is_refused_before_it_is_written(tmp_path, empty_cache, monkeypatch):
