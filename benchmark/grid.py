@@ -38,8 +38,8 @@ def run_grid(methods: Names | None = None, settings: Names | None = None, **flag
 
     The keywords are the flags of `plbench run`, which docs/commands.md describes, as in `data_root="data"`,
     `proportions=[0.1, 0.5]`, `seeds=range(10)` and `tune=16`. `plugins` is `--plugin`. `overrides` is `--set`, and like
-    `sweep` and `slurm` takes a dict, as in `{"epochs": 30, "apl.tau_top": 0.8}`. Whatever is given replaces the value
-    in a `suite`. With one dataset and no methods, it compares a shortlist that suits the labels.
+    `sweep`, `sensitivity` and `slurm` takes a dict, as in `{"epochs": 30, "apl.tau_top": 0.8}`. Whatever is given
+    replaces the value in a `suite`. With one dataset and no methods, it compares a shortlist that suits the labels.
 
     Returns this grid's rows of `load_results`. Bad input raises `InputError` before any training, whereas a cell that
     fails is a row with the status "failed".
@@ -79,6 +79,8 @@ def execute(given: Grid) -> Outcome:
         raise InputError(
             "--add-methods adds to a suite or a shortlist. Name one with --suite, or list all in --methods."
         )
+    if is_shortlist and (grid.ablate or grid.sensitivity):
+        raise InputError("--ablate and --sensitivity change a method that you name. Add --methods.")
 
     table, blocked = None, ""
     if suite:
@@ -139,6 +141,6 @@ def _run(
 
 
 def _check_baseline(grid: Grid, requests: Sequence[Request]) -> None:
-    names = {request.cell.method.name for request in requests}
+    names = {request.cell.method.name for request in requests if not request.cell.variation}
     if grid.baseline and names and normalise(grid.baseline).partition(" (")[0] not in names:
         raise unknown_name("baseline", grid.baseline, names)

@@ -22,15 +22,17 @@ from .tables.model import ReportOptions
 from .tables.suite_runs import in_suites
 
 
-def read_folders(folders: Sequence[PathName], suite: str | None = None) -> tuple[list[Result], list[SuiteRun]]:
+def read_folders(
+    folders: Sequence[PathName], suite: str | None = None, with_variants: bool = False
+) -> tuple[list[Result], list[SuiteRun]]:
     """All their records and runs, or those of one suite."""
-    records, runs = merge_records(read_results(folders)), read_suite_runs(folders)
+    records, runs = merge_records(read_results(folders, with_variants=with_variants)), read_suite_runs(folders)
     if suite is not None:
         names = {run.name for run in runs}
         runs = [run for run in runs if _plain(run.name) == _plain(suite)]
         if not runs:
             raise unknown_name("suite in these folders", suite, names, "`plbench run --suite` runs one.")
-        records = in_suites(records, runs)
+        records = in_suites(records, runs) + [record for record in records if record.variant]
     if not (records or runs):
         raise InputError(f"No cell has finished in {', '.join(map(str, folders))} yet. Run a grid first.")
     return records, runs
@@ -83,7 +85,7 @@ def narrow(
     if methods is not None:
         names = [*read_names(methods, "--methods"), *filter(None, [view.baseline])]
         wanted = {normalise(name).partition(" (")[0] for name in names}
-        known = {record.method.name for record in records} | {
+        known = {record.method.name for record in records if not record.variant} | {
             normalise(placement.row) for run in runs for placement in run.slots
         }
         if unknown := wanted - known:
@@ -92,7 +94,8 @@ def narrow(
             runs, lambda placement: normalise(placement.row) in wanted or set() < set(placement.methods) <= wanted
         )
         in_rows = set(map(id, in_suites(records, runs)))
-        records = [record for record in records if record.method.name in wanted or id(record) in in_rows]
+        # A variant is shown wherever its whole method is.
+        records = [item for item in records if item.method.name in wanted or id(item) in in_rows or item.variant]
     if seeds is not None:
         chosen = set(read_seeds(seeds))
         present = {record.seed for record in records} | {placement.seed for run in runs for placement in run.slots}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from plbench.base.arguments import read_names
 from plbench.base.errors import InputError, unknown_name
 from plbench.base.names import normalise
 from plbench.results.frame import require_validation
@@ -14,10 +15,11 @@ from plbench.results.selection import WEIGHTS, find_rule
 from .comparison import INTERVALS, shared_seeds
 from .conditions import Board, arrange, labels_of, name_differences
 from .tables.details import DETAILS
-from .tables.model import ReportOptions, Table
+from .tables.model import TABLE_KINDS, ReportOptions, Table
 from .tables.scores import baseline_table, main_table, rank_tables, side_by_side
 from .tables.suite_runs import in_suites, merge_runs, title_suffix
 from .tables.suite_tables import baseline_label, suite_tables
+from .tables.variants import studies_of, variant_tables
 
 SHOWN = (*DETAILS, "ranks", "trials")
 _MOST_DIGITS = 4
@@ -43,6 +45,10 @@ def read_report_options(
     return ReportOptions(rule, threshold, baseline, shown, interval, weights, int(digits), known_only=known_only)
 
 
+def read_table_kinds(names: str | None) -> list[str]:
+    return [_one_of(TABLE_KINDS, name, "kind in --tables") for name in read_names(names or TABLE_KINDS, "--tables")]
+
+
 def _one_of(choices: Collection[str], name: str, kind: str) -> str:
     if (chosen := str(name).strip().lower()) not in choices:
         raise unknown_name(kind, str(name), choices)
@@ -51,6 +57,7 @@ def _one_of(choices: Collection[str], name: str, kind: str) -> str:
 
 def boards_of(records: Sequence[Result], view: ReportOptions) -> list[Board]:
     """What every table, plot and verdict is built from: the records by condition, on the seeds that are compared."""
+    records = [record for record in records if not record.variant]
     require_validation(records, view.rule, view.threshold)
     boards = arrange(records, view.rule, each_trial="trials" in view.show)
     for board in () if view.has_chosen_seeds else boards:
@@ -81,6 +88,7 @@ def build_report(records: Sequence[Result], view: ReportOptions, runs: Iterable[
             tables.append(table)
     if "ranks" in view.show:
         tables += rank_tables(boards, view)
+    tables += variant_tables(list(studies_of(boards, records, view)), view)
     for table in tables:
         if view.rule.name == "oracle" and not table.title.startswith("Quoted: "):
             table.add_to_title(" (oracle)")

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag(chosen, "--threshold THRESHOLD", f"the threshold for precision, recall and F1: {thresholds}", default=0.5)
     flag(chosen, "--baseline METHOD", "add each method's difference from this method, with a confidence interval")
     flag(chosen, "--show SHOW", "add tables: any of metrics, groups, classes, values, diagnostics, ranks and trials")
+    flag(chosen, "--tables KINDS", "show only these kinds of table: any of main, ablation and sensitivity")
     output = parser.add_argument_group("output")
     meaning = "the output format (default: from the extension of --out, or else markdown)"
     output.add_argument("--format", type=str.lower, choices=_FORMATS, help=meaning)
@@ -50,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from plbench.leaderboards.formats import latex, markdown, spreadsheet
     from plbench.leaderboards.formats.bibtex import add_entries
-    from plbench.leaderboards.report import build_report
+    from plbench.leaderboards.report import build_report, read_table_kinds
     from plbench.tracking.cells import read_project
 
     project = None if options.wandb is None else read_project(options.wandb)
@@ -61,14 +62,26 @@ def run(options: argparse.Namespace) -> int:
     if bibtex:
         check_replaceable(bibtex, "plbench's BibTeX", _BIBTEX.search, "--bibtex")
     results, suite_runs, view = _chosen(options)
-    plots = options.plots and writable_folder(user_path(options.plots), "Name another folder in --plots.")
+    kinds = read_table_kinds(options.tables)
     tables = build_report(results, replace(view, for_programs=kind == "csv"), suite_runs)
+    if not (tables := [table for table in tables if table.kind in kinds]) and options.tables:
+        raise InputError(f"There is no {' or '.join(kinds)} table here. Run a grid with --ablate or --sensitivity.")
+    figures = []
+    if options.plots:
+        from plbench.leaderboards.formats.plots import write_plots
+
+        plots, has_curves = user_path(options.plots), any(table.kind == "sensitivity" for table in tables)
+        folder = latex.plots_folder(plots, out) if options.fragment and has_curves else None
+        drawn = write_plots(results, view, writable_folder(plots, "Name another folder in --plots."))
+        say(f"Drew {count(len(drawn), 'plot')} in {plots}.")
+        curves = {name: plot for name, plot in drawn.items() if plot.paper_caption and folder}
+        figures = [latex.Figure(f"{folder}/{name}", plot.title, plot.paper_caption) for name, plot in curves.items()]
     if kind == "html":
         from plbench.leaderboards.formats.page import render_html  # it draws plots, and matplotlib is slow to import
 
         text = render_html(tables, results, view)
     elif kind == "latex":
-        text = latex.render_latex(tables, options.fragment, options.cite)
+        text = latex.render_latex(tables, options.fragment, options.cite, figures)
     else:
         text = spreadsheet.render_csv(tables) if kind == "csv" else markdown.render_markdown(tables)
     if out:
@@ -78,10 +91,6 @@ def run(options: argparse.Namespace) -> int:
         show(text)
     if bibtex:
         add_entries(bibtex, tables)
-    if plots:
-        from plbench.leaderboards.formats.plots import write_plots
-
-        say(f"Drew {count(len(write_plots(results, view, plots)), 'plot')} in {plots}.")
     if project:
         from plbench.leaderboards.formats.wandb_board import publish
 
@@ -107,7 +116,7 @@ def _chosen(options: argparse.Namespace) -> tuple[Any, ...]:
     from plbench.plugins.registry import load_plugins
     from plbench.results.user_metrics import USER_METRICS, find_metric
 
-    results, suite_runs = read_folders(options.folders, options.suite)
+    results, suite_runs = read_folders(options.folders, options.suite, with_variants=True)
     # A suite that is asked for by name is shown as its last run asked.
     asked = max(suite_runs, key=lambda suite_run: suite_run.written) if options.suite else options
     select, baseline = options.select or asked.select or "last", options.baseline or asked.baseline

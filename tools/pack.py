@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> int:
             unpack(out)
         except InputError:
             raise InputError(f"{out} holds something other than a pack, and is kept. Name another --out.") from None
-    records, _ = read_folders(options.folders)
+    records, _ = read_folders(options.folders, with_variants=True)
     if not records:
         raise InputError(f"No cell has finished in {', '.join(options.folders)} yet. Run a grid first.")
     writable_folder(out.parent, "Name another place in --out.")

@@ -5,7 +5,7 @@ import argparse
 import os
 from dataclasses import replace
 
-_ASSIGNMENTS = {"overrides": "--set", "sweep": "--sweep", "slurm": "--slurm"}
+_ASSIGNMENTS = {"overrides": "--set", "sweep": "--sweep", "sensitivity": "--sensitivity", "slurm": "--slurm"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         if field.annotation is bool:
             group.add_argument(word, dest=name, help=help_text, action="store_true", default=None)
         else:
-            action = "append" if name in (*_ASSIGNMENTS, "plugins") else "store"
+            action = "append" if name in (*_ASSIGNMENTS, "plugins", "ablate") else "store"
             group.add_argument(word, dest=name, help=help_text, metavar=flag.metavar, action=action)
 
 

@@ -18,7 +18,10 @@ from .user_recipes import find_recipe
 
 VALIDATION_SHARE = 0.2
 """Held out of a user's table and of any sweep or search, unless `--set validation` says otherwise."""
-SHARED_BY_SEARCHES = ("backbone", "freeze", "image_size", "cache_features", "validation", "labelled_only")
+SHARED_BY_SEARCHES = (
+    *("backbone", "freeze", "image_size", "cache_features"),
+    *("augmentation", "validation", "labelled_only"),
+)
 """The recipe values that decide the backbone or the training images, which `--tune` cannot vary."""
 
 

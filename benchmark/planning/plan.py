@@ -28,6 +28,7 @@ from .inputs import Data
 from .search import Request, Search
 from .tuning import FIRST_SEED, split_seeds, tuning_search
 from .user_recipes import find_recipe
+from .variants import read_changes, varied
 from .winners import with_listed_winner
 
 PROPORTIONS = (0.1, 0.5, 0.9)
@@ -63,6 +64,7 @@ class Planner:
         others = [*{setting for settings in self.settings.values() for setting in settings}, *self.readers]
         self.given = Assignments(grid.values, [*staged.values(), *others], others=other_owners)
         self.swept = Assignments(grid.sweep, self.methods, "--sweep", other_owners)
+        self._changes = read_changes(grid, self.methods, other_owners)
         self._files = Files(grid.root, grid.weights, grid.skip_bad_images)
         self._names_backbone = bool(grid.weights or "backbone" in self.given.recipe | self.swept.recipe)
         self._searches = grid.searches or DEFAULT_SEARCHES
@@ -98,13 +100,19 @@ class Planner:
             for seed, condition, method in itertools.product(seeds, conditions, self.methods):
                 for configuration in self._fitted(reader, method, seed):
                     cell = self.builder.cell(condition, seed, method, configuration)
-                    if self.grid.tune:
-                        yield Request(cell, self._search(reader, condition, cell, configuration))
-                    elif self.grid.winners:
+                    search = self._search(reader, condition, cell, configuration) if self.grid.tune else None
+                    if self.grid.winners and not search:
                         fixed = [*self.given.recipe, *(f"{method.name}.{name}" for name in self.given.of(method))]
-                        yield Request(with_listed_winner(cell, self.grid.winners, fixed, self.builder.warn_once))
-                    else:
-                        yield Request(cell)
+                        cell = with_listed_winner(cell, self.grid.winners, fixed, self.builder.warn_once)
+                    yield Request(cell, search)
+                    yield from (Request(variant, search) for variant in self._variants(cell, condition, configuration))
+
+    def _variants(self, whole: Cell, condition: Condition, configuration: Configuration) -> Iterator[Cell]:
+        for method, changed, variation in varied(whole, configuration, self._changes[whole.method.name]):
+            if whole.data.dataset.train.num_features:
+                changed = changed._replace(recipe=_on_features(changed.recipe, whole.data.name, None))
+            cell = self.builder.cell(condition, whole.seed, method, changed)
+            yield dataclasses.replace(cell, variation=variation, tuning=whole.tuning)
 
     def _settings_and_proportions(self, reader: DatasetReader) -> list[tuple[Setting, float | None]]:
         return [
@@ -117,7 +125,7 @@ class Planner:
         grid, cells = self.grid, 0
         trials = (grid.tune or 0) * len({seed % self._searches for seed in grid.seeds})
         for reader, method in itertools.product(self.readers, self.methods):
-            each_seed = grid.trials or len(self.configured(reader, method, 0))
+            each_seed = grid.trials or len(self.configured(reader, method, 0)) + len(self._changes[method.name])
             cells += len(self._settings_and_proportions(reader)) * (each_seed * len(grid.seeds) + trials)
         if cells > MOST_GRID_CELLS:
             raise InputError(f"This grid has {cells:,} cells, and the limit is {MOST_GRID_CELLS:,}. Run it in parts.")

@@ -15,7 +15,7 @@ from ..base.errors import InputError
 from ..base.hashing import digest
 from ..method.search_space import Point, Space, starting_point
 from ..results.schema import Fold, Metrics, Result, Tuning, search_name
-from .building import with_values
+from .building import as_winner, with_values
 from .cells import Cell
 from .proposals import Optimiser
 
@@ -148,8 +148,7 @@ class Request(NamedTuple):
         return dataclasses.replace(self.cell, tuning=self.search.about) if self.search else self.cell
 
     def with_winner(self, values: Point, tuning: Tuning) -> "Request":
-        cell = dataclasses.replace(with_values(self.cell, values), tuning=tuning)
-        return Request(cell, None, self.slot, self.search_id)
+        return Request(as_winner(self.cell, values, tuning), None, self.slot, self.search_id)
 
 
 def searches_of(requests: Sequence[Request]) -> list[Search]:

@@ -21,6 +21,7 @@ from .assignments import Assignments
 from .building import CellBuilder, stages_of
 from .plan import Planner
 from .search import Request
+from .variants import read_changes
 
 # A suite with no rows needs its masks alone. They are planned as for this row, which never trains.
 _COUNTING = SuiteRow(label="", method=["ai"], recipe="demo", backbone=SMALL_NETWORK)
@@ -58,6 +59,7 @@ class SuitePlan:
         plugins = [*stages, *self.settings, *self.datasets.values()]
         Assignments(self.overrides, plugins)
         Assignments(self.flags.sweep, methods, "--sweep")
+        read_changes(flags, methods)
         owners = [*suite.datasets, *suite.settings, *(name for row in suite.rows for name in row.method)]
         self.owners = [*map(normalise, owners), *(plugin.name for plugin in plugins)]
         self.builder, builder.quiet = builder, not suite.rows
@@ -174,9 +176,10 @@ class SuitePlan:
         requests: list[Request] = []
         for index, (slot, planner) in enumerate(self.planners):
             if planner and slot.dataset not in without:
-                requests += [request._replace(slot=index) for request in planner.requests()]
-                slot.mask = requests[-1].cell.mask.description
-        cells, versions = [request.cell for request in requests], self.builder.versions
+                planned = list(planner.requests())
+                requests += [item if item.cell.variation else item._replace(slot=index) for item in planned]
+                slot.mask = planned[0].cell.mask.description
+        cells, versions = [request.cell for request in requests if not request.cell.variation], self.builder.versions
         table = SuiteTable(
             name=self.name,
             built_in=self.built_in,

@@ -23,12 +23,13 @@ _HEADING = """\
 # The winners of `plbench run --tune`, and the grid that they were tuned for. Edit any of it.
 # Run it with: plbench run --suite FILE. Flags override it, so --datasets takes these values to other data.
 """
-_OF_THE_SEARCH = "tune", "tune_seed", "searches", "sweep"
+_OF_THE_SEARCH = "tune", "tune_seed", "searches", "sweep", "ablate", "sensitivity"
 _OF_THE_MACHINE = "out", "devices", "devices_per_cell", "workers", "launcher", "slurm"
 
 
 def save_winners(given: Grid, cells: Sequence[Cell], out: Path) -> None:
     """An earlier file may have been edited, so another gets a name of its own."""
+    cells = [cell for cell in cells if not cell.variation]
     # The share that was held out belonged to the trials.
     overrides = {name: value for name, value in given.overrides.items() if name != "validation"}
     grid = given.without(*_OF_THE_SEARCH, *_OF_THE_MACHINE).replace(winners=_winners_of(cells), overrides=overrides)

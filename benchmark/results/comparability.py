@@ -52,7 +52,8 @@ def training_key(record: Result) -> str:
 
 def method_key(record: Result) -> Any:
     """The same row: one method, with the same values fixed, and the same names tuned on the same budget."""
-    return record.method.name, record.fixed_options, sorted(record.tuned), record.tuning and record.tuning.trials
+    row = record.method.name, record.fixed_options, sorted(record.tuned), record.tuning and record.tuning.trials
+    return (*row, record.variant.whole, record.change) if record.variant else row
 
 
 def copy_key(record: Result) -> str:
@@ -117,9 +118,13 @@ def newest_version(records: Iterable[Result]) -> tuple[Any, ...]:
 
 
 def newest_versions(records: Iterable[Result]) -> list[Result]:
-    """Within one dataset, setting and recipe, keep the version of each method that ran last. It notes the others."""
-    kept = []
-    for members in grouped(records, lambda record: (record.method.name, record.setting.name, training_key(record))):
+    """Within one dataset, setting and recipe, keep the version of each method that ran last. It notes the others.
+
+    A variant stays as long as the cell that it varies does.
+    """
+    kept, records = [], list(records)
+    of_methods = (record for record in records if not record.variant)
+    for members in grouped(of_methods, lambda record: (record.method.name, record.setting.name, training_key(record))):
         newest = newest_version(members)
         current = _latest_searches(_latest_preparations([item for item in members if version_of(item) == newest]))
         if older := len(members) - len(current):
@@ -127,7 +132,26 @@ def newest_versions(records: Iterable[Result]) -> list[Result]:
             for record in current:
                 record.cautions = [*record.cautions, caution]
         kept += current
-    return kept
+    return kept + [variant for variants in variants_of(kept, records) for variant in variants]
+
+
+def variants_of(wholes: Sequence[Result], records: Iterable[Result]) -> list[list[Result]]:
+    """For each of `wholes`, the variants among the records that were made from it, each as it was last asked for."""
+    by_whole: dict[str, list[Result]] = {}
+    for record in sorted(records, key=lambda record: (record.written, record.status == "done")):
+        if record.variant:
+            by_whole.setdefault(record.variant.whole, []).append(record)
+
+    def is_same_role(variant: Result, whole: Result) -> bool:
+        """A cell may be a search's winner, and also the same values set by hand."""
+        if variant.tuning and whole.tuning:
+            return variant.tuning.trials in (None, whole.tuning.trials)
+        return variant.tuning is whole.tuning
+
+    return [
+        list({item.change: item for item in by_whole.get(whole.id, ()) if is_same_role(item, whole)}.values())
+        for whole in wholes
+    ]
 
 
 def _latest_preparations(records: Sequence[Result]) -> list[Result]:

@@ -29,6 +29,7 @@ COLUMNS = {
     "epoch": "The selected epoch, counted from 0.",
     "select": "The rule that selected it.",
     "chosen": "Whether the rule picks this cell among the trials of its method, condition and seed.",
+    "variant": "For a cell of `--ablate` or `--sensitivity`, its row's name. Such a cell is never `chosen`.",
     "recipe": "The recipe's name.",
     "backbone": "The backbone's name.",
     "options": "A dict of the values that were set or tuned, named as `--set` takes them.",
@@ -50,6 +51,7 @@ def load_results(
     *,
     threshold: Threshold = DEFAULT_THRESHOLD,
     metrics: str | Iterable[str] | None = None,
+    variants: bool = False,
 ) -> "pd.DataFrame":
     """Read a results folder or a pack as a DataFrame, with a row for each cell and its test metrics in per cent.
 
@@ -62,8 +64,9 @@ def load_results(
         threshold: the threshold for precision, recall and F1: a probability, "fitted" or "fitted-per-class".
         metrics: further metrics to compute from the stored scores, such as "CF1-top3". The default is those that you
             have registered, if the scores were kept.
+        variants: whether to include the cells of ablations and sensitivity curves.
     """
-    records = newest_versions(read_results([folder]))
+    records = newest_versions(read_results([folder], with_variants=variants))
     if metrics is None:
         has_scores = all((record.folder / SCORES).exists() for record in records if record.status == "done")
         metrics = list(USER_METRICS.all()) if has_scores else []
@@ -91,7 +94,7 @@ def results_frame(
             evaluation = rule.epoch(record.evaluations, weights)
             metrics = metrics_at(record, evaluation, rule, threshold) if evaluation else {}
             metrics |= compute(computed, record, evaluation) if evaluation else {}
-            choice = {"select": rule.name, "chosen": bool(chosen and chosen[0] is record)}
+            choice = {"select": rule.name, "chosen": bool(chosen and chosen[0] is record and not record.variant)}
             rows.append({**_row(record), **metrics, **choice, "epoch": evaluation.epoch if evaluation else math.nan})
     groups = sorted({name for row in rows for name in row} - set(COLUMNS))
     frame = pd.DataFrame(rows, columns=[*COLUMNS, *groups]).astype(dict.fromkeys(("proportion", *METRICS), float))
@@ -129,6 +132,7 @@ def _row(record: Result) -> dict[str, Any]:
         "method": record.method.name,
         "seed": record.seed,
         "status": record.status,
+        "variant": record.variant.label if record.variant else None,
         "recipe": record.recipe.name,
         "backbone": record.backbone.name,
         "options": {

@@ -17,8 +17,11 @@ from .schema import Evaluation, Result
 from .score_files import scores_name, stored_classes, stored_names, stored_split
 
 
-def read_results(folders: Iterable[PathName], quiet: bool = False) -> list[Result]:
-    """Cells that ran only as first stages are left out. Unless `quiet`, damaged files and unfinished runs are named."""
+def read_results(folders: Iterable[PathName], quiet: bool = False, with_variants: bool = False) -> list[Result]:
+    """Cells that ran only as first stages are left out, and by default those of ablations and sensitivity curves.
+
+    Unless `quiet`, damaged files and unfinished runs are named.
+    """
     results: list[Result] = []
     for folder in map(user_path, folders):
         packs, cells = [folder] if folder.is_file() else sorted(folder.glob(f"*{SUFFIX}")), folder / "cells"
@@ -27,11 +30,12 @@ def read_results(folders: Iterable[PathName], quiet: bool = False) -> list[Resul
         records = [record for pack in packs for record in unpack(pack)]
         records += filter(None, (read_record(cell, quiet) for cell in sorted(cells.glob("*")) if cell.is_dir()))
         runs = read_runs(folder, quiet)
-        in_folder = in_roles(records, runs)
-        for unfinished in unfinished_runs(folder, runs):
+        in_folder = [result for result in in_roles(records, runs) if with_variants or not result.variant]
+        for unfinished in unfinished_runs(folder, runs, with_variants):
             if not quiet:
                 warn(f"{unfinished} Repeat its command to finish it, or delete {unfinished.run.path(folder)}.")
-            for result in in_folder:
+            only_variants = all(listing.variant for listing in unfinished.cells)
+            for result in (result for result in in_folder if result.variant or not only_variants):
                 result.cautions = result.cautions + [str(unfinished)] * (unfinished.run.id in result.runs)
         results += in_folder
     return results
@@ -60,7 +64,8 @@ def in_roles(records: Sequence[Result], runs: Sequence[Run]) -> list[Result]:
     ]
     results += [_as_listed(by_id[item.cell], item, run) for run, item in listings if item.cell in by_id]
     latest: dict[str, Result] = {}
-    for result in _with_searches_of_winners(results):
+    of_methods = _with_searches_of_winners([result for result in results if not result.variant])
+    for result in [*of_methods, *(result for result in results if result.variant)]:
         key = repr((result.id, method_key(result), result.tuning is None, result.recipe.shared))
         result.runs |= latest[key].runs if key in latest else frozenset()
         latest[key] = result
@@ -129,15 +134,15 @@ def unfinished_notes(result: Result) -> list[str]:
     return [caution for caution in result.cautions if caution.startswith("Unfinished:")]
 
 
-def unfinished_runs(folder: Path, runs: Sequence[Run]) -> list[Unfinished]:
+def unfinished_runs(folder: Path, runs: Sequence[Run], with_variants: bool = False) -> list[Unfinished]:
     """Those that were stopped or are still at work, with the cells that have no record and no later run."""
     if all(run.has_ended for run in runs):
         return []
     recorded = {path.parent.name.rpartition("-")[2] for path in folder.glob(f"cells/*/{RECORD}")}
-    last_asked_by = {listing.place: run.id for run in runs for listing in run.cells}
+    last_asked_by = {item.place: run.id for run in runs for item in run.cells if with_variants or not item.variant}
     unfinished = [
         Unfinished(
-            run, [item for item in run.cells if item.cell not in recorded and last_asked_by[item.place] == run.id]
+            run, [item for item in run.cells if item.cell not in recorded and last_asked_by.get(item.place) == run.id]
         )
         for run in runs
         if not run.has_ended

@@ -47,7 +47,7 @@ def commands_for(records: Iterable[Description]) -> list[str]:
 
 
 def _value_flags(record: Description) -> Flags:
-    if record.tuning and record.tuning.trials and not record.folds:
+    if record.tuning and record.tuning.trials and not (record.folds or record.variant):
         tuning = record.tuning
         search = [("tune", tuning.trials), ("searches", tuning.searches), ("tune-seed", tuning.tune_seed or None)]
         lists = [("sweep", f"{name}={json.dumps(choices)}") for name, choices in record.tuning.sweep.items()]

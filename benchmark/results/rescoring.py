@@ -50,7 +50,7 @@ def validation_split(record: Result, evaluation: Evaluation, rule: Rule) -> tupl
 
 def fitted_cut(record: Result, evaluation: Evaluation, rule: Rule, per_class: bool) -> float | np.ndarray | None:
     """The logit with the best F1 on the validation images. None if they lack known positives or negatives."""
-    if not evaluation.validation:
+    if not evaluation.validation or (record.variant and record.tuning):  # no trial trained with a variant's change
         return None
     scores, labels = validation_split(record, evaluation, rule)
     overall = best_f1_cut(scores, label_values(labels))

@@ -15,7 +15,7 @@ from ..base.hashing import digest
 from .layout import Suite
 from .migrations import SUITE_RUNS_BEFORE, upgrade_run
 from .records import now
-from .schema import DatasetInfo, Description, MaskInfo, Result, Shown, Tuning, Weights
+from .schema import DatasetInfo, Description, MaskInfo, Result, Shown, Tuning, Variant, Weights
 
 FOLDER, FORMAT, VERSION = "runs", "plbench-run", 2
 Described = TypeVar("Described", bound=Description)
@@ -30,6 +30,8 @@ class Place(BaseModel, frozen=True):
     recipe: str
     backbone: str
     seed: int
+    change: str = ""
+    """For a variant, the whole method and what is changed in it."""
 
 
 class Listing(BaseModel):
@@ -47,6 +49,7 @@ class Listing(BaseModel):
     # Its role, as in `Description`.
     tuned: dict[str, Any] = {}
     tuning: Tuning | None = None
+    variant: Variant | None = None
     shared_recipe: dict[str, Any] = {}
     recipe_changes: dict[str, Any] = {}
 
@@ -70,7 +73,7 @@ class Listing(BaseModel):
             "dataset": cell.dataset.model_copy(update={"title": self.dataset_title, "groups": self.class_groups}),
             "mask": cell.mask.model_copy(update={"blocks": self.blocks}),
         }
-        return cell.model_copy(update={**parts, "tuned": self.tuned, "tuning": self.tuning})
+        return cell.model_copy(update={**parts, "tuned": self.tuned, "tuning": self.tuning, "variant": self.variant})
 
 
 class Run(BaseModel):
@@ -146,7 +149,8 @@ class SuiteRun(Run, SuiteTable):
     def results_by_id(self, results: Iterable[Result]) -> dict[str, Result]:
         """A cell that has several roles counts in the one that this run gave it."""
         ids = {self.id, *self.merged}
-        return {result.id: result for result in sorted(results, key=lambda result: bool(ids & result.runs))}
+        of_methods = (result for result in results if not result.variant)
+        return {result.id: result for result in sorted(of_methods, key=lambda result: bool(ids & result.runs))}
 
 
 def new_run(cells: list[Listing], table: SuiteTable | None) -> Run:
@@ -158,6 +162,7 @@ def new_run(cells: list[Listing], table: SuiteTable | None) -> Run:
             sorted(item.tuned),
             item.shared_recipe,
             bool(item.search or item.tuning),  # a search gives its cells a `tuning` only when it ends
+            item.place.change,
         ]
         for item in cells
     ]

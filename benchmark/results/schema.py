@@ -199,6 +199,21 @@ class Tuning(BaseModel):
         return None if self.seed is None else self.seed % SEARCHES_APART
 
 
+class Variant(BaseModel):
+    """How a cell of an ablation or of a sensitivity curve differs from a cell of the whole method."""
+
+    kind: Literal["ablation", "sensitivity"]
+    """Whether `--ablate` or `--sensitivity` asked for it."""
+    whole: str = ""
+    """The id of the whole method's cell, whose other values it has."""
+    values: dict[str, Any]
+    """The values that were changed, named as `--set` takes them."""
+    label: str
+    """Its row's name."""
+    position: int
+    """Its place among the method's variants in its command."""
+
+
 class CellInfo(CellSpec):
     """A cell's spec, with what a reader wants to know about each part of it."""
 
@@ -233,7 +248,14 @@ class Description(CellInfo):
     tuned: dict[str, Any] = {}
     """The hyperparameters that are chosen on validation, each with its range if it was drawn from one."""
     tuning: Tuning | None = None
-    """The search that chose them before the cell ran, if one did."""
+    """The search that chose them before the cell ran, if one did. A variant has that of the whole method."""
+    variant: Variant | None = None
+    """What was changed, if it belongs to an ablation or a sensitivity curve and not to the main table."""
+
+    @property
+    def change(self) -> str:
+        """Equal for the cells of one row of an ablation, or one point of a curve. Empty for any other cell."""
+        return repr((self.variant.kind, self.method.name, self.variant.values)) if self.variant else ""
 
     @property
     def has_validation(self) -> bool:

@@ -47,9 +47,10 @@ def _read_text(value: Any, flag: str) -> str:
     return os.fspath(value)
 
 
-def _read_plugins(values: Any, flag: str) -> list[str]:
-    is_one = isinstance(values, str) or not isinstance(values, Iterable)
-    return [_read_text(value, "--plugin") for value in ([values] if is_one else values)]
+def _read_texts(values: Any, flag: str) -> list[str]:
+    """For a flag that may be repeated. Commas do not separate them."""
+    is_one = isinstance(values, str | Mapping) or not isinstance(values, Iterable)
+    return [_read_text(value, flag) for value in ([values] if is_one else values)]
 
 
 def _read_label_values(values: Any, flag: str) -> str:
@@ -130,7 +131,9 @@ class Grid(BaseModel):
     """the shares of labels kept, in settings that take one (default: 0.1,0.5,0.9)"""
     seeds: Annotated[list[int], _by(read_seeds)] = []
     """numbers and ranges, such as 0-9 (default: 0, or several for a shortlist that is not cross-validated)"""
-    plugins: Annotated[list[str], _by(_read_plugins), Flag("FILE_OR_MODULE", "plugin")] = []
+    plugins: Annotated[
+        list[str], _by(lambda values, _: _read_texts(values, "--plugin")), Flag("FILE_OR_MODULE", "plugin")
+    ] = []
     """a Python file or module that registers your own plugins; may be repeated"""
     suite: Annotated[Text, Flag("NAME|FILE")] = None
     """run a paper's table, or the grid in your own TOML file; other flags override its values"""
@@ -159,6 +162,11 @@ class Grid(BaseModel):
     """repeat the searches of --tune with other random draws and other validation images"""
     trials: Trials = None
     """train N sets of hyperparameters for each seed, and choose among them on its validation images"""
+    ablate: Annotated[list[str], _by(_read_texts), Flag("[LABEL: ]CHANGE")] = []
+    """also train with this change and each seed's other hyperparameters, for a table of its own: a value
+    (apl.tau_top=1), or a part of a combination to drop (sr) or to replace (apl=an); may be repeated"""
+    sensitivity: Annotated[dict[str, list[Any]], _by(_read_sweep), Flag("NAME=A,B,...")] = {}
+    """also train with each of these values and each seed's other hyperparameters, for a curve; may be repeated"""
     winners: list[Winner] = []  # only a file can hold these, so they have no help
 
     devices: Annotated[list[str], _by(lambda values, flag: list(map(str, as_list(values, flag))))] = []

@@ -1,16 +1,19 @@
 """Tables as LaTeX in booktabs style, for a paper to `\\input` or as a document. `tables.tex` is the template."""
 
 import itertools
+import os
 import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from plbench.base.console import warn
+from plbench.base.errors import InputError
 
 from ..tables.model import Disclosure, Row, Table, header_rows, slices, slug
 from .bibtex import keys_of
@@ -35,7 +38,26 @@ _ENCODER = UnicodeToLatexEncoder(
 )
 
 
-def render_latex(tables: Sequence[Table], fragment: bool = False, cite: bool = False) -> str:
+class Figure(NamedTuple):
+    """A plot that a fragment includes."""
+
+    file: str
+    """As seen from the fragment's folder, without its extension."""
+    title: str
+    caption: str
+
+
+def plots_folder(plots: Path, fragment: Path | None) -> str:
+    """As a fragment names it."""
+    folder = Path(os.path.relpath(plots, fragment.parent if fragment else ".")).as_posix()
+    if not re.fullmatch(r"[\w./ +-]+", folder):
+        raise InputError(f"LaTeX cannot include plots from {folder}. Name a folder of letters and digits in --plots.")
+    return folder
+
+
+def render_latex(
+    tables: Sequence[Table], fragment: bool = False, cite: bool = False, figures: Sequence[Figure] = ()
+) -> str:
     for warning in dict.fromkeys(warning for table in tables for warning in table.warnings):
         warn(warning)  # in the LaTeX, most are only comments
     labelled: dict[str, Table] = {}
@@ -48,7 +70,7 @@ def render_latex(tables: Sequence[Table], fragment: bool = False, cite: bool = F
     helpers = floats, comments, is_wide, sides, name_of, keys_of, header_rows, Disclosure
     templates.globals |= {helper.__name__: helper for helper in helpers}
     template = templates.from_string(Path(__file__).with_name("tables.tex").read_text(encoding="utf-8"))
-    return template.render(tables=labelled, fragment=fragment, cite=cite).rstrip()
+    return template.render(tables=labelled, fragment=fragment, cite=cite, figures=figures).rstrip()
 
 
 def escape(text: str) -> str:

@@ -72,7 +72,8 @@ def overviews(records: Sequence[Result], tables: Sequence[Table], view: ReportOp
         overview = ranked(pivot(name, name, columns, view.of()), view)
         overview.caption = [Lead(f"Test {metric}.")]
         cells, findings = {id(record) for board in boards for record in board.records}, {}
-        for table in [*(table for table in tables if any(found.baseline for _, found in table.comparisons)), overview]:
+        main = (table for table in tables if table.kind == "main")
+        for table in [*(table for table in main if any(found.baseline for _, found in table.comparisons)), overview]:
             findings[f"Best mean {metric}" if table is overview else table.name] = [
                 (place, _verdicts(table, comparison))
                 for place, comparison in table.comparisons

@@ -22,19 +22,21 @@ from plbench.results.schema import Result
 from plbench.results.score_files import stored_classes, stored_split
 from plbench.results.titles import capitalised
 
-from ..comparison import Comparison, Coverage
+from ..comparison import Comparison
 from ..conditions import Board, conditions_of, listed, subject_of, title_of
 from ..entries import Entry
 from ..report import baseline_row, boards_of
-from ..statistics.intervals import CONFIDENCE, EQUIVALENT
 from ..tables.captions import describe_board, summary
-from ..tables.model import Caution, ReportOptions, Row, slug
+from ..tables.model import Caution, Disclosure, ReportOptions, Row, slug
 from ..tables.pivot import pivot
 from ..tables.scores import columns_of
+from ..tables.variants import Study, studies_of
 from . import drawing
+from .comparison_plots import draw_curve, draw_differences
 from .drawing import without_folders
 
-KINDS = ("differences", "proportions", "against_partial", "curves", "classes", "losses", "scalars", "sweeps")
+_OF_A_CONDITION = ("against_partial", "curves", "classes", "losses", "scalars", "sweeps")
+KINDS = ("differences", "proportions", "variants", *_OF_A_CONDITION)
 """The painter's methods, the most telling first."""
 _MOST_COLOURED, _MOST_CLASSES = 6, 40
 _BANDS = "Bands: ± one standard deviation over seeds."
@@ -49,6 +51,8 @@ class Plot(NamedTuple):
     figure: Any
     records: Sequence[Result]
     """One of each condition that it shows."""
+    paper_caption: str = ""
+    """Without the warnings that are for authors. Only a sensitivity curve, which a fragment includes, has one."""
 
     def as_bytes(self, kind: str) -> bytes:
         with drawing.styled(), io.BytesIO() as content:
@@ -59,10 +63,11 @@ class Plot(NamedTuple):
 def draw_plots(records: Sequence[Result], view: ReportOptions, only: Sequence[str] = KINDS) -> Iterator[Plot]:
     boards = boards_of(records, view)
     painter = _Painter(boards, view.of())
+    subjects: dict[str, Sequence[Any]] = {"proportions": boards, "variants": list(studies_of(boards, records, view))}
     for kind in only:
-        for board in boards if kind == "proportions" else painter.boards:
+        for subject in subjects.get(kind, painter.boards):
             with drawing.styled():  # which must end before the yield, or it would style the caller's plots
-                plots = list(getattr(painter, kind)(board))
+                plots = list(getattr(painter, kind)(subject))
             yield from plots
 
 
@@ -133,24 +138,25 @@ class _Painter:
 
     def differences(self, board: Board) -> Iterator[Plot]:
         comparison = Comparison(self._whole(board), self.view.interval, baseline := self._baseline(board))
-        if not (baseline and comparison.differences):
-            return
-        axes = drawing.named_rows(list(map(self.name, comparison.rivals)))
-        axes.axvspan(-EQUIVALENT, EQUIVALENT, color="0.93", linewidth=0, zorder=0)
-        axes.axvline(0, color="0.3", linewidth=0.6)
-        for place, gap in enumerate(comparison.differences[label] for label in comparison.rivals):
-            colour = {"better": drawing.COLOURS[0], "worse": drawing.COLOURS[1]}.get(gap.verdict, "0.45")
-            face = colour if gap.distinct else "white"
-            reach = [[gap.mean - gap.low], [gap.high - gap.mean]]
-            axes.errorbar(gap.mean, place, xerr=reach, fmt="o", color=colour, markerfacecolor=face, elinewidth=0.9)
-        axes.set_xlabel(f"{self._quantity()} minus {self.name(baseline)}")
-        coverage = Coverage(comparison)
-        note = (
-            f"Simultaneous {CONFIDENCE:.0%} intervals over {coverage.over}. A filled dot is better or worse than "
-            f"{self.name(baseline)}{coverage.proviso}; the grey band is ±{EQUIVALENT}."
-        )
-        note = " ".join([note, *coverage.on_blanks()])
-        yield self._plot(axes, f"Differences from {self.name(baseline)} on {subject_of([board])}", note, board)
+        if baseline and comparison.differences:
+            names = {label: self.name(label) for label in comparison.rivals}
+            axes, note = draw_differences(comparison, names, self.name(baseline), self._quantity())
+            yield self._plot(axes, f"Differences from {self.name(baseline)} on {subject_of([board])}", note, board)
+
+    def variants(self, study: Study) -> Iterator[Plot]:
+        for board in study.boards:
+            comparison, whole = study.comparison(board, self.view), self.name(study.whole)
+            if study.varied and comparison.rivals:
+                axes, note = draw_curve(comparison, study.varied, whole, self._quantity())
+            elif comparison.differences:
+                names = {label: label for label in comparison.entries if label in comparison.rivals}
+                axes, note = draw_differences(comparison, names, whole, self._quantity())
+            else:
+                continue
+            note, described = f"{study.protocol} {note}", study.described(board)
+            disclosures = (text for text in describe_board(described, self.view) if isinstance(text, Disclosure))
+            for_paper = " ".join([note, summary(described.conditions, self.view), *disclosures]) if study.varied else ""
+            yield self._plot(axes, study.name(board), note, described)._replace(paper_caption=for_paper)
 
     def proportions(self, board: Board) -> Iterator[Plot]:
         shares = [100 * (condition.first.setting.proportion or 0) for condition in board.conditions]

@@ -16,6 +16,7 @@ from ..comparison import Comparison
 from ..entries import Entry
 
 WEIGHTS_TITLES = {"raw": "Raw", "ema": "EMA"}
+TABLE_KINDS = ("main", "ablation", "sensitivity")
 Head = tuple[str, ...]
 """A column's heading, from its widest group down to its own name."""
 
@@ -133,6 +134,8 @@ class Table:
     """LaTeX source for some rows' labels."""
     comparisons: Sequence[tuple[str, Comparison]] = ()
     """Those behind its ranks or its differences, each with its place in words."""
+    kind: str = "main"
+    """One of `TABLE_KINDS`."""
 
     def __post_init__(self) -> None:
         self.name = self.name or self.title

@@ -276,6 +276,7 @@ def _records() -> Iterator[str]:
     yield from _record_part("Record", "")
     yield _TUNING
     yield from _record_part("Tuning", "tuning.")
+    yield from _record_part("Variant", "variant.")
 
 
 def _columns(meanings: Mapping[str, str]) -> str:

@@ -29,7 +29,7 @@ from plbench.suites.suite_files import with_suite
 from plbench.tools import cli
 from scripts.studies import suggestion_precision
 from tests import layouts
-from tests.helpers import PROJECT
+from tests.helpers import PROJECT, program
 from tests.pages import PAGES, anchors, block, code_in_sentences, examples, links, words
 from tests.tables import printed_commands, shapes_table
 
@@ -160,9 +160,8 @@ def shrunk(given):
         import timm
 
         assert backbone in [*timm.list_pretrained(), "dinov2-small", network]
-    return given.replace(
-        backbone=network, overrides=small | given.overrides, tune=given.tune and 2, seeds=given.seeds[:3]
-    )
+    fewer = ({"tune": 2} if given.tune else {}) | ({"seeds": given.seeds[:3]} if given.seeds else {})
+    return given.replace(backbone=network, overrides=small | given.overrides, **fewer)
 
 
 class Reader:
@@ -200,6 +199,9 @@ class Reader:
 
                 options = parse_args(arguments)
                 self.sh(shlex.join([options.training_script, *options.training_script_args]))
+            case ["pdflatex" | "bibtex" as name, *arguments]:
+                done = subprocess.run([program(name), *arguments], stdin=subprocess.DEVNULL, capture_output=True)
+                assert done.returncode == 0, done.stdout.decode(errors="replace")
             case ["cp", *_]:
                 subprocess.run(line, shell=True, check=True)
             case ["make", "demo"]:
@@ -229,6 +231,9 @@ class Reader:
         else:
             Path("suite.toml").write_text(text)
             self.plbench("run", "--suite=suite.toml", "--dry-run")
+
+    def latex(self, text):
+        Path("paper.tex").write_text(text)
 
     def text(self, text):
         """A diagram or a sample. The functions below compare samples with the product."""
@@ -266,7 +271,17 @@ def export_shows_what_is_written(page, _):
     assert list(json.loads(block(page, "{"))) == list(json.loads(Path("tags.jsonl").read_text().splitlines()[0]))
 
 
-SAMPLES = {"docs/guide.md": guide_shows_what_is_written, "docs/export.md": export_shows_what_is_written}
+def the_article_has_its_floats(*_):
+    labels = re.findall(r"newlabel\{(\w+:[a-z]+)", Path("paper.aux").read_text())
+    assert sorted(labels) == ["fig:sensitivity", "tab:ablation", "tab:map", "tab:sensitivity"]
+    assert not re.search("Overfull|undefined", Path("paper.log").read_text(errors="replace"))
+
+
+SAMPLES = {
+    "docs/guide.md": guide_shows_what_is_written,
+    "docs/export.md": export_shows_what_is_written,
+    "docs/paper.md": the_article_has_its_floats,
+}
 WITH_EXAMPLES = [
     page
     for page in PAGES
