@@ -71,7 +71,8 @@ def execute(given: Grid) -> Outcome:
     find_rule(grid.select or "last")
     if given.save:
         check_saving(given, user_path(given.save))
-    slurm, launch, builder = slurm_options(grid), Launch(grid), CellBuilder(grid.out, downloads=not grid.dry_run)
+    slurm, launch = slurm_options(grid), Launch(grid)
+    builder = CellBuilder(grid.out, downloads=not grid.dry_run, stand_ins=bool(grid.plan_for))
     builder.stored_ids = launch.ranks.from_leader(builder.stored_ids)
     load_plugins(grid.plugins)
     is_shortlist = bool(grid.datasets and not grid.methods and not suite)

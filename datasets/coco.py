@@ -6,22 +6,22 @@ from pathlib import Path
 import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
-from plbench.datasets.standard import finish, first_existing, with_standard_blocks
+from plbench.datasets.standard import SIZES, finish, first_existing, with_standard_blocks
 from plbench.toolkit import find_folder, refusing
 
 _USED = {"images", "annotations", "categories", "id", "image_id", "category_id", "file_name", "name"}
 
 
-@register_dataset("coco2014", title="COCO 2014", family="coco")
+@register_dataset("coco2014", title="COCO 2014", family="coco", size=SIZES["coco2014"])
 def coco2014(root: Path) -> Dataset:
     """MS-COCO 2014: 80 classes; train2014 for training, val2014 for testing."""
-    return finish(_read(root, "2014"), official=(82_081, 40_137))
+    return finish(_read(root, "2014"), "coco2014")
 
 
-@register_dataset("coco2017", title="COCO 2017", family="coco")
+@register_dataset("coco2017", title="COCO 2017", family="coco", size=SIZES["coco2017"])
 def coco2017(root: Path) -> Dataset:
     """MS-COCO 2017: 80 classes; train2017 for training, val2017 for testing."""
-    return finish(_read(root, "2017"), official=(117_266, 4_952))
+    return finish(_read(root, "2017"), "coco2017")
 
 
 def _read(root: Path, year: str) -> Dataset:

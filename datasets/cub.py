@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
-from plbench.datasets.standard import first_existing, numbered_fields
+from plbench.datasets.standard import SIZES, first_existing, numbered_fields, official
 from plbench.toolkit import compare_with_official, count, find_folder
 
 _LABELS = "attributes/image_attribute_labels.txt"
 _FLAGS = {"1": 1, "0": -1}
 
 
-@register_dataset("cub", title="CUB", default_settings=["cole"])  # it has no blocks
+@register_dataset("cub", title="CUB", default_settings=["cole"], size=SIZES["cub"])  # it has no blocks
 def cub(root: Path) -> Dataset:
     """CUB-200-2011: 312 attributes of birds, with the official split."""
     candidates = ["cub/CUB_200_2011", "CUB_200_2011", "cub/CUB_200_2011/CUB_200_2011", "CUB_200_2011/CUB_200_2011", "."]
@@ -39,7 +39,7 @@ def cub(root: Path) -> Dataset:
         Split([f"{folder}/images/{images[key]}" for key in keys], labels[[rows[key] for key in keys]])
         for keys in ([key for key in images if sides[key] == side] for side in "10")
     )
-    return compare_with_official(Dataset(list(classes.values()), train, test), (5_994, 5_794))
+    return compare_with_official(Dataset(list(classes.values()), train, test), official("cub"))
 
 
 def _by_id(path: Path) -> dict[str, str]:

@@ -16,7 +16,7 @@ _LABELS = ("Groundtruth/TrainTestLabels", "TrainTestLabels")
 _STRAY_FLAG = "-1130179"
 
 
-@register_dataset("nuswide", title="NUS-WIDE")
+@register_dataset("nuswide", title="NUS-WIDE", size=standard.SIZES["nuswide"])
 def nuswide(root: Path, *, source: Literal["auto", "official", "csv"] = "auto") -> Dataset:
     """NUS-WIDE: 81 classes; the official files, or else nus_wid_data.csv."""
     markers = {"auto": (*_LABELS, _CSV), "official": _LABELS, "csv": (_CSV,)}[source]
@@ -25,7 +25,7 @@ def nuswide(root: Path, *, source: Literal["auto", "official", "csv"] = "auto") 
     layout = f"nuswide/ with Groundtruth/, ImageList/, Concepts81.txt and Flickr/, or with {_CSV} and images/"
     folder = find_folder(root, names, marker, layout)
     dataset = _read_csv(folder) if marker == _CSV else _read_official(folder, folder / marker)
-    return standard.finish(standard.with_standard_blocks(dataset, "nuswide"), official=(125_449, 83_898))
+    return standard.finish(standard.with_standard_blocks(dataset, "nuswide"), "nuswide")
 
 
 def _read_official(folder: Path, labels: Path) -> Dataset:

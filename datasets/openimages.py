@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset, toolkit
-from plbench.datasets.standard import first_existing, read_lines, read_text
+from plbench.datasets.standard import SIZES, first_existing, read_lines, read_text
 from plbench.toolkit import Entries, NumberedPaths, find_folder, from_entries, refusing, some
 
 _FOLDERS = ("openimages", "OpenImages", ".")
@@ -23,7 +23,7 @@ _PHOTOS = "the photos in train/ and test/"
 _ROWS_AT_ONCE = 500_000
 
 
-@register_dataset("openimages", title="Open Images V3", default_settings=["given"])
+@register_dataset("openimages", title="Open Images V3", default_settings=["given"], size=SIZES["openimages"])
 def openimages(root: Path) -> Dataset:
     """Open Images V3: 5,000 trainable classes, partly labelled; train for training, test for testing."""
     folder = find_folder(root, _FOLDERS, "2017_11/classes-trainable.txt", f"openimages/ with 2017_11/ and {_PHOTOS}")
@@ -35,7 +35,13 @@ def openimages(root: Path) -> Dataset:
     return toolkit.with_frequency_groups(dataset)
 
 
-@register_dataset("openimages-boxable", title="Open Images V4 boxable", family="openimages", default_settings=["given"])
+@register_dataset(
+    "openimages-boxable",
+    title="Open Images V4 boxable",
+    family="openimages",
+    default_settings=["given"],
+    size=SIZES["openimages-boxable"],
+)
 def openimages_boxable(root: Path) -> Dataset:
     """Open Images V4's boxable classes, partly labelled, with blocks from their hierarchy."""
     folder = find_folder(root, _FOLDERS, _HIERARCHY, f"openimages/ with {_HIERARCHY}, its tables and {_PHOTOS}")

@@ -6,14 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from plbench import Dataset
-from plbench.toolkit import compare_with_official, drop_images_without_positive, refusing
+from plbench.toolkit import DatasetSize, compare_with_official, drop_images_without_positive, refusing
 
 _BLOCKS = json.loads(Path(__file__).with_name("blocks.json").read_bytes())
 
 
-def finish(dataset: Dataset, official: tuple[int, int]) -> Dataset:
-    """Drop the images with no positive, and compare what is left with the `official` training and test counts."""
-    return compare_with_official(drop_images_without_positive(dataset), official, "images with a positive")
+def finish(dataset: Dataset, name: str) -> Dataset:
+    """Drop the images with no positive, and compare what is left with the official counts."""
+    return compare_with_official(drop_images_without_positive(dataset), official(name), "images with a positive")
+
+
+def official(name: str) -> tuple[int, int]:
+    """The numbers of training and test images."""
+    return SIZES[name].train_images, SIZES[name].test_images
 
 
 def read_text(path: Path) -> str:
@@ -49,3 +54,17 @@ def with_standard_blocks(dataset: Dataset, family: str) -> Dataset:
     blocks = {title: [name for name in block if name in classes] for title, block in entry["blocks"].items()}
     blocks = {title: block for title, block in blocks.items() if block}
     return dataclasses.replace(dataset, blocks=blocks, blocks_status=entry["status"])
+
+
+SIZES = {
+    "coco2014": DatasetSize(82_081, 40_137, standard_classes("coco"), has_blocks=True),
+    "coco2017": DatasetSize(117_266, 4_952, standard_classes("coco"), has_blocks=True),
+    "voc2007": DatasetSize(5_011, 4_952, standard_classes("voc"), has_blocks=True),
+    "voc2012": DatasetSize(5_717, 5_823, standard_classes("voc"), has_blocks=True),
+    "nuswide": DatasetSize(125_449, 83_898, standard_classes("nuswide"), has_blocks=True),
+    "cub": DatasetSize(5_994, 5_794, 312),
+    "vg200": DatasetSize(82_904, 10_000, 200),
+    # Nobody has all of these photos. The images are as many as the SR-ST and the block-diagonal paper had.
+    "openimages": DatasetSize(3_400_000, 125_436, 5_000, labels_per_image=(6, 13), is_rough=True),
+    "openimages-boxable": DatasetSize(1_211_648, 80_356, 538, True, labels_per_image=(6, 13), is_rough=True),
+}

@@ -9,17 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
-from plbench.datasets.standard import read_lines, read_text
+from plbench.datasets.standard import SIZES, official, read_lines, read_text
 from plbench.toolkit import compare_with_official, drop_images_without_positive, find_folder, refusing
 
 CLASSES = 200
 _LABELS = "vg_category_200_labels_index.json"
 _OTHER_FOLDERS = "VG_100K/images", "VG_100K_2"
-_LISTED = 82_904, 10_000
 _NOTE = "the public list has 82,904 training images, where the SR-ST paper counts 98,249"
 
 
-@register_dataset("vg200", title="VG-200", default_settings=["partial"])  # it has no blocks
+@register_dataset("vg200", title="VG-200", default_settings=["partial"], size=SIZES["vg200"])  # it has no blocks
 def vg200(root: Path, *, keep_without_positive: bool = False) -> Dataset:
     """Visual Genome's 200 commonest classes, with the public training and test lists."""
     layout = f"vg200/ with VG_100K/, VG_100K_2/, {{train,test}}_list_500.txt and {_LABELS}"
@@ -30,7 +29,7 @@ def vg200(root: Path, *, keep_without_positive: bool = False) -> Dataset:
     places = {path.name: place for place in _OTHER_FOLDERS for path in folder.glob(f"{place}/*")}
     train, test = (_read_split(folder, split, present, places) for split in ("train", "test"))
     dataset = Dataset([f"class {number}" for number in range(CLASSES)], train, test, notes=[_NOTE])
-    dataset = compare_with_official(dataset, _LISTED)
+    dataset = compare_with_official(dataset, official("vg200"))
     return dataset if keep_without_positive else drop_images_without_positive(dataset)
 
 

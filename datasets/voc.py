@@ -9,21 +9,20 @@ from typing import Literal
 import numpy as np
 
 from plbench import Dataset, InputError, Split, register_dataset
-from plbench.datasets.standard import numbered_fields, standard_classes, with_standard_blocks
+from plbench.datasets.standard import SIZES, numbered_fields, official, standard_classes, with_standard_blocks
 from plbench.toolkit import compare_with_official, drop_images_without_positive, find_folder, some
 
 Difficult = Literal["negative", "positive", "unknown"]
 _DIFFICULT_LABEL = {"negative": -1, "positive": 1, "unknown": 0}
-_OFFICIAL_IMAGES = {"VOC2007": (5_011, 4_952), "VOC2012": (5_717, 5_823)}
 
 
-@register_dataset("voc2007", title="VOC 2007", family="voc")
+@register_dataset("voc2007", title="VOC 2007", family="voc", size=SIZES["voc2007"])
 def voc2007(root: Path, *, difficult: Difficult = "negative") -> Dataset:
     """PASCAL VOC 2007: 20 classes; trainval for training, test for testing."""
     return _read(root, "VOC2007", "trainval", "test", difficult)
 
 
-@register_dataset("voc2012", title="VOC 2012", family="voc")
+@register_dataset("voc2012", title="VOC 2012", family="voc", size=SIZES["voc2012"])
 def voc2012(root: Path, *, difficult: Difficult = "negative") -> Dataset:
     """PASCAL VOC 2012: 20 classes; train for training, val for testing."""
     return _read(root, "VOC2012", "train", "val", difficult)
@@ -39,7 +38,7 @@ def _read(root: Path, edition: str, train: str, test: str, difficult: Difficult)
     splits = [_read_split(folder, split, classes, _DIFFICULT_LABEL[difficult]) for split in (train, test)]
     dataset = with_standard_blocks(Dataset(classes, splits[0], splits[1]), "voc")
     # Compared first, since `difficult` decides which images have a positive.
-    return drop_images_without_positive(compare_with_official(dataset, _OFFICIAL_IMAGES[edition]))
+    return drop_images_without_positive(compare_with_official(dataset, official(edition.lower())))
 
 
 def _read_split(folder: Path, split: str, classes: list[str], difficult_label: int) -> Split:

@@ -212,9 +212,30 @@ def with_frequency_groups(dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, class_groups=dict(zip(FREQUENCY_GROUPS, groups, strict=True)))
 
 
+@dataclass(frozen=True)
+class DatasetSize:
+    """The size of a whole dataset, by which `--plan-for` plans on a machine that lacks it."""
+
+    train_images: int
+    """The number of training images."""
+    test_images: int
+    """The number of test images."""
+    classes: Sequence[str] | int
+    """The class names, or their number."""
+    has_blocks: bool = False
+    """Whether it has the blocks that the setting `bdl` needs."""
+    features: int | None = None
+    """The length of its feature vectors, if it holds those."""
+    labels_per_image: tuple[int, int] | None = None
+    """If its labels are sparse, how many are known for a training image and for a test image."""
+    is_rough: bool = False
+    """Whether a user's copy may differ from these figures."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DatasetReader(Plugin):
     family: str
+    size: DatasetSize | None = None
     default_settings: tuple[str, ...] = ("bdl", "partial")
     is_table: ClassVar[bool] = False
 
@@ -248,6 +269,7 @@ def register_dataset(
     title: str | None = None,
     family: str | None = None,
     default_settings: Sequence[str] = DatasetReader.default_settings,
+    size: DatasetSize | None = None,
 ) -> Callable[[Reader], Reader]:
     """Register a function that returns a `Dataset`.
 
@@ -258,6 +280,7 @@ def register_dataset(
         title: the dataset's name in tables.
         family: the key by which methods and recipes choose their defaults for it. By default it is the name.
         default_settings: the settings of a run that names none. Give ["given"] if labels are missing already.
+        size: a `toolkit.DatasetSize`, so that `--plan-for` can plan without the data.
     """
     name = plugin_name(name, "register_dataset")
 
@@ -272,6 +295,7 @@ def register_dataset(
             reserved=reserved,
             source=Source(function),
             family=family or name,
+            size=size,
             default_settings=(default_settings,) if isinstance(default_settings, str) else tuple(default_settings),
         )
         DATASETS.add(reader)

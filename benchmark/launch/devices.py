@@ -85,9 +85,13 @@ def read_devices(names: Any, per_cell: int, light: bool = False, loaders: int | 
 
 def _workers_on_each(gpus: Sequence[torch.device]) -> int:
     """A light step is mostly Python, so one process leaves a GPU idle."""
-    by_memory = min(*map(device_memory, gpus), usable_memory() // len(gpus)) // _GPU_BYTES_FOR_A_WORKER
-    workers = min(usable_cores() // len(gpus), by_memory, _MOST_WORKERS_ON_A_GPU)
+    memory = min(*map(device_memory, gpus), usable_memory() // len(gpus))
+    workers = min(usable_cores() // len(gpus), workers_that_fit(memory))
     return workers if workers > 1 and gpus_can_be_shared() else 1
+
+
+def workers_that_fit(memory: int) -> int:
+    return min(memory // _GPU_BYTES_FOR_A_WORKER, _MOST_WORKERS_ON_A_GPU)
 
 
 @functools.cache

@@ -23,6 +23,7 @@ from .dry_run import describe_grid, disk_bytes
 from .execution import unfinished
 from .jobs import make_jobs
 from .local import Outcomes, run_locally
+from .planned_gpus import planned_gpus
 from .pool import Pool
 from .scorekeeper import label_files
 
@@ -37,11 +38,13 @@ class Launch:
         self.ranks = Ranks(torch.device("cpu"))
         """Several only under torchrun, where their leader writes and speaks for all."""
         self._names, self._per_cell = grid.devices or None, grid.devices_per_cell
-        if grid.launcher.lower() == "slurm":  # each node chooses its own devices
+        if grid.plan_for:
+            planned_gpus(grid)
+        if grid.plan_for or grid.launcher.lower() == "slurm":  # the devices are another machine's
             self._names, self._per_cell = None, 1
         elif torchrun.started_by_torchrun():
             self.ranks, self._per_cell = torchrun.join_ranks(self._names, self._per_cell), 1
-        if self._names is None and grid.launcher.lower() == "local":
+        if self._names is None and grid.launcher.lower() == "local" and not grid.plan_for:
             for problem in gpu_problems():
                 warn(f"This machine has a GPU that will not be used. {problem}")
         read_devices(self._names, self._per_cell)
@@ -94,6 +97,8 @@ class Launch:
 
     def _devices(self, cells: Iterable[Cell]) -> Devices:
         light = all(cell.recipe.is_light for cell in cells)
+        if self.grid.plan_for:
+            return planned_gpus(self.grid, light)
         return read_devices(self._names, self._per_cell, light, self.grid.workers)
 
     def _train(self, cells: Sequence[Cell], out: Path, bar: tqdm | None = None) -> dict[str, Result]:

@@ -32,6 +32,7 @@ from ..results.schema import Origin, Tuning
 from ..results.spec import SettingSpec
 from .cells import Cell, Prepared, RecipeCode
 from .inputs import Data, MaskedLabels, hold_out, labelled_rows
+from .stand_ins import stand_in
 from .user_recipes import find_recipe
 from .versions import Versions
 
@@ -70,8 +71,8 @@ class Configuration(NamedTuple):
 class CellBuilder:
     """For the cells of one results folder."""
 
-    def __init__(self, out: PathName, quiet: bool = False, downloads: bool = True) -> None:
-        self.quiet, self._downloads = quiet, downloads
+    def __init__(self, out: PathName, quiet: bool = False, downloads: bool = True, stand_ins: bool = False) -> None:
+        self.quiet, self._downloads, self._stand_ins = quiet, downloads, stand_ins
         self.versions, self.stored_ids = Versions(user_path(out), quiet), stored_ids(user_path(out))
         self.say_once, self.warn_once = functools.cache(say), functools.cache(warn)  # many cells may have one message
         self._data: dict[Any, Data] = {}
@@ -114,14 +115,23 @@ class CellBuilder:
         path, label_values = getattr(reader, "path", None), getattr(reader, "label_values", None)
         key = reader.name, path or reader, repr((label_values, options)), files.root, files.skip_bad_images
         if key not in self._data:
-            dataset, train, test = load(reader, files.root, options, skip_bad_images=files.skip_bad_images)
+            self._data[key] = self._read(reader, options, files)
+            dataset = self._data[key].dataset
             sizes = f"{len(dataset.train):,} training and {len(dataset.test):,} test images"
             say("; ".join([f"{reader.name}: {sizes}, {len(dataset.classes):,} classes", *dataset.notes]))
             if not scorable(dataset.test.labels).any():
                 lack = "lack known negatives or positives, so nothing is ranked on them"
                 warn(f"The test labels of {reader.name} {lack}.")
-            self._data[key] = Data(reader.name, reader.family, options, dataset, train, test, reader.title)
         return self._data[key]
+
+    def _read(self, reader: DatasetReader, options: Mapping[str, Any], files: Files) -> Data:
+        try:
+            dataset, train, test = load(reader, files.root, options, skip_bad_images=files.skip_bad_images)
+        except InputError:
+            if self._stand_ins and reader.size:
+                return stand_in(reader, options)
+            raise
+        return Data(reader.name, reader.family, options, dataset, train, test, reader.title)
 
     def backbone(self, data: Data, recipe: Recipe, files: Files) -> Backbone:
         if length := data.dataset.train.num_features:
@@ -141,7 +151,10 @@ class CellBuilder:
                 self._rows[split] = hold_out(dataset, recipe.validation, seed, recipe.validation_split)
             training, validation = self._rows[split]
             source = self.versions.of(setting)  # before it runs, which may change what it reads
-            visible, blocks = setting.hide(dataset, proportion, seed, options), setting.blocks(dataset, options)
+            # A mask in a file names images, which a stand-in lacks.
+            is_unknown = condition.data.is_stand_in and setting.name == "imported"
+            visible = dataset.train.labels if is_unknown else setting.hide(dataset, proportion, seed, options)
+            blocks = setting.blocks(dataset, options)
             self._masks[key] = MaskedLabels(
                 SettingSpec(name=setting.name, proportion=proportion, options=options, source=source),
                 dataset,

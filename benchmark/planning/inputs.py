@@ -30,6 +30,8 @@ class Data:
     train_images: CheckedImages
     test_images: CheckedImages
     title: str | None = None
+    is_stand_in: bool = False
+    """Whether it only has the size of a dataset that is not here."""
 
     @cached_property
     def description(self) -> DatasetInfo:

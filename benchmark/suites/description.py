@@ -185,6 +185,8 @@ class Grid(BaseModel):
     """keep the checkpoints of finished cells, which are otherwise deleted"""
     dry_run: bool = False
     """list the cells and estimate time, memory and disk, without running them"""
+    plan_for: Annotated[Text, Flag("4x24GB")] = None
+    """with --dry-run, estimate for these GPUs, and for standard datasets that are not on this machine"""
     wandb: Annotated[Text, Flag("[ENTITY/]PROJECT")] = None
     """log each cell as a W&B run, with live curves"""
 

@@ -23,7 +23,7 @@ _MOST_BYTES = 2_000_000
 _FIELDS = {"set": "overrides", "weights_file": "weights"}
 """The keys that differ from their fields in `Grid`. In a file, `weights` says whether a table shows raw or EMA."""
 # A file that is passed on must not upload, write another suite file or do nothing.
-_ONLY_FLAGS = ("dry_run", "save", "wandb")
+_ONLY_FLAGS = ("dry_run", "plan_for", "save", "wandb")
 _GRID_KEYS = {*_FIELDS, *Grid.model_fields} - {*_FIELDS.values(), *_ONLY_FLAGS}
 _TABLE_KEYS = set(Suite.model_fields) - _GRID_KEYS - {"version"}
 _SAVED = "# Written by plbench. Run it with: plbench run --suite FILE\n"
