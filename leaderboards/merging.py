@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -81,15 +82,18 @@ def _outcome(record: Result) -> str:
 def narrow(
     records: list[Result], runs: list[SuiteRun], view: ReportOptions, methods: Any, seeds: Any
 ) -> tuple[list[Result], list[SuiteRun], ReportOptions]:
-    """`methods` may name suites' rows too. The rest of a folder then has no say in their intervals."""
+    """`methods` may name rows of suites and ablations too. The rest of a folder then has no say in their intervals."""
     if methods is not None:
         names = [*read_names(methods, "--methods"), *filter(None, [view.baseline])]
         wanted = {normalise(name).partition(" (")[0] for name in names}
         known = {record.method.name for record in records if not record.variant} | {
             normalise(placement.row) for run in runs for placement in run.slots
         }
+        known |= (ablated := {row for record in records if (row := _ablation_row(record))})
         if unknown := wanted - known:
             raise unknown_name("method among these results:", min(unknown), known)
+        if wanted & ablated:
+            records = [record for record in records if _ablation_row(record) in (None, *wanted)]
         runs = _keep(
             runs, lambda placement: normalise(placement.row) in wanted or set() < set(placement.methods) <= wanted
         )
@@ -104,6 +108,13 @@ def narrow(
         records = [record for record in records if record.seed in chosen]
         runs = _keep(runs, lambda placement: placement.seed in chosen)
     return records, runs, replace(view, has_chosen_seeds=seeds is not None)
+
+
+def _ablation_row(record: Result) -> str | None:
+    """Its label, as `--methods` can name it."""
+    if not (record.variant and record.variant.kind == "ablation"):
+        return None
+    return normalise(re.split(r",| \(", record.variant.label)[0])
 
 
 def _keep(runs: Sequence[SuiteRun], is_wanted: Callable[[Placement], bool]) -> list[SuiteRun]:

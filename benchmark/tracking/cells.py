@@ -22,7 +22,7 @@ def read_project(text: str) -> Project:
 
 def log_cells(records: Sequence[Result], entity: str | None, project: str) -> bool:
     """A run for each cell, grouped by dataset, setting and proportion. A cell with several roles trained once."""
-    cells = {record.id: record for record in records}.values()
+    cells = {record.id: record for record in sorted(records, key=lambda record: not record.variant)}.values()
     uploads = [Upload(cell.id, run_options(cell), partial(_fill, cell), cell.status == "failed") for cell in cells]
     return send(uploads, entity, project)
 
@@ -31,6 +31,8 @@ def run_options(record: Description) -> dict[str, Any]:
     setting = record.setting
     share = "" if setting.proportion is None else f" {100 * setting.proportion:g}%"
     group, method = f"{record.dataset.name}, {setting.name}{share}", record.method.name
+    if record.variant:  # or else W&B would average it into its method
+        method += f" ({record.variant.label})"
     config = record.model_dump(include={"dataset", "setting", "mask", "method", "recipe", "backbone", "seed"})
     return {
         "name": f"{method} on {group}, seed {record.seed}",

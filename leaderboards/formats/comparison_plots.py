@@ -41,8 +41,9 @@ def draw_curve(comparison: Comparison, varied: str, whole: str, quantity: str) -
     means = [comparison.entries[label].mean for label in labels]
     gaps = [comparison.differences[label] for label in labels if comparison.differences]
     reach = [[gap.mean - gap.low for gap in gaps], [gap.high - gap.mean for gap in gaps]] if gaps else None
-    look = drawing.look(0) | {"linestyle": "-" if is_numeric else ""}
-    axes.errorbar(places, means, yerr=reach, elinewidth=0.8, capsize=1.5, **look)
+    axes.errorbar(
+        places, means, yerr=reach, elinewidth=0.8, capsize=1.5, ls="-" if is_numeric else "", **drawing.look(0)
+    )
     artists = {whole: axes.axhline(base.mean, color="0.3", linestyle="--", linewidth=0.8)}
     note = "Means over seeds. The dashed line is the whole method"
     if is_numeric and (own := _own_values(base.records, varied)):

@@ -132,7 +132,8 @@ def _table(study: Study, view: ReportOptions) -> Table:
             entries = [entry for comparison in of_board for entry in _score_and_difference(comparison, label)]
             rows.append(Row(label, view.main_weights, entries, condition.title, is_method=label == study.whole))
     heads = [(metric, name) for metric in metrics for name in ("Score", "Difference")]
-    caption = [Lead(f"Test {in_words(metrics)}, and each row's difference from the whole method. {study.protocol}")]
+    lead = Lead(f"Test {in_words(metrics)}, and each row's difference from the whole method. {study.protocol}")
+    caption: list[str] = [lead]
     if study.varied:
         caption.append(Caution("These are test scores, so a value that is picked by them is an oracle choice."))
     table = Table(
@@ -148,7 +149,7 @@ def _table(study: Study, view: ReportOptions) -> Table:
         comparisons=comparisons,
         kind=study.kind,
     )
-    return captioned(table, list(map(study.described, study.boards)), view, metrics, "column of a setting")
+    return captioned(table, list(map(study.described, study.boards)), view, metrics, "column and condition")
 
 
 def _score_and_difference(comparison: Comparison, label: str) -> tuple[Entry, Entry]:

@@ -9,8 +9,10 @@ import pytest
 from scipy import stats
 
 import plbench
+from plbench.planning.building import as_winner
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
+from plbench.results.schema import Tuning
 from tests import layouts
 from tests.helpers import PROBE, TINY, plan, tiny_grid, write_plugin
 from tests.pages import words
@@ -132,6 +134,14 @@ def test_a_part_is_dropped_or_replaced_and_the_others_keep_their_values():
     assert found == [("without SR", "em", 0.5), ("AN for EM", "sr+an", 0.25), ("without SR, alpha = 0.75", "em", 0.75)]
 
 
+def test_a_part_that_stays_keeps_what_the_search_chose_for_it():
+    whole, variant = plan("sr+em", TINY, ablate="sr", tune=4)
+    values = {"lr": 0.125, "sr+em.sr_alpha": 0.25, "sr+em.em_alpha": 0.5}
+    chosen = as_winner(variant, values, Tuning())
+    assert (chosen.method.name, chosen.recipe.lr, chosen.options["alpha"]) == ("em", 0.125, 0.5)
+    assert chosen.listing().variant.whole == as_winner(whole, values, Tuning()).id != whole.id
+
+
 def test_a_recipe_value_changes_what_is_built():
     whole, changed = plan("an", TINY, ablate="augmentation=none,image_size=16")
     assert changed.backbone.image_size == 16 != whole.backbone.image_size
@@ -143,9 +153,11 @@ def test_a_suites_table_has_no_variant(tmp_path, command):
     suite.write_text('version = 2\ndatasets = ["shapes"]\nsettings = ["bdl"]\nrows = ["an", "asl"]')
     tiny_grid(tmp_path / "runs", None, suite=suite, **PROBE)
     before = command("leaderboard", tmp_path / "runs")[1]
-    tiny_grid(tmp_path / "runs", None, suite=suite, ablate="asl.gamma_neg=0", **PROBE)
+    tiny_grid(tmp_path / "runs", None, suite=suite, ablate=["asl.gamma_neg=0", "asl.clip=0"], **PROBE)
     after = command("leaderboard", tmp_path / "runs", "--suite", "suite")[1]
     assert after.startswith(before) and after.count("### Ablation of") == 1
+    narrowed = command("leaderboard", tmp_path / "runs", "--methods", "asl,clip = 0")[1]
+    assert "clip = 0" in narrowed and "neg = 0" in after and "neg = 0" not in narrowed
 
 
 @pytest.mark.parametrize(
