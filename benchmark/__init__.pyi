@@ -8,7 +8,12 @@ from .base.options import (
     PositiveCount as PositiveCount,
     Probability as Probability,
 )
-from .data.dataset import Dataset as Dataset, Split as Split, register_dataset as register_dataset
+from .data.dataset import (
+    Dataset as Dataset,
+    DatasetSize as DatasetSize,
+    Split as Split,
+    register_dataset as register_dataset,
+)
 from .data.settings import register_setting as register_setting
 from .deploy.model import load_model as load_model
 from .grid import run_grid as run_grid

@@ -127,7 +127,7 @@ def _run(
         run = written()
     cells = [request.cell for request in requests if not request.search]
     if launch.ranks.leads and launch.grid.tune and len(cells) == len(requests):
-        save_winners(given, cells, launch.out)
+        save_winners(given, [request.cell for request in requests if not request.variation], launch.out)
     if slurm is not None:
         submit_missing(requests, launch, slurm, run.path(launch.out))
         records = {key: item for key, item in stored_records(cells, launch.out).items() if item.status != "failed"}
@@ -137,11 +137,12 @@ def _run(
     if all(not request.search and request.cell.id in stored for request in requests):
         run = written(has_ended=True)
     reason = "a trial of its search failed, and the next run goes on from there"
-    stalled = [unrecorded(request.cell, reason) for request in requests if request.search and slurm is None]
+    waiting = [request for request in requests if request.search and not request.variation]
+    stalled = [unrecorded(request.cell, reason) for request in waiting if slurm is None]
     return run, in_roles(list(records.values()), [run]) + stalled
 
 
 def _check_baseline(grid: Grid, requests: Sequence[Request]) -> None:
-    names = {request.cell.method.name for request in requests if not request.cell.variation}
+    names = {request.cell.method.name for request in requests if not request.variation}
     if grid.baseline and names and normalise(grid.baseline).partition(" (")[0] not in names:
         raise unknown_name("baseline", grid.baseline, names)

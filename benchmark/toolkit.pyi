@@ -15,7 +15,6 @@ from .base.labels import (
 from .base.text import UNICODE as UNICODE, find_encoding as find_encoding
 from .data.dataset import (
     BUILT_IN_DATASET as BUILT_IN_DATASET,
-    DatasetSize as DatasetSize,
     NumberedPaths as NumberedPaths,
     compare_with_official as compare_with_official,
     drop_images_without_positive as drop_images_without_positive,

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from plbench import Dataset, register_dataset
+from plbench import Dataset, DatasetSize, register_dataset
 from plbench.datasets.standard import SIZES, official
-from plbench.toolkit import DatasetSize, compare_with_official, find_folder, read_cole_folder
+from plbench.toolkit import compare_with_official, find_folder, read_cole_folder
 
 
 def _size(of_photos: str) -> DatasetSize:

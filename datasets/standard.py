@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from plbench import Dataset
-from plbench.toolkit import DatasetSize, compare_with_official, drop_images_without_positive, refusing
+from plbench import Dataset, DatasetSize
+from plbench.toolkit import compare_with_official, drop_images_without_positive, refusing
 
 _BLOCKS = json.loads(Path(__file__).with_name("blocks.json").read_bytes())
 

@@ -280,7 +280,7 @@ def register_dataset(
         title: the dataset's name in tables.
         family: the key by which methods and recipes choose their defaults for it. By default it is the name.
         default_settings: the settings of a run that names none. Give ["given"] if labels are missing already.
-        size: a `toolkit.DatasetSize`, so that `--plan-for` can plan without the data.
+        size: a `DatasetSize`, so that `--plan-for` can plan without the data.
     """
     name = plugin_name(name, "register_dataset")
 

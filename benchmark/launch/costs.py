@@ -94,18 +94,13 @@ def cohort_work(cells: Sequence[Cell]) -> Work:
 
 def seconds_for(work: Work, device: torch.device, precision: torch.dtype, resources: Resources) -> float:
     core = work_per_second(torch.device("cpu"), torch.float32, 1)
-    rate = work_per_second(device, precision, resources.threads)
+    arithmetic = work.arithmetic / work_per_second(device, precision, resources.threads)
     if device.type == "cpu":
-        return work.arithmetic / rate + (work.python + work.decoding) / core
-    return gpu_seconds(work, rate, core, resources.workers)
-
-
-def gpu_seconds(work: Work, gpu: float, core: float, loaders: float) -> float:
-    """Given the operations that the GPU and one core do in a second."""
-    arithmetic, python = work.arithmetic / gpu, (work.python + work.launches * _LAUNCH) / core
-    if not loaders:
+        return arithmetic + (work.python + work.decoding) / core
+    python = (work.python + work.launches * _LAUNCH) / core
+    if not resources.workers:
         return max(arithmetic, python + work.decoding / core)
-    return max(arithmetic, python, work.decoding / core / loaders)
+    return max(arithmetic, python, work.decoding / core / resources.workers)
 
 
 def weights_bytes(cell: Cell) -> int:

@@ -26,17 +26,17 @@ _COLUMNS = ("dataset", "setting", "proportion", "method", "seed", "recipe", "bac
 
 def describe_grid(requests: Sequence[Request], todo: Sequence[Request], out: Path, grid: Grid, devices: Devices) -> str:
     def key(request: Request) -> tuple[str, ...]:
-        return (request.cell.id, request.search.id, request.cell.change) if request.search else (request.cell.id,)
+        return (request.cell.id, request.search.id, request.change) if request.search else (request.cell.id,)
 
     declined = {key(request): reason for request in todo if (reason := _why_declined(request.cell))}
     todo = [request for request in todo if key(request) not in declined]
     distinct = {key(request): request for request in requests}
     waiting = {key(request): request.expected_cell for request in todo}
     rows = []
-    for place, (cell, search, *_) in distinct.items():
+    for place, (cell, search, *_, variation) in distinct.items():
         described, setting = cell.description(), cell.mask.setting
         values = described.fixed_options | (dict.fromkeys(cell.tuned, "to tune") if search else described.tuned_values)
-        for name, value in described.variant.values.items() if described.variant else ():
+        for name, value in variation.variant.values.items() if variation else ():
             values[name.rpartition(".")[2]] = value
         start = [cell.data.name, setting.name, setting.proportion, cell.method.name, cell.seed]
         state = "to run" if place in waiting else "declined" if place in declined else "finished"

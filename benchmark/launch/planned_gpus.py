@@ -13,7 +13,7 @@ from ..planning.cells import Cell
 from ..recipes import Recipe
 from ..suites.description import Grid
 from ..training.streams import Resources
-from .costs import Work, gpu_seconds
+from .costs import Work
 from .devices import Devices, workers_that_fit
 
 _MOST_GPUS, _LARGE_GPU_BYTES = 1024, 40e9
@@ -27,11 +27,13 @@ class Pace(NamedTuple):
     core: float
     loaders: int
     """For each GPU."""
+    launch: float
+    """The seconds that a core takes to start one layer's work on a GPU."""
 
 
 # Memory is all that is known of the GPU. Cards with more of it are mostly faster too.
-_SMALL_GPU = Pace(40e12, 80e9, 16), Pace(10e12, 30e9, 4)
-_LARGE_GPU = Pace(120e12, 80e9, 16), Pace(25e12, 30e9, 4)
+_SMALL_GPU = Pace(40e12, 80e9, 16, 1e-5), Pace(10e12, 30e9, 4, 3e-5)
+_LARGE_GPU = Pace(120e12, 80e9, 16, 1e-5), Pace(25e12, 30e9, 4, 3e-5)
 _FLOAT32_SLOWDOWN = 3
 
 
@@ -64,7 +66,9 @@ class PlannedGpus(Devices):
         """On one worker, which may share its GPU and that GPU's cores with others."""
         share = self.gpus / self.count
         rate = share * pace.gpu / (_FLOAT32_SLOWDOWN if precision == torch.float32 else 1)
-        return gpu_seconds(work, rate, pace.core, share * pace.loaders)
+        python, decoding = work.python / pace.core + work.launches * pace.launch, work.decoding / pace.core
+        on_cores = max(python, decoding / (share * pace.loaders)) if pace.loaders else python + decoding
+        return max(work.arithmetic / rate, on_cores)
 
     @property
     def assumptions(self) -> str:

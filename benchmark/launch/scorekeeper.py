@@ -61,13 +61,7 @@ def listings(requests: Sequence[Request], out: Path) -> list[Listing]:
     """What a run says of its requests. Groups of classes or of test images may have changed since a cell trained."""
     masks = {request.cell.mask: request.cell for request in requests}
     files = {mask: label_files(cell, out) for mask, cell in masks.items()}
-    return [
-        request.cell.listing().model_copy(
-            update={"search": request.search_id, "slot": request.slot, "label_files": files[request.cell.mask]}
-            | ({"cell": None, "first_stages": []} if request.search else {})
-        )
-        for request in requests
-    ]
+    return [request.listing().model_copy(update={"label_files": files[request.cell.mask]}) for request in requests]
 
 
 class Scorekeeper:

@@ -97,8 +97,7 @@ def submit_missing(requests: Sequence[Request], launch: Launch, options: Mapping
 
 def _key(request: Request) -> str:
     """The same before and after its search has a winner, since the job that searches goes on to train it."""
-    cell = request.cell
-    return digest(request.search_id, cell.seed, cell.change) if request.search_id else cell.id
+    return digest(request.search_id, request.cell.seed, request.change) if request.search_id else request.cell.id
 
 
 def _missing(requests: Sequence[Request], out: Path, submitted: Mapping[str, str], alive: set[str]) -> list[Request]:

@@ -28,7 +28,7 @@ from ..models.backbone import GIVEN_FEATURES, Backbone, describe_backbone
 from ..recipes import RECIPES, Recipe
 from ..results.metrics import scorable
 from ..results.migrations import stored_ids, without_later_values
-from ..results.schema import Origin, Tuning
+from ..results.schema import Origin
 from ..results.spec import SettingSpec
 from .cells import Cell, Prepared, RecipeCode
 from .inputs import Data, MaskedLabels, hold_out, labelled_rows
@@ -200,15 +200,6 @@ def with_values(cell: Cell, values: Point) -> Cell:
         prepared=prepared,
         first_stage=cell.first_stage and with_values(cell.first_stage, of_recipe),
     )
-
-
-def as_winner(cell: Cell, values: Point, tuning: Tuning) -> Cell:
-    """`cell` with the values that a search chose. A variant takes those that it does not change itself."""
-    if variation := cell.variation:
-        whole = as_winner(variation.whole, values, tuning)
-        cell = dataclasses.replace(cell, variation=variation._replace(whole=whole))
-        values = {new: values[old] for old, new in variation.inherited.items() if old in values}
-    return dataclasses.replace(with_values(cell, values), tuning=tuning)
 
 
 def try_constructor(method: Method, options: Mapping[str, Any]) -> None:

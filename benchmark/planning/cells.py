@@ -20,7 +20,7 @@ from ..plugins.plugin import Plugin
 from ..recipes import Recipe, changed_values
 from ..results.migrations import former_id
 from ..results.runs import Listing, Place
-from ..results.schema import BackboneInfo, CellInfo, Description, MethodInfo, Origin, RecipeInfo, Tuning, Variant
+from ..results.schema import BackboneInfo, CellInfo, Description, MethodInfo, Origin, RecipeInfo, Tuning
 from ..training.contract import TRAINING_REVISION
 from ..training.streams import Need, Part, StreamSpec, batch_edges
 from .inputs import Data, MaskedLabels
@@ -55,15 +55,6 @@ class RecipeCode(NamedTuple):
     augmentation_source: str | None
 
 
-class Variation(NamedTuple):
-    """What makes a cell a variant of another."""
-
-    whole: "Cell"
-    variant: Variant
-    inherited: Mapping[str, str]
-    """The whole method's tuned names whose values it keeps, and what each is called here."""
-
-
 @dataclass(frozen=True, eq=False)
 class Cell:
     """A `CellSpec` with its data and code at hand, ready to train."""
@@ -88,7 +79,6 @@ class Cell:
     tuned: Mapping[str, Any] = field(default_factory=dict)
     tuning: Tuning | None = None
     shared_recipe: Mapping[str, Any] = field(default_factory=dict)
-    variation: Variation | None = None
 
     origin: Origin = field(default_factory=Origin)
     stored_ids: frozenset[str] = frozenset()
@@ -110,14 +100,6 @@ class Cell:
 
     def folder(self, out: Path) -> Path:
         return out / "cells" / f"{re.sub(r'[^a-z0-9.]+', '-', self.title.lower()).strip('.-')[:100]}-{self.id}"
-
-    @property
-    def change(self) -> str:
-        """For a variant, the whole method and what is changed in it. It is the same before and after a search."""
-        if not self.variation:
-            return ""
-        whole, variant, _ = self.variation
-        return f"{variant.kind} of {whole.method.name}: {self.method.name} {variant.values}"
 
     @property
     def steps_per_epoch(self) -> int:
@@ -191,10 +173,6 @@ class Cell:
             recipe=self.recipe.name,
             backbone=self.backbone.name,
             seed=self.seed,
-            change=self.change,
-        )
-        variant = (
-            self.variation.variant.model_copy(update={"whole": self.variation.whole.id}) if self.variation else None
         )
         shared = dataclasses.replace(self.recipe, **self.shared_recipe)
         return Listing(
@@ -203,7 +181,6 @@ class Cell:
             first_stages=[stage.id for stage in self.stages[:-1]],
             tuned=dict(self.tuned),
             tuning=self.tuning,
-            variant=variant,
             shared_recipe=dict(self.shared_recipe),
             recipe_changes=changed_values(shared, self.recipe_code.unchanged),
             shown=self.method.shown,

@@ -105,14 +105,16 @@ class Planner:
                         fixed = [*self.given.recipe, *(f"{method.name}.{name}" for name in self.given.of(method))]
                         cell = with_listed_winner(cell, self.grid.winners, fixed, self.builder.warn_once)
                     yield Request(cell, search)
-                    yield from (Request(variant, search) for variant in self._variants(cell, condition, configuration))
+                    yield from self._variants(cell, search, condition, configuration)
 
-    def _variants(self, whole: Cell, condition: Condition, configuration: Configuration) -> Iterator[Cell]:
+    def _variants(
+        self, whole: Cell, search: Search | None, condition: Condition, configuration: Configuration
+    ) -> Iterator[Request]:
         for method, changed, variation in varied(whole, configuration, self._changes[whole.method.name]):
             if whole.data.dataset.train.num_features:
                 changed = changed._replace(recipe=_on_features(changed.recipe, whole.data.name, None))
             cell = self.builder.cell(condition, whole.seed, method, changed)
-            yield dataclasses.replace(cell, variation=variation, tuning=whole.tuning)
+            yield Request(dataclasses.replace(cell, tuning=whole.tuning), search, variation=variation)
 
     def _settings_and_proportions(self, reader: DatasetReader) -> list[tuple[Setting, float | None]]:
         return [

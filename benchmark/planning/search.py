@@ -9,13 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..base.errors import InputError
 from ..base.hashing import digest
 from ..method.search_space import Point, Space, starting_point
-from ..results.schema import Fold, Metrics, Result, Tuning, search_name
-from .building import as_winner, with_values
+from ..results.runs import Listing
+from ..results.schema import Fold, Metrics, Result, Tuning, Variant, search_name
+from .building import with_values
 from .cells import Cell
 from .proposals import Optimiser
 
@@ -127,6 +128,15 @@ def _means(folds: Sequence[Metrics]) -> Metrics:
     return {name: fmean(values) if values else None for name, values in found.items()}
 
 
+class Variation(NamedTuple):
+    """What makes a request a variant of the whole method."""
+
+    whole: Cell
+    variant: Variant
+    inherited: Mapping[str, str]
+    """The whole method's tuned names whose values it keeps, and what each is called here."""
+
+
 class Request(NamedTuple):
     """What a run asks for: a cell, or the cell that a search's winner will give."""
 
@@ -137,6 +147,15 @@ class Request(NamedTuple):
     """In a suite, the index of its place in the table."""
     waited_for: str | None = None
     """The id of the search that has given the cell its values."""
+    variation: Variation | None = None
+
+    @property
+    def change(self) -> str:
+        """For a variant, the whole method and what is changed in it. It is the same before and after a search."""
+        if not self.variation:
+            return ""
+        whole, variant, _ = self.variation
+        return f"{variant.kind} of {whole.method.name}: {self.cell.method.name} {variant.values}"
 
     @property
     def search_id(self) -> str | None:
@@ -148,7 +167,21 @@ class Request(NamedTuple):
         return dataclasses.replace(self.cell, tuning=self.search.about) if self.search else self.cell
 
     def with_winner(self, values: Point, tuning: Tuning) -> "Request":
-        return Request(as_winner(self.cell, values, tuning), None, self.slot, self.search_id)
+        """A variant takes the values that it does not change itself."""
+        if variation := self.variation:
+            variation = variation._replace(whole=Request(variation.whole).with_winner(values, tuning).cell)
+            values = {new: values[old] for old, new in variation.inherited.items() if old in values}
+        cell = dataclasses.replace(with_values(self.cell, values), tuning=tuning)
+        return Request(cell, None, self.slot, self.search_id, variation)
+
+    def listing(self) -> Listing:
+        """What a run says of it."""
+        listing, variation = self.cell.listing(), self.variation
+        role: dict[str, Any] = {"search": self.search_id, "slot": self.slot}
+        if variation:
+            role["place"] = listing.place.model_copy(update={"change": self.change})
+            role["variant"] = variation.variant.model_copy(update={"whole": variation.whole.id})
+        return listing.model_copy(update=role | ({"cell": None, "first_stages": []} if self.search else {}))
 
 
 def searches_of(requests: Sequence[Request]) -> list[Search]:

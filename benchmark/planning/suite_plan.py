@@ -177,9 +177,9 @@ class SuitePlan:
         for index, (slot, planner) in enumerate(self.planners):
             if planner and slot.dataset not in without:
                 planned = list(planner.requests())
-                requests += [item if item.cell.variation else item._replace(slot=index) for item in planned]
+                requests += [item if item.variation else item._replace(slot=index) for item in planned]
                 slot.mask = planned[0].cell.mask.description
-        cells, versions = [request.cell for request in requests if not request.cell.variation], self.builder.versions
+        cells, versions = [request.cell for request in requests if not request.variation], self.builder.versions
         table = SuiteTable(
             name=self.name,
             built_in=self.built_in,

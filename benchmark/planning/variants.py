@@ -15,7 +15,8 @@ from ..results.schema import Variant
 from ..suites.description import Grid
 from .assignments import Assignments
 from .building import Configuration, try_constructor
-from .cells import Cell, Variation
+from .cells import Cell
+from .search import Variation
 
 
 class Change(NamedTuple):

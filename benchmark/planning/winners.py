@@ -29,7 +29,6 @@ _OF_THE_MACHINE = "out", "devices", "devices_per_cell", "workers", "launcher", "
 
 def save_winners(given: Grid, cells: Sequence[Cell], out: Path) -> None:
     """An earlier file may have been edited, so another gets a name of its own."""
-    cells = [cell for cell in cells if not cell.variation]
     # The share that was held out belonged to the trials.
     overrides = {name: value for name, value in given.overrides.items() if name != "validation"}
     grid = given.without(*_OF_THE_SEARCH, *_OF_THE_MACHINE).replace(winners=_winners_of(cells), overrides=overrides)

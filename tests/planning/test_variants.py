@@ -9,10 +9,12 @@ import pytest
 from scipy import stats
 
 import plbench
-from plbench.planning.building import as_winner
+from plbench.planning.building import CellBuilder
+from plbench.planning.plan import plan_grid
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
 from plbench.results.schema import Tuning
+from plbench.suites.description import Grid
 from tests import layouts
 from tests.helpers import PROBE, TINY, plan, tiny_grid, write_plugin
 from tests.pages import words
@@ -126,20 +128,26 @@ def test_variants_go_with_the_version_of_their_method(tmp_path, command):
     assert "Ablation" not in command("leaderboard", tmp_path / "runs")[1]
 
 
+def requests_of_a_combination(**flags):
+    grid = Grid.read({"methods": "sr+em", "settings": "bdl", "overrides": TINY, **flags})
+    return plan_grid(grid, CellBuilder(grid.out))
+
+
 def test_a_part_is_dropped_or_replaced_and_the_others_keep_their_values():
     given = TINY | {"sr.alpha": 0.25, "em.alpha": 0.5}
-    whole, *variants = plan("sr+em", given, ablate=["sr", "em=an", "sr,em.alpha=0.75"])
-    assert (whole.options["sr_alpha"], whole.options["em_alpha"]) == (0.25, 0.5)
-    found = [(cell.variation.variant.label, cell.method.name, cell.options["alpha"]) for cell in variants]
+    whole, *variants = requests_of_a_combination(overrides=given, ablate=["sr", "em=an", "sr,em.alpha=0.75"])
+    assert (whole.cell.options["sr_alpha"], whole.cell.options["em_alpha"]) == (0.25, 0.5)
+    found = [(item.listing().variant.label, item.cell.method.name, item.cell.options["alpha"]) for item in variants]
     assert found == [("without SR", "em", 0.5), ("AN for EM", "sr+an", 0.25), ("without SR, alpha = 0.75", "em", 0.75)]
 
 
 def test_a_part_that_stays_keeps_what_the_search_chose_for_it():
-    whole, variant = plan("sr+em", TINY, ablate="sr", tune=4)
+    whole, variant = requests_of_a_combination(ablate="sr", tune=4)
     values = {"lr": 0.125, "sr+em.sr_alpha": 0.25, "sr+em.em_alpha": 0.5}
-    chosen = as_winner(variant, values, Tuning())
-    assert (chosen.method.name, chosen.recipe.lr, chosen.options["alpha"]) == ("em", 0.125, 0.5)
-    assert chosen.listing().variant.whole == as_winner(whole, values, Tuning()).id != whole.id
+    chosen = variant.with_winner(values, Tuning())
+    assert (chosen.cell.method.name, chosen.cell.recipe.lr, chosen.cell.options["alpha"]) == ("em", 0.125, 0.5)
+    assert chosen.listing().variant.whole == whole.with_winner(values, Tuning()).cell.id != whole.cell.id
+    assert chosen.listing().place == variant.listing().place  # by which a job on a cluster enters its choice
 
 
 def test_a_recipe_value_changes_what_is_built():
