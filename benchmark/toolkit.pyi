@@ -2,7 +2,7 @@
 from .base.console import count as count
 from .base.errors import describe as describe, refusing as refusing, some as some
 from .base.files import user_path as user_path
-from .base.hashing import generator_for as generator_for
+from .base.hashing import digest as digest, generator_for as generator_for
 from .base.labels import (
     MOST_DENSE_ENTRIES as MOST_DENSE_ENTRIES,
     Entries as Entries,
@@ -31,7 +31,7 @@ from .models.clip_text import (
     text_encoder as text_encoder,
     tokenise as tokenise,
 )
-from .models.teacher import describe_teacher as describe_teacher
+from .models.teacher import describe_teacher as describe_teacher, image_encoder as image_encoder
 from .table.tags import split_tags as split_tags
 
 __all__: list[str]

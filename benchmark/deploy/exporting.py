@@ -104,7 +104,7 @@ def _manifest_of(cell: Cell, trained: Trained, cuts: np.ndarray, calibrated: boo
         architecture=Architecture(
             backbone=backbone.name,
             map_shape=backbone.map_shape,  # type: ignore[arg-type]
-            cached_features=cell.recipe.cache_features,
+            cached_features=trained.stream.spec.recipe.cache_features,
             scaled_per_image=cell.recipe.standardise == "per-image" and not cell.need.raw,
             bias=classifier is not None and classifier.bias is not None,
             borrowed=_borrowed(cell, trained.prior),

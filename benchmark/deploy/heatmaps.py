@@ -51,6 +51,8 @@ def draw_heat_maps(models: Mapping[str, Model], images: list[str], classes: Sequ
     """`models` by their titles. With no `classes`, each image shows the `top` that any model scores highest."""
     if blind := [title for title, model in models.items() if model._manifest.preprocessing is None]:
         raise InputError(f"{some(blind)} takes feature vectors, and heat maps need pixels. Use a model of images.")
+    if mapless := [title for title, model in models.items() if model._scorer.takes_pixels]:
+        raise InputError(f"{some(mapless)} scores pixels with no feature map, which heat maps need. Use another model.")
     first, *others = models.values()
     common = [name for name in first.classes if all(name in other.classes for other in others)]
     if not common:

@@ -37,7 +37,8 @@ class Scorer(nn.Module):
         design, backbone = manifest.architecture, _backbone(manifest)
         self.precision, self.cached = torch.float32, design.cached_features
         self.scaled_per_image = design.scaled_per_image
-        whole = backbone.build(seed=0)
+        self.takes_pixels = bool(design.borrowed and _find_method(design.borrowed).pixels)
+        whole = (backbone.bypassed() if self.takes_pixels else backbone).build(seed=0)
         self.backbone: Any = whole.frozen
         self.layout, self.needs_maps = whole.layout, False
         head = pool = None

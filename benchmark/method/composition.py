@@ -44,6 +44,7 @@ def compose(*given: Method) -> Method:
         # All parts add to these.
         pooled=any(method.pooled for method in methods),
         raw_features=any(method.raw_features for method in methods),
+        pixels=any(method.pixels for method in methods),
         bias=all(method.bias for method in methods),
         preparations=tuple(piece.renamed(part.names) for part in parts for piece in part.method.preparations),
         reserved=frozenset(name for part in parts for name in part.method.reserved if name in part.uses),

@@ -85,6 +85,7 @@ class Method(Plugin):
     views: Mapping[str, Callable[..., Any]]
     pooled: bool
     raw_features: bool
+    pixels: bool
     mixable: bool
     owns_step: bool
     parts: Mapping[str, Mapping[str, str]] = field(default_factory=dict)

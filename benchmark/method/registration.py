@@ -45,6 +45,7 @@ def register_method(
     views: Mapping[str, str | Callable[..., Any]] | None = None,
     pooled: bool = False,
     raw_features: bool = False,
+    pixels: bool = False,
     mixable: bool = True,
     **unknown: Any,
 ) -> Callable[[Target], Target]:
@@ -87,6 +88,8 @@ def register_method(
             function.
         pooled: whether the head takes the mean feature [B, D], which is far cheaper on cached features.
         raw_features: whether the head takes cached features as the backbone gave them, neither centred nor scaled.
+        pixels: whether the head takes the normalised images [B, 3, S, S] in place of features. The recipe's backbone is
+            then not run, and the head can build it from `backbone`.
         mixable: False for a loss that makes no sense on mixtures of images.
         unknown: any other keyword is an error, whose message lists the valid ones.
     """
@@ -113,7 +116,7 @@ def register_method(
             signatures.options["loss_weight"] = Option(loss_weight, Positive)
         code = target, pooling, head, mixing, prepare, *augmentations.values()
         # An argument at its default stays out, so that adding one to this decorator changes no fingerprint.
-        further = [list(augmentations), pooled, raw_features and "raw", not trains and "untrained"]
+        further = [list(augmentations), pooled, raw_features and "raw", not trains and "untrained", pixels and "pixels"]
         arguments = reduction, bias, loss_weight, *filter(None, further)
         pinned = version if trains or version is None else f"{version}, untrained"
         method = Method(
@@ -143,7 +146,8 @@ def register_method(
             first_stage=first_stage,
             views=augmentations,
             pooled=bool(pooled),
-            raw_features=bool(raw_features),
+            raw_features=bool(raw_features or pixels),
+            pixels=bool(pixels),
             mixable=mixable,
             owns_step=owns_step(target),
         )
@@ -181,7 +185,9 @@ def _refuse_contradictions(method: Method) -> None:
     if method.mixing and "indices" in asks_for and "mixing_weights" not in asks_for:
         raise InputError(f"{name}: a mixed image has no index. Drop `indices`, or take `mixing_weights` too.")
     if (method.pooled or method.raw_features) and not method.head:
-        raise InputError(f"{name}: pooled and raw_features say what a head takes. Add head=..., or drop them.")
+        raise InputError(f"{name}: pooled, raw_features and pixels say what a head takes. Add head=..., or drop them.")
+    if method.pooled and method.pixels:
+        raise InputError(f"{name}: a head takes either pooled features or pixels. Drop one of them.")
     if method.views and "views" not in asks_for:
         raise InputError(f"{name}: its loss does not take its views. Add the argument `views`, with no default.")
     if method.mixing and ("views" in asks_for or method.owns_step):

@@ -69,6 +69,10 @@ class Backbone:
         """The description that stands in for a backbone when a dataset holds feature vectors of this length."""
         return Backbone(GIVEN_FEATURES, 0, "all", None, GIVEN_FEATURES, [0] * 3, [1] * 3, [length, 1, 1], 0, 0, 0)
 
+    def bypassed(self) -> "Backbone":
+        """A stand-in that normalises images as this backbone does, and passes them on as they are."""
+        return dataclasses.replace(self, name=GIVEN_FEATURES)
+
     def build(self, seed: int) -> CutBackbone:
         """Build the image encoder, split into frozen and trained stages. `seed` draws untrained weights."""
         if self.name == GIVEN_FEATURES:

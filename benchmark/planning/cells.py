@@ -114,7 +114,7 @@ class Cell:
         """Equal for cells that see the same batches."""
         images = digest(self.mask.training_rows) if self.recipe.labelled_only else None
         data = self.data.description.hash, self.sees_test
-        return data, self.recipe.stream, self.backbone.weights_hash, self.seed, images
+        return data, self.recipe.stream, self.backbone.weights_hash, self.seed, images, self.method.pixels
 
     @property
     def stages(self) -> list["Cell"]:
@@ -128,7 +128,10 @@ class Cell:
             parts["test"] = Part(self.data.test_images, np.arange(len(test)), _entries(test.labels))
         if len(rows := self.mask.validation_rows):
             parts["validation"] = Part(self.data.train_images, rows, _entries(train.labels[rows]))
-        return StreamSpec(parts, self.recipe, self.backbone, self.seed, self.recipe_code.augmentation.target)
+        recipe, backbone = self.recipe, self.backbone
+        if self.method.pixels:
+            recipe, backbone = dataclasses.replace(recipe, cache_features=False), backbone.bypassed()
+        return StreamSpec(parts, recipe, backbone, self.seed, self.recipe_code.augmentation.target)
 
     def setup(self, prior: list[float] | None = None) -> Setup:
         return Setup(

@@ -124,7 +124,8 @@ def test_a_plugin_that_changes_its_inputs_cannot_reach_its_neighbours(tmp_path):
     assert_same_scores(tmp_path / "alone", tmp_path / "together")
 
 
-@pytest.mark.parametrize("name", built_in_methods())
+# TagCLIP has no loss to train, and its crops depend on its scores.
+@pytest.mark.parametrize("name", [name for name in built_in_methods() if name != "tagclip"])
 def test_no_loss_reads_a_value_back_from_the_device(name):
     """Meta tensors hold no values, so `.item()`, boolean indexing and `if tensor` all raise."""
     learner, calls = Subject(METHODS.get(name), {}).learner(), {}
