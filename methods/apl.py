@@ -11,6 +11,7 @@ from plbench.methods.asl import GAMMA_NEG, GAMMA_POS, exponents, focused_loss
 from plbench.methods.selective import GAMMA_UNKNOWN
 from plbench.methods.terms import positives, unknowns
 
+_PAPER = About(url="https://doi.org/10.1145/3664647.3680793")
 # Other datasets take NUS-WIDE's range, which lies between the paper's other two.
 TAU_BOTTOM, TAU_TOP = 0.6, 0.9
 _RANGES = {"voc": (0.65, 0.85), "coco": (0.25, 0.9), "nuswide": (TAU_BOTTOM, TAU_TOP)}
@@ -23,7 +24,7 @@ _RANGES = {"voc": (0.65, 0.85), "coco": (0.25, 0.9), "nuswide": (TAU_BOTTOM, TAU
     dataset_defaults={family: {"tau": (bottom + top) / 2} for family, (bottom, top) in _RANGES.items()},
     search={"tau": (0.3, 0.95)},
     about=About(
-        url="https://doi.org/10.1145/3664647.3680793",
+        url=_PAPER.url,
         defaults="The paper's exponents. It gives no threshold, so `tau` is the middle of APL's range.",
         verified="equations",
     ),
@@ -54,7 +55,8 @@ def hard_pseudo_labels(
     dataset_defaults={family: {"tau_bottom": bottom, "tau_top": top} for family, (bottom, top) in _RANGES.items()},
     search={"tau_bottom": (0.1, 0.7), "tau_top": (0.7, 0.95)},
     about=About(
-        url="https://doi.org/10.1145/3664647.3680793",
+        url=_PAPER.url,
+        citation=f"{_PAPER.citation} Not the APL of Zhou et al. (2022), which is asymmetric pseudo-labelling.",
         defaults="The paper's for VOC, COCO and NUS-WIDE; other data takes NUS-WIDE's.",
         verified="equations",
         departures=(

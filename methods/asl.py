@@ -25,8 +25,8 @@ def focused_loss(
     """The sum of -(1 - p)^gamma · log p, where p is the probability of the target. A negative's p rises by `clip`."""
     margins = logits * (2 * positive - 1)
     if clip:
-        p = (margins.sigmoid() + clip * (1 - positive)).clamp(eps, 1)  # as in the authors' code
-        log_p, log_wrong = p.log(), (1 - p).clamp(min=1e-30).log()
+        p = (margins.sigmoid() + clip * (1 - positive)).clamp(max=1)
+        log_p, log_wrong = p.clamp(min=eps).log(), (1 - p).clamp(min=1e-30).log()
     else:
         log_p = F.logsigmoid(margins)
         log_wrong = log_p - margins

@@ -16,7 +16,12 @@ from plbench.methods.clip_prompts import PromptHead, Prompts, about_clip, blank_
 from plbench.methods.terms import positives, unknowns
 from plbench.toolkit import Backbone, clip, text_encoder
 
-_CONTEXT_SPREAD, _LOG_EPS = 0.02, 1e-6
+CONTEXT_SPREAD, _LOG_EPS = 0.02, 1e-6
+AS_DUALCOOP = (
+    "The recipe decides what is frozen, and a ViT is accepted. The authors freeze a ResNet; a caption notes any other "
+    "choice.",
+    "Where only positives are known, unknown labels count as negatives. Otherwise every class would be found.",
+)
 
 
 def region_logits(
@@ -27,7 +32,9 @@ def region_logits(
     return output_scale * (present.softmax(dim=1) * (present - absent)).sum(dim=1)
 
 
-def _match(maps: Tensor, positive: Tensor, negative: Tensor, mean_region_offset: Tensor, **scales: float) -> Tensor:
+def match_regions(
+    maps: Tensor, positive: Tensor, negative: Tensor, mean_region_offset: Tensor, **scales: float
+) -> Tensor:
     """The first half of a CLIP backbone's channels embeds the regions. Their mean counts as one more."""
     regions = maps[:, : maps.shape[1] // 2].flatten(2).transpose(1, 2).to(mean_region_offset.dtype)
     regions = torch.cat([regions.mean(dim=1, keepdim=True) + mean_region_offset, regions], dim=1)
@@ -46,12 +53,12 @@ class DualPromptHead(PromptHead):
     ) -> None:
         super().__init__()
         encoder = text_encoder(backbone)
-        self.match = functools.partial(_match, region_scale=region_scale, output_scale=output_scale)
+        self.match = functools.partial(match_regions, region_scale=region_scale, output_scale=output_scale)
         self.prompts = Prompts(encoder, class_names, context_length)
         self.mean_region_offset = nn.Buffer(encoder.mean_region_offset.clone())
         shape = (len(class_names) if class_specific else 1, context_length, encoder.width)
-        self.positive_context = nn.Parameter(_CONTEXT_SPREAD * torch.randn(shape))
-        self.negative_context = nn.Parameter(_CONTEXT_SPREAD * torch.randn(shape))
+        self.positive_context = nn.Parameter(CONTEXT_SPREAD * torch.randn(shape))
+        self.negative_context = nn.Parameter(CONTEXT_SPREAD * torch.randn(shape))
 
     def class_side(self) -> dict[str, Tensor]:
         positive, negative = self.prompts(self.positive_context), self.prompts(self.negative_context)
@@ -59,12 +66,16 @@ class DualPromptHead(PromptHead):
 
 
 def prepare(*, class_names: Sequence[str], backbone: Backbone, context_length: int) -> dict[str, Any]:
+    return check_backbone("DualCoOp", class_names, backbone, context_length)
+
+
+def check_backbone(title: str, class_names: Sequence[str], backbone: Backbone, context_length: int) -> dict[str, Any]:
     require_clip(backbone, "clip-rn101.openai", blank_context(context_length), class_names, learned=True)
     departures = [
         *([] if clip.is_resnet(backbone.name) else ["its regions come from a ViT"]),
         *([] if backbone.trained_parameters == 0 else ["the image encoder trains"]),
     ]
-    return {"note": f"unlike the authors' DualCoOp, {' and '.join(departures)}"} if departures else {}
+    return {"note": f"unlike the authors' {title}, {' and '.join(departures)}"} if departures else {}
 
 
 @register_method(
@@ -80,11 +91,7 @@ def prepare(*, class_names: Sequence[str], backbone: Backbone, context_length: i
     about=about_clip(
         url="https://arxiv.org/abs/2206.09541",
         defaults="The authors' example for COCO with half of the labels. With fewer they raise loss_weight.",
-        departures=(
-            "The recipe decides what is frozen, and a ViT is accepted. The authors freeze a ResNet; a caption notes "
-            "any other choice.",
-            "Where only positives are known, unknown labels count as negatives. Otherwise every class would be found.",
-        ),
+        departures=AS_DUALCOOP,
         check_with={
             "context_length": 2,
             "class_specific": True,

@@ -28,6 +28,20 @@ def _power_loss(logits: Tensor, q: float) -> Tensor:
     return -torch.expm1(q * F.logsigmoid(logits)) / q
 
 
+def scheduled(start: float, end: float, epoch: int, num_epochs: int) -> float:
+    return start + (end - start) * min(epoch / num_epochs, 1)
+
+
+def unknown_terms(
+    logits: Tensor, w: float, b: float, mu: float, sigma: float, q2: float, q3: float
+) -> tuple[Tensor, Tensor]:
+    """Each entry's weight and its robust loss, were it unknown."""
+    probability = logits.detach().sigmoid()
+    target = torch.sigmoid(w * probability + b)
+    weight = torch.exp(-0.5 * ((probability - mu) / sigma).square())
+    return weight, torch.lerp(_power_loss(-logits, q3), _power_loss(logits, q2), target)
+
+
 @register_method(
     "gr-loss",
     title="GR Loss",
@@ -55,13 +69,9 @@ def generalized_robust(
 ) -> Tensor:
     """Unknown labels get soft targets and a robust loss, on a schedule that spans the training."""
     # The authors' weight runs one epoch ahead of their target.
-    begun, done = min(epoch / num_epochs, 1), min((epoch + 1) / num_epochs, 1)
-    w, b = w_start + (w_end - w_start) * begun, b_start + (b_end - b_start) * begun
-    mu, sigma = mu_start + (mu_end - mu_start) * done, sigma_start + (sigma_end - sigma_start) * done
-
-    probability = logits.detach().sigmoid()
-    target = torch.sigmoid(w * probability + b)
-    weight = torch.exp(-0.5 * ((probability - mu) / sigma).square())
-    robust = torch.lerp(_power_loss(-logits, q3), _power_loss(logits, q2), target)
+    w, b = scheduled(w_start, w_end, epoch, num_epochs), scheduled(b_start, b_end, epoch, num_epochs)
+    mu = scheduled(mu_start, mu_end, epoch + 1, num_epochs)
+    sigma = scheduled(sigma_start, sigma_end, epoch + 1, num_epochs)
+    weight, robust = unknown_terms(logits, w, b, mu, sigma, q2, q3)
     summed = known_bce(logits, labels) + (unknowns(labels) * weight * robust).sum()
     return summed / logits.numel()

@@ -35,7 +35,7 @@ def log_losses(logits: Tensor, log_eps: float) -> tuple[Tensor, Tensor]:
     return -(logits.sigmoid() + log_eps).log(), -((-logits).sigmoid() + log_eps).log()
 
 
-def _count_penalty(logits: Tensor, expected_positives: float) -> Tensor:
+def count_penalty(logits: Tensor, expected_positives: float) -> Tensor:
     """It squares the batch's mean, not each image's count."""
     return ((logits.sigmoid().sum(dim=1).mean() - expected_positives) / logits.shape[-1]) ** 2
 
@@ -85,7 +85,7 @@ def expected_positive_regularisation(
     """Unknown labels are ignored, and the predicted number of positives is held near the expected one."""
     as_positive, as_negative = log_losses(logits, log_eps)
     known = (positives(labels) * as_positive + negatives(labels) * as_negative).mean()
-    return known + _count_penalty(logits, required(expected_positives, "epr"))
+    return known + count_penalty(logits, required(expected_positives, "epr"))
 
 
 @register_method(
@@ -121,7 +121,7 @@ class OnlineLabelEstimation(nn.Module):
             as_positive, as_negative = log_losses(student, log_eps)
             target = teacher.detach().sigmoid()
             terms = (positives(labels) + target) * as_positive + (negatives(labels) + 1 - target) * as_negative
-            return terms.mean() + _count_penalty(student, self.expected_positives)
+            return terms.mean() + count_penalty(student, self.expected_positives)
 
         estimates = self.estimates.index_select(0, indices)
         return (taught(logits, estimates) + taught(estimates, logits)) / 2

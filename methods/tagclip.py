@@ -5,7 +5,7 @@ crop around each likely class. Details that the paper leaves out follow the auth
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ _VOC_SPELLINGS = {
     "tv": "tvmonitor",
 }
 _SMOOTHING_BLOCKS = slice(-4, -1)
+_AT_ONCE = 4
 
 _scored: dict[tuple[Any, ...], dict[str, np.ndarray]] = {}
 """By model, each image's scores. They depend on no seed or mask, so the cells of one process share them."""
@@ -61,11 +62,11 @@ def _stretched(scores: Tensor) -> Tensor:
     return (raised / raised.amax(dim=0)).nan_to_num()
 
 
-def _boxes_of_strong_patches(scores: Tensor, side: int) -> Tensor:
+def _boxes_of_strong_patches(scores: Tensor) -> Tensor:
     """A mask [P, K]: for each class, the boxes around the connected patches that score above its mean."""
     from scipy import ndimage
 
-    shares = _stretched(scores).T.cpu()
+    shares, side = _stretched(scores).T.cpu(), math.isqrt(len(scores))
     is_strong = (255 * shares).floor() > (255 * shares.mean(dim=1, keepdim=True)).floor()  # the authors' grey levels
     boxes = np.zeros((len(shares), side, side), bool)
     for box, strong in zip(boxes, is_strong.view(-1, side, side).numpy(), strict=True):
@@ -75,79 +76,93 @@ def _boxes_of_strong_patches(scores: Tensor, side: int) -> Tensor:
     return torch.from_numpy(boxes).flatten(1).T.to(scores.device)
 
 
+def _likely_regions(refined: Tensor, num_classes: int, threshold: float) -> Iterator[tuple[int, list[int], Tensor]]:
+    """For each likely class in one image's scores [P, K]: its column, the box of its best patches, and their mask."""
+    refined, side = refined.cpu(), math.isqrt(len(refined))
+    is_likely = refined[:, :num_classes].amax(dim=0) > torch.lerp(refined.min(), refined.max(), threshold)
+    regions = (_stretched(refined) > 0.5).T.reshape(-1, side, side)
+    for column in is_likely.nonzero()[:, 0].tolist():
+        places = regions[column].nonzero()
+        if not len(places) or places.amin(dim=0).max() == side - 1:
+            return  # at an empty crop, the authors' code gives up on the remaining classes too
+        top, left = places.amin(dim=0).tolist()
+        bottom, right = (places.amax(dim=0) + 1).clamp(max=side - 1).tolist()
+        yield column, [top, left, bottom, right], regions[column, top:bottom, left:right]
+
+
 class Tagger(nn.Module):
-    """From one image [3, S, S] to a probability for each of `classes` [K, E]. `visual` is open_clip's ViT."""
+    """From images [B, 3, S, S] to a probability for each of `classes` [K, E]. `visual` is open_clip's ViT."""
 
     def __init__(self, visual: Any, classes: Tensor, scale: Tensor) -> None:
         super().__init__()
         self.visual, self.classes, self.scale = visual, nn.Buffer(classes), nn.Buffer(scale)
 
-    def forward(self, image: Tensor, num_classes: int, threshold: float, local_weight: float) -> Tensor:
+    def forward(self, images: Tensor, num_classes: int, threshold: float, local_weight: float) -> Tensor:
         """The probabilities of the first `num_classes`. The others are backgrounds."""
-        patch = self.visual.patch_size[0]
-        side = image.shape[1] // patch
-        coarse, affinity = self._patch_scores(image)
+        coarse, affinity = self._patch_scores(images)
         # Dual-masking attention refinement: a class spreads only from the patches in its boxes.
-        refined = affinity @ (coarse * _boxes_of_strong_patches(affinity @ coarse, side))
-        scores = refined[:, :num_classes].amax(dim=0)
+        refined = affinity @ (coarse * torch.stack([_boxes_of_strong_patches(one) for one in affinity @ coarse]))
+        scores = refined[..., :num_classes].amax(dim=1)
 
         # Class-wise reidentification.
-        is_likely = scores > torch.lerp(refined.min(), refined.max(), threshold)
-        regions = (_stretched(refined) > 0.5).T.reshape(-1, side, side).cpu()
-        for column in is_likely.nonzero()[:, 0].tolist():
-            places = regions[column].nonzero()
-            if not len(places) or places.amin(dim=0).max() == side - 1:
-                break  # at an empty crop, the authors' code gives up on the remaining classes too
-            top, left = places.amin(dim=0).tolist()
-            bottom, right = (places.amax(dim=0) + 1).clamp(max=side - 1).tolist()
-            crop = image[:, top * patch : bottom * patch, left * patch : right * patch]
-            second_look = self._crop_scores(crop, regions[column, top:bottom, left:right].to(image.device))
-            scores[column] = torch.lerp(second_look[column], scores[column], local_weight)
+        entries, crops, masks = [], [], []
+        for row, image in enumerate(images):
+            for column, box, region in _likely_regions(refined[row], num_classes, threshold):
+                top, left, bottom, right = (edge * self.visual.patch_size[0] for edge in box)
+                entries.append((row, column))
+                crops.append(
+                    F.interpolate(image[None, :, top:bottom, left:right], self.visual.image_size, mode="bilinear")
+                )
+                masks.append(F.interpolate(region[None, None].float(), self.visual.grid_size).flatten() > 0)
+        for start in range(0, len(entries), _AT_ONCE):
+            some = slice(start, start + _AT_ONCE)
+            second_looks = self._crop_scores(torch.cat(crops[some]), torch.stack(masks[some]).to(images.device))
+            for (row, column), second_look in zip(entries[some], second_looks, strict=True):
+                scores[row, column] = torch.lerp(second_look[column], scores[row, column], local_weight)
         return scores
 
-    def _tokens(self, image: Tensor) -> Tensor:
-        """[1, 1 + P, D], the input of the first block."""
+    def _tokens(self, images: Tensor) -> Tensor:
+        """[B, 1 + P, D], the input of the first block."""
         visual, positions = self.visual, self.visual.positional_embedding
-        patches = visual.conv1(image[None])
+        patches = visual.conv1(images)
         if patches.shape[2:] != visual.grid_size:
-            grid = F.interpolate(
-                positions[1:].T.unflatten(1, visual.grid_size)[None], patches.shape[2:], mode="bilinear"
-            )
-            positions = torch.cat([positions[:1], grid[0].flatten(1).T]).half()  # rounded, as in the authors' code
-        return visual.ln_pre(torch.cat([visual.class_embedding[None], patches[0].flatten(1).T]) + positions)[None]
+            grid = positions[1:].T.unflatten(1, visual.grid_size)
+            grid = F.interpolate(grid[None], patches.shape[2:], mode="bilinear")[0]
+            positions = torch.cat([positions[:1], grid.flatten(1).T]).half()  # rounded, as in the authors' code
+        class_tokens = visual.class_embedding.expand(len(images), 1, -1)
+        return visual.ln_pre(torch.cat([class_tokens, patches.flatten(2).mT], dim=1) + positions)
 
     def _probabilities(self, tokens: Tensor) -> Tensor:
         return (self.scale * cosines(self.visual.ln_post(tokens) @ self.visual.proj, self.classes)).softmax(dim=-1)
 
-    def _patch_scores(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """Each patch's probabilities [P, K], and the attention [P, P] between patches that most blocks agree on."""
-        tokens, blocks, attentions = self._tokens(image), self.visual.transformer.resblocks, []
+    def _patch_scores(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Each patch's probabilities [B, P, K], and the attention [B, P, P] that enough blocks agree on."""
+        tokens, blocks, attentions = self._tokens(images), self.visual.transformer.resblocks, []
         for block in blocks:
-            inputs = block.ln_1(tokens)
-            attended, weights = block.attn(inputs, inputs, inputs)
-            attentions.append(weights[0, 1:, 1:])
-            if block is blocks[-1]:  # each patch attends to itself alone, and so keeps its place
-                values = F.linear(inputs, block.attn.in_proj_weight, block.attn.in_proj_bias).chunk(3, dim=2)[2]
-                attended = block.attn.out_proj(values)
-            tokens = tokens + attended
+            projected = F.linear(block.ln_1(tokens), block.attn.in_proj_weight, block.attn.in_proj_bias)
+            queries, keys, values = projected.unflatten(2, (3, block.attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
+            weights = (block.attn.scale * queries @ keys.mT).softmax(dim=3)
+            attentions.append(weights.mean(dim=1)[:, 1:, 1:])
+            # In the last block each patch attends to itself alone, and so keeps what it shows.
+            attended = values if block is blocks[-1] else weights @ values
+            tokens = tokens + block.attn.out_proj(attended.transpose(1, 2).flatten(2))
             tokens = tokens + block.mlp(block.ln_2(tokens))
         attention = torch.stack(attentions)
-        votes = (attention > attention.mean(dim=(1, 2), keepdim=True)).sum(dim=0)
+        votes = (attention > attention.mean(dim=(2, 3), keepdim=True)).sum(dim=0)
         affinity = attention[_SMOOTHING_BLOCKS].mean(dim=0) * (votes >= len(blocks) / 3)
-        return self._probabilities(tokens[0, 1:]), affinity
+        return self._probabilities(tokens[:, 1:]), affinity
 
-    def _crop_scores(self, crop: Tensor, region: Tensor) -> Tensor:
-        """CLIP's probabilities [K] for a crop, whose class token attends only to the patches of `region`."""
-        tokens = self._tokens(F.interpolate(crop[None], self.visual.image_size, mode="bilinear")[0])
-        is_outside = F.interpolate(region[None, None].float(), self.visual.grid_size).flatten() == 0
-        mask = tokens.new_zeros(tokens.shape[1], tokens.shape[1])
-        mask[0, 1:].masked_fill_(is_outside, -math.inf)
+    def _crop_scores(self, crops: Tensor, regions: Tensor) -> Tensor:
+        """CLIP's probabilities [B, K] for crops, whose class tokens attend only to the patches in `regions` [B, P]."""
+        tokens = self._tokens(crops)
+        may_attend = regions.new_ones(len(crops), 1, tokens.shape[1], tokens.shape[1])
+        may_attend[:, 0, 0, 1:] = regions
         *blocks, last = self.visual.transformer.resblocks
         for block in blocks:
-            tokens = block(tokens, attn_mask=mask)
+            tokens = block(tokens, attn_mask=may_attend)
         inputs = last.ln_1(tokens)  # only the class token's output is needed
-        whole = tokens[:, :1] + last.attn(inputs[:, :1], inputs, inputs, attn_mask=mask[:1], need_weights=False)[0]
-        return self._probabilities((whole + last.mlp(last.ln_2(whole)))[0, 0])
+        whole = tokens[:, :1] + last.attention(inputs[:, :1], inputs, inputs, attn_mask=may_attend[:, :, :1])
+        return self._probabilities((whole + last.mlp(last.ln_2(whole)))[:, 0])
 
 
 class TagClipHead(nn.Module):
@@ -170,9 +185,12 @@ class TagClipHead(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         known = _scored.setdefault((*self.identity, images.device), {}) if self.identity else {}
         keys = [digest(image) for image in images.cpu().numpy()]
-        for key, image in zip(keys, images, strict=True):
-            if key not in known:
-                known[key] = in_float32(lambda pixels: self.tagger(pixels, *self.arguments), image).cpu().numpy()
+        new_rows = [row for row, key in enumerate(keys) if key not in known]
+        for start in range(0, len(new_rows), _AT_ONCE):
+            rows = new_rows[start : start + _AT_ONCE]
+            found = in_float32(lambda pixels: self.tagger(pixels, *self.arguments), images[rows])
+            for row, values in zip(rows, found.cpu().numpy(), strict=True):
+                known[keys[row]] = values
         scores = torch.from_numpy(np.stack([known[key] for key in keys])).to(images.device)
         limits = torch.finfo(scores.dtype)
         return scores.clamp(limits.tiny, 1 - limits.eps).logit()

@@ -4,6 +4,10 @@ import zlib
 
 import numpy as np
 import torch
+from safetensors.torch import save_file
+
+from plbench.models.backbone import describe_backbone
+from plbench.recipes import build_recipe
 
 CLASSES = ["cat", "hot_dog", "traffic light", "bus", "teddy bear", "dog", "boat", "pizza"]
 GROUPS = {
@@ -28,6 +32,13 @@ def drawn_weights(model):
         elif value.ndim == 1:
             state[name] = drawn(name, len(value), spread=0.1) + name.endswith(("weight", "running_var"))
     return {**state, "logit_scale": torch.tensor(4.0)}
+
+
+def weights_file(path, name):
+    """Unlike the untrained CLIP's, so that a part that is not loaded from it shows."""
+    model = describe_backbone(build_recipe("demo", changes={"backbone": name}), None).model(seed=0)
+    save_file(drawn_weights(model), path)
+    return path
 
 
 def single_positives(images):

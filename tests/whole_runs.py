@@ -1,5 +1,6 @@
 """plbench's side of the whole runs that the authors' programs made too: small networks on `shapes`, in float64."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,13 @@ import torch
 
 import plbench
 from plbench.datasets.shapes import shapes
-from plbench.models import backbone
+from plbench.models import backbone, clip_text
 from plbench.results.reading import read_results
 from plbench.results.score_files import read_scores, scores_name
 from plbench.results.selection import RULES
 from plbench.training import streams
 from plbench.training.cohort import Cohort
+from tests.clips import weights_file
 
 TEST_IMAGES = 160
 """A multiple of the batch, since the program of Cole et al. leaves a last, smaller one unscored."""
@@ -35,12 +37,18 @@ _CSL |= {"selective.top_k": 2, "selective.prior_threshold": 0.2}
 _SR = {"backbone": "narrow-resnet", "image_size": 96, "batch_size": 8, "epochs": 25, "evaluate_every": 25}
 _COLE_METHODS = ["an-ls", "wan", "epr", "role"]
 _LARGE_LOSS = ["ll-r", "ll-ct", "ll-cp", "boostlu"]
+_AEVLP = {"lr": 0.01, "epochs": 8, "aevlp.clip_model": "clip-vit-tiny", "aevlp.flips": False, "aevlp.threshold": 0.3}
+_AEVLP |= {"gpr.count_weight": 0.05, "aevlp.count_weight": 0.05, "aevlp.w_end": 10, "aevlp.b_end": -8}
+_POSITIVE_COOP = {"backbone": "clip-rn-tiny", "image_size": 64, "freeze": "all", "optimizer": "sgd", "lr": 0.0005}
+_POSITIVE_COOP |= {"validation": 0, "epochs": 12, "schedule": "step", "lr_drop_epochs": [8], "evaluate_every": 12}
 RUNS = {
     "csl": Run("bdl-paper", ["ai", "pasl", "selective"], "bdl", 200, SMALL | _CSL),
     "sr": Run("sr-st-paper", ["sr", "sr-st"], "hcp", 76, SMALL | _SR),
     "cole-linear": Run("cole-linear", _COLE_METHODS, "cole", 400, {}, "clean-validation"),
     "cole-finetune": Run("cole-finetune", _COLE_METHODS, "cole", 400, SMALL | {"lr": 0.003}, "clean-validation"),
     "large-loss": Run("large-loss-paper", _LARGE_LOSS, "cole", 410, SMALL | {"lr": 0.01}, "clean-validation"),
+    "aevlp": Run("large-loss-paper", ["gpr", "aevlp"], "cole", 410, SMALL | _AEVLP, "clean-validation"),
+    "positivecoop": Run("cole-finetune", ["positivecoop"], "hcp", 160, SMALL | _POSITIVE_COOP),
 }
 # The AN of Cole et al. has a floor in its logarithms, which `an-ls` keeps and `an` does not.
 RUNS |= {
@@ -89,6 +97,8 @@ def train(run, out):
     arguments = {"datasets": dataset, "recipe": run.recipe, "overrides": run.values | sizes}
     if "backbone" in run.values:
         arguments["weights"] = "none"
+    if run.values.get("backbone") == "clip-rn-tiny":  # untrained, it gives all images nearly the same features
+        arguments["weights"] = weights_file(Path(out).with_name("clip.safetensors"), "clip-rn-tiny")
     if run.setting == "hcp":
         arguments["proportions"] = 0.5
     torch.set_default_dtype(torch.float64)
@@ -97,6 +107,7 @@ def train(run, out):
             patch.setattr(Cohort, "end_epoch", note_losses)
             patch.setattr(streams, "strong_view", fixed_strong_view)
             patch.setattr(backbone, "_create_with_timm", narrow_resnet)
+            patch.setattr(clip_text, "_encoders", {})  # or other tests would get them in float64
             plbench.run_grid(run.methods, run.setting, out=out, devices="cpu", **arguments)
     finally:
         torch.set_default_dtype(torch.float32)

@@ -13,7 +13,7 @@ from ..planning.cells import Cell, with_first_stages
 from ..training.cache import FeatureFile
 from ..training.hardware import choose_precision, inference_batch, using_threads
 from ..training.recompute import activation_bytes
-from ..training.streams import Resources, cached_views, teacher_view
+from ..training.streams import Resources, cached_views, teacher_views
 from .sizes import head_size, state_size
 
 # Costs are in floating-point operations. The Python around a step, an entry of a loss and a decoded image are
@@ -154,9 +154,10 @@ def missing_features(cells: Sequence[Cell], device: torch.device) -> tuple[list[
     """The cache files that these cells would write, and the work of filling them."""
     files, passes = {}, {}
     wanted = [
-        (cell, teacher_view(cell.stream_spec(), teacher), False)
+        (cell, view, False)
         for cell in {cell.prepared: cell for cell in cells}.values()
         if (teacher := cell.prepared.teacher)
+        for view in teacher_views(cell.stream_spec(), teacher)
     ]
     for cell in {(cell.cohort, cell.need): cell for cell in cells if cell.recipe.cache_features}.values():
         precision = choose_precision(cell.recipe.precision, device)

@@ -51,7 +51,7 @@ def head_size(cell: Cell, images: int | None = None) -> HeadSize:
     linear = HeadSize(work, depth * classes, activations=4 * images * positions * (depth + classes))
     if cell.method.head is None:
         return linear
-    if getattr(cell.method, "pixels", False):  # a guess: the backbone on the image, and on two crops of it
+    if cell.method.pixels:  # a guess: the backbone on the image, and on two crops of it
         return HeadSize(3 * (cell.backbone.frozen_flops + cell.backbone.trained_flops), 0)
     return _once(cell, cell.method.head, images, lambda: _measure_head(cell, images), guess=linear)
 

@@ -12,6 +12,7 @@ VERIFICATIONS: tuple[Verification, ...] = ("authors' code", "equations", "unveri
 """What the tests compare a method with, from the strongest to none."""
 WHOLE_RUNS = frozenset(
     {"pasl", "selective", "sr", "sr-st", "an-ls", "wan", "epr", "role", "ll-r", "ll-ct", "ll-cp", "boostlu"}
+    | {"gpr", "aevlp", "positivecoop"}
 )
 """The methods whose training the tests also compare with the authors' program, from the first step to the last."""
 

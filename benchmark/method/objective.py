@@ -32,7 +32,7 @@ class Setup:
     prepared: Mapping[str, Any] = field(default_factory=dict)
     backbone: Backbone | None = None
     teacher: Backbone | None = None
-    teacher_features: Callable[[], Tensor] | None = None
+    teacher_features: Callable[..., Tensor] | None = None
     """Gives [N, D] on the CPU."""
     new_network: Callable[..., Any] | None = None
     new_optimizer: Callable[..., Any] | None = None

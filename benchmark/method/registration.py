@@ -80,7 +80,7 @@ def register_method(
         prepare: a function that runs when the grid is planned. Its dict of arrays and JSON values arrives as
             `prepared`, and is part of the cell's id. Its "note" is shown in captions. Its "teacher", the description of
             a frozen backbone, arrives as `teacher`, and `teacher_features()` gives that backbone's cached mean features
-            of the training images.
+            of the training images. If it has several `crops`, `teacher_features(i)` gives those of crop i.
         trains: False for a method that takes no gradient step. Its network is evaluated once, as it is built or as its
             head's `solve` leaves it.
         about: the method's paper, and how far the implementation is verified.

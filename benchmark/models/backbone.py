@@ -28,6 +28,9 @@ GIVEN_FEATURES = "features"
 """Stands for the backbone, and for its weights, where a dataset holds feature vectors."""
 NOT_FETCHED = "not fetched"
 """Stands for weights that are not at hand, as in a dry run, or before those of an exported model are loaded."""
+Crop = tuple[float, float, float, float]
+WHOLE_IMAGE: Crop = (0, 0, 1, 1)
+_BYPASSED = "bypassed"
 _DESCRIPTION_VERSION = 5
 _POOLED, _VALUES, MEAN = "pooled", "values", "mean"
 """After a colon in a name: timm's pooled features, a CLIP ViT's regions by their values, or the plain last map."""
@@ -63,6 +66,9 @@ class Backbone:
     """How many numbers the trained stages save for one image's backward pass."""
     layers: int = 0
     """The number of layers."""
+    crops: tuple[Crop, ...] = (WHOLE_IMAGE,)
+    """The parts of each image that it sees as a teacher: left, top, right and bottom, as shares of the image. A crop
+    whose left exceeds its right is mirrored."""
 
     @staticmethod
     def of_features(length: int) -> "Backbone":
@@ -71,11 +77,11 @@ class Backbone:
 
     def bypassed(self) -> "Backbone":
         """A stand-in that normalises images as this backbone does, and passes them on as they are."""
-        return dataclasses.replace(self, name=GIVEN_FEATURES)
+        return dataclasses.replace(self, name=_BYPASSED)
 
     def build(self, seed: int) -> CutBackbone:
         """Build the image encoder, split into frozen and trained stages. `seed` draws untrained weights."""
-        if self.name == GIVEN_FEATURES:
+        if self.name in (GIVEN_FEATURES, _BYPASSED):
             return CutBackbone(torch.nn.Identity(), None, (), Layout())
         model = self.model(seed)
         encoder = model.image_tower(self.features == _VALUES) if clip.is_clip(self.name) else model
@@ -120,7 +126,7 @@ def describe_backbone(recipe: Recipe, weights: str | os.PathLike[str] | None, do
     memo = cache_folder("backbones") / f"{key}.json"
     with suppress(OSError, ValueError, KeyError, TypeError):
         content = json.loads(memo.read_bytes())
-        known = Backbone(**content["backbone"])
+        known = Backbone(**content["backbone"] | {"crops": (WHOLE_IMAGE,)})
         # One whose weights were never fetched is good enough for a dry run.
         if content["stamp"] == _stamp(known.weights_file) and not (download and known.weights_hash == NOT_FETCHED):
             return known

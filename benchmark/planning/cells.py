@@ -15,7 +15,7 @@ from ..base.hashing import digest
 from ..base.labels import is_sparse
 from ..method.interface import Method
 from ..method.objective import Setup
-from ..models.backbone import Backbone, split_name
+from ..models.backbone import WHOLE_IMAGE, Backbone, split_name
 from ..plugins.plugin import Plugin
 from ..recipes import Recipe, changed_values
 from ..results.migrations import former_id
@@ -42,6 +42,7 @@ class Prepared:
     def hash(self) -> str | None:
         parts = [part for item in sorted(self.values.items()) for part in item]
         parts += [self.teacher.name, self.teacher.image_size, self.teacher.weights_hash] if self.teacher else []
+        parts += [self.teacher.crops] if self.teacher and self.teacher.crops != (WHOLE_IMAGE,) else []
         return digest(*parts) if parts else None
 
 

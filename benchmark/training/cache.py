@@ -6,7 +6,7 @@ import math
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
@@ -23,7 +23,8 @@ from ..base.files import atomic_write, cache_folder
 from ..base.hashing import digest, seed_for
 from ..base.labels import Rows
 from ..data.images import CheckedImages
-from ..models.backbone import Backbone
+from ..models.backbone import WHOLE_IMAGE, Backbone, Crop
+from ..models.stages import CutBackbone
 from .hardware import autocast, inference_batch
 from .pixels import PixelBatches
 from .views import Normaliser, grid_mask_probability, strong_view
@@ -82,12 +83,13 @@ class CachedView:
     backbone: Backbone
     precision: torch.dtype
     view: int = 0
+    crop: Crop = WHOLE_IMAGE
 
     @property
     def _making(self) -> tuple[Any, ...]:
         backbone = self.backbone
         preprocessing = (backbone.image_size, backbone.mean, backbone.std, str(self.precision), self.view)
-        return backbone.name, backbone.weights_hash, preprocessing
+        return backbone.name, backbone.weights_hash, preprocessing, *(() if self.crop == WHOLE_IMAGE else self.crop)
 
     @property
     def name(self) -> str:
@@ -147,12 +149,15 @@ def fill_cache(wanted: Sequence[tuple[CachedView, bool]], device: torch.device, 
             raise OSError(errno.ENOSPC, f"{problem}. Make room, or set PLBENCH_CACHE to a larger disk", str(folder))
         if files:
             say(f"Caching {format_bytes(needed)} of features in {folder}")
+        build = functools.cache(lambda: backbone.build(seed=0))  # once for all views, and only if an image is new
         for view, maps in wanted:
             if files := view.missing(maps):
-                _extract(view, files, device, loaders)
+                _extract(view, files, build, device, loaders)
 
 
-def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, loaders: int) -> None:
+def _extract(
+    view: CachedView, files: list[FeatureFile], build: Callable[[], CutBackbone], device: torch.device, loaders: int
+) -> None:
     for file in files:
         if file.path.exists():
             problem = "are damaged" if file.checksum_file.exists() else "have no checksum"
@@ -163,7 +168,7 @@ def _extract(view: CachedView, files: list[FeatureFile], device: torch.device, l
     writes = _in_pieces(np.arange(start, total), batch * batches_a_write)
     known = _known_features(view, files)
     wanted = [_in_pieces(np.array([row for row in rows.tolist() if row not in known]), batch) for rows in writes]
-    computed = _computed_maps(view, [rows for batches in wanted for rows in batches], device, loaders)
+    computed = _computed_maps(view, [rows for batches in wanted for rows in batches], build, device, loaders)
     with ExitStack() as stack:
         drafts = [stack.enter_context(file.draft.open("ab")) for file in files]
         for file, draft in zip(files, drafts, strict=True):
@@ -222,17 +227,19 @@ def _known_features(view: CachedView, files: Sequence[FeatureFile]) -> dict[int,
     return known
 
 
-def _computed_maps(view: CachedView, batches: Sequence[Rows], device: torch.device, loaders: int) -> Iterator[Tensor]:
+def _computed_maps(
+    view: CachedView, batches: Sequence[Rows], build: Callable[[], CutBackbone], device: torch.device, loaders: int
+) -> Iterator[Tensor]:
     """[B, H, W, D] for each batch."""
     if not (total := sum(map(len, batches))):
         return
-    backbone = view.backbone.build(seed=0)
+    backbone = build()
     assert backbone.frozen is not None
     network = backbone.frozen.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     normalise = Normaliser(view.backbone.mean, view.backbone.std, device)
     title = f"Features of {count(total, 'image')}" + (f", strong view {view.view}" if view.view else "")
     with progress_bar(title, total) as bar:
-        pixels = PixelBatches(view.images, batches, view.backbone.image_size).on(device, loaders)
+        pixels = PixelBatches(view.images, batches, view.backbone.image_size, crop=view.crop).on(device, loaders)
         for rows, (images,) in zip(batches, pixels, strict=True):
             if view.view:
                 seeds = [seed_for("cached view", view.view, row) for row in rows.tolist()]

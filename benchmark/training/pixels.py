@@ -1,6 +1,7 @@
 """From files to batches of uint8 pixels on the device."""
 
 import io
+import math
 import os
 import shutil
 import signal
@@ -24,6 +25,7 @@ from ..data.dataset import Images
 from ..data.decoding import USUAL_WHITES, Whites, open_image, turn_of
 from ..data.images import CheckedImages
 from ..method.augmentation import Augmented
+from ..models.backbone import WHOLE_IMAGE, Crop
 from .augmentations import augmented, unchanged
 from .hardware import to_device
 
@@ -59,6 +61,21 @@ def load_checked(images: CheckedImages, row: int, size: int) -> Tensor:
     return _resized(np.array(open_image(data, 2 * size, images.whites)), size)
 
 
+def load_crop(images: CheckedImages, row: int, size: int, crop: Crop) -> Tensor:
+    """A part of an image as uint8 [3, size, size]. It is cut before resizing, to keep the file's detail."""
+    if crop == WHOLE_IMAGE:
+        return load_checked(images, row, size)
+    (left, right), (top, bottom) = sorted(crop[::2]), crop[1::2]
+    if isinstance(images.images, np.ndarray):
+        pixels = images.images[row]
+    else:
+        least_side = math.ceil(2 * size / min(right - left, bottom - top))
+        pixels = np.asarray(open_image(images.read(row), least_side, images.whites))
+    height, width = pixels.shape[:2]
+    part = pixels[int(top * height) : math.ceil(bottom * height), int(left * width) : math.ceil(right * width)]
+    return _resized((part[:, ::-1] if crop[0] > crop[2] else part).copy(), size)
+
+
 def _resized(pixels: np.ndarray, size: int) -> Tensor:
     """The channels stay last in memory, which is how decoders write them and convolutions read them."""
     batch = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
@@ -79,6 +96,7 @@ class PixelBatches:
     size: int
     augmentation: Callable[..., Any] = unchanged
     seed: int = 0
+    crop: Crop = WHOLE_IMAGE
     keep_plain: bool = False
     further: Sequence[tuple[str, Callable[..., Any]]] = ()
     """The names and augmentations of methods' own views."""
@@ -94,7 +112,7 @@ class PixelBatches:
 
     def __getitem__(self, number: int) -> list[Any]:
         rows = self.batches[number].tolist()
-        plain = [load_checked(self.images, row, self.size) for row in rows]
+        plain = [load_crop(self.images, row, self.size, self.crop) for row in rows]
         drawn = [self._view(plain, rows, self.augmentation)]
         drawn += [self._view(plain, rows, function, name) for name, function in self.further]
         weak, *further = ([one.image for one in view] for view in drawn)

@@ -161,11 +161,11 @@ class Stream(ABC):
         batches = batches[self.ranks.rank :: self.ranks.size] if only is None else batches
         return map(Batch, batches, self._inputs(part, [rows[positions] for positions in batches], needs, None))
 
-    def teacher_features(self, teacher: Backbone) -> Tensor:
-        """Another backbone's mean features [N, D] of the plain training images, from the cache."""
-        view = teacher_view(self.spec, teacher)
-        fill_cache([(view, False)], self.device, self.resources.workers)
-        return torch.from_numpy(view.file(False).read().take(self.spec.parts["train"].rows, axis=0))
+    def teacher_features(self, teacher: Backbone, crop: int = 0) -> Tensor:
+        """Another backbone's mean features [N, D] of the training images, for one of its crops, from the cache."""
+        views = teacher_views(self.spec, teacher)
+        fill_cache([(view, False) for view in views], self.device, self.resources.workers)
+        return torch.from_numpy(views[crop].file(False).read().take(self.spec.parts["train"].rows, axis=0))
 
     def run_frozen(self, inputs: Tensor) -> Tensor:
         with torch.no_grad(), autocast(self.device, self.precision):
@@ -229,9 +229,9 @@ class ImageStream(Stream):
             )
 
 
-def teacher_view(spec: StreamSpec, teacher: Backbone) -> CachedView:
+def teacher_views(spec: StreamSpec, teacher: Backbone) -> list[CachedView]:
     """In float32 on any hardware, since rounding would move labels that are drawn by a threshold."""
-    return CachedView(spec.parts["train"].images, teacher, torch.float32)
+    return [CachedView(spec.parts["train"].images, teacher, torch.float32, crop=crop) for crop in teacher.crops]
 
 
 def cached_views(

@@ -118,7 +118,7 @@ def test_a_plugin_gives_its_title_later_without_training_again(tmp_path, command
 
     assert run() == run(title="AN", about=plbench.About(cite="me2025", url="javascript:alert(1)"))
     text = command("leaderboard", tmp_path, "--fragment", "--cite")[1]
-    assert r"AN {[}mine{]}~\cite{me2025}" in text and r"AN {[}an{]}~\cite{shen2024block}" in text
+    assert r"AN {[}mine{]}~\cite{me2025}" in text and r"AN {[}an{]}~\cite{cole2021single,shen2024block}" in text
     assert 'href="javascript' not in command("leaderboard", tmp_path, "--format", "html")[1]
 
 
@@ -127,7 +127,7 @@ def test_every_built_in_method_has_a_title_a_link_and_an_entry():
     entries = (PROJECT / "methods/papers.bib").read_text(encoding="utf-8").split("\n\n")
     links = {re.split("[{,]", entry)[1]: re.search(r"url = \{(.*)\}", entry)[1] for entry in entries}
     for method in METHODS.all().values():
-        assert method.title and links.get(method.about.cite, "") == method.about.url, method.name
+        assert method.title and links.get(method.about.cite.rpartition(",")[2], "") == method.about.url, method.name
 
 
 QUOTING = """version = 2
@@ -173,7 +173,7 @@ def test_a_users_bibliography_is_never_replaced(results, command, tmp_path):
     for _ in range(2):
         assert command("leaderboard", results, "--bibtex", tmp_path / "new.bib")[0] == 0
     keys = re.findall(r"@\w+\{(\w+),", (tmp_path / "new.bib").read_text())
-    assert sorted(keys) == ["kim2022large", "shen2024block", "zhang2021simple"]
+    assert sorted(keys) == ["cole2021single", "kim2022large", "shen2024block", "zhang2021simple"]
 
 
 @pytest.mark.slow

@@ -21,20 +21,13 @@ from plbench.recipes import build_recipe
 from plbench.results.reading import read_results
 from plbench.training import cache
 from tests.boards import cells_of, pretend
-from tests.clips import drawn_weights
+from tests.clips import weights_file
 from tests.deploy.test_exporting import assert_scores_as_recorded
 from tests.helpers import TINY, checkpoints, flags, plan, scores, small, tiny_grid
 
 ON_CLIP = ["clip-zero-shot", "dualcoop", "dualcoop+apl", "scpnet", "hspnet"]
 RESNET, TEACHER = {"backbone": "clip-rn-tiny"}, {"vlpl.clip_model": "clip-vit-tiny"}
 NARROW = {"scpnet.graph_width": 16, "hspnet.graph_width": 16}
-
-
-def weights_file(path, name):
-    """Unlike the untrained CLIP's, so that a part that is not loaded from it shows."""
-    model = describe_backbone(build_recipe("demo", changes={"backbone": name}), None).model(seed=0)
-    save_file(drawn_weights(model), path)
-    return path
 
 
 def test_softmax_logits_give_the_softmax_and_never_tie_at_certainty():
@@ -161,7 +154,7 @@ def test_hspnet_needs_each_class_in_one_group(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["clip-zero-shot", "dualcoop", "scpnet", "hspnet", "vlpl"])
+@pytest.mark.parametrize("method", ["clip-zero-shot", "dualcoop", "scpnet", "hspnet", "vlpl", "positivecoop"])
 def test_an_export_needs_neither_the_weights_file_nor_the_teacher(tmp_path, command, monkeypatch, empty_cache, method):
     file = weights_file(tmp_path / "clip.safetensors", "clip-rn-tiny")
     values = {**small([method]), "validation": 0.25, "epochs": 1, "image_size": 64}

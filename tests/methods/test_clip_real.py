@@ -139,3 +139,12 @@ def test_most_of_vlpls_pseudo_labels_are_true(voc, tmp_path):
     (checkpoint,) = checkpoints(tmp_path).values()
     likely = checkpoint["method"]["loss.likely"].numpy()
     assert likely.sum() >= 50 and is_present[likely].mean() > 0.8 and scores["vlpl"] > 70
+
+
+def test_most_of_aevlps_pseudo_labels_are_true(voc, tmp_path):
+    is_present = few_photos(voc, CLASSES).labels == 1
+    values = {"aevlp.clip_model": VIT, "aevlp.grid": 2, "aevlp.flips": False, "aevlp.expected_positives": 1.3}
+    scores = mean_aps(tmp_path, "aevlp", "single-positive", values, keep_checkpoints=True)
+    (checkpoint,) = checkpoints(tmp_path).values()
+    likely = checkpoint["method"]["loss.pseudo"][0].numpy() == 1
+    assert likely.sum() >= 50 and is_present[likely].mean() > 0.7 and scores["aevlp"] > 70

@@ -17,7 +17,7 @@ def test_the_bibtex_keeps_added_and_corrected_entries_and_gains_the_missing(tmp_
         assert command("leaderboard", runs, "--methods", methods, "--bibtex", bibliography)[0] == 0
     text = bibliography.read_text(encoding="latin-1")
     assert text.startswith(edited)
-    assert re.findall(r"@\w+\{(\w+),", text) == ["mine", "shen2024block", "zhang2021simple"]
+    assert re.findall(r"@\w+\{(\w+),", text) == ["mine", "shen2024block", "cole2021single", "zhang2021simple"]
 
 
 @pytest.mark.parametrize("name", ["board.md", "board.csv", "board.tex", "board.html", "plots/plots.md"])
