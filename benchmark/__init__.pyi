@@ -1,4 +1,5 @@
 # The public names. `as` marks each as exported, and lazy_loader imports it at its first use.
+from .base.annotation import Annotation as Annotation
 from .base.errors import Decline as Decline, InputError as InputError
 from .base.labels import Labels as Labels
 from .base.options import (

@@ -6,7 +6,7 @@ Without, each label is kept by itself, at one rate if it is present and another 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -16,14 +16,17 @@ from .labels import Labels, as_sparse, never_labelled
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-HELD = 0.8
-"""An image was given a block if this share of the block's classes is labelled."""
 _MOST_ENTRIES, _MOST_PATTERNS = 5_000_000, 1000
+_POSITIVE_SHARES = 0.15, 0.45
+"""Of the known labels: the most that a random sample usually has, and what one hardly ever has."""
 
 
 @dataclass(frozen=True)
 class Annotation:
     """How the training labels went missing. It holds no label. The defaults say that nothing is known."""
+
+    HELD: ClassVar[float] = 0.8
+    """An image was given a block if this share of the block's classes is labelled."""
 
     blocks: tuple[tuple[int, ...], ...] = ()
     """Each block's columns. They may overlap. With single positives, each class is a block."""
@@ -39,6 +42,8 @@ class Annotation:
     """The share of images that were left without any label, whatever they show."""
     random_sample: bool = False
     """Whether the known labels are sure to be a random sample. Blanks alone show that only if they fill whole rows."""
+    favours_positives: float = 0.0
+    """From 0 to 1, how far labels seem to be known for being positive. Without blocks or rates, this is a guess."""
 
     @cached_property
     def membership(self) -> tuple[np.ndarray, np.ndarray]:
@@ -78,20 +83,26 @@ def find_annotation(labels: Labels) -> Annotation:
     is_single = (np.diff(partial.indptr) == 1) & (partial.sum(axis=1) == 1)
     # Where most rows are empty, they are more likely to show nothing than to have been skipped.
     if is_single.any() and is_single.mean() >= 0.85 and empty < 0.5:
-        return replace(in_blocks, blocks=tuple((column,) for column in asked.tolist()), by_positive=1.0)
+        singles = tuple((column,) for column in asked.tolist())
+        return replace(in_blocks, blocks=singles, by_positive=1.0, favours_positives=1.0)
     found = replace(in_blocks, blocks=_recurring_blocks(partial, int((sizes >= len(asked)).sum())))
     if found.blocks and _explains(found, partial):
         drawn = found.drawn(partial)
-        per_image = max(1, int(np.quantile(drawn.sum(axis=1), 0.75)))
-        return replace(found, per_image=per_image, by_positive=_share_by_positive(found, drawn, partial))
-    has_negatives = (partial.data == -1).any()
-    return Annotation(keep_absent=None if has_negatives else 0.0, skipped=_share_skipped(partial, empty, len(sizes)))
+        per_image, share = max(1, int(np.quantile(drawn.sum(axis=1), 0.75))), _share_by_positive(found, drawn, partial)
+        return replace(found, per_image=per_image, by_positive=share, favours_positives=share)
+    return Annotation(
+        keep_absent=None if (partial.data == -1).any() else 0.0,
+        skipped=_share_skipped(partial, empty, len(sizes)),
+        favours_positives=_favour(matrix[:, asked][np.flatnonzero(sizes)])
+        if 2 * matrix.nnz < len(sizes) * len(asked)
+        else 0.0,
+    )
 
 
 def _holds(patterns: "csr_array", members: "csr_array") -> "csr_array":
     """[patterns, blocks]: 1 where a pattern of known labels holds a block."""
     shared = as_sparse(patterns.astype(np.int32) @ members.T)
-    shared.data = (shared.data >= HELD * members.sum(axis=1)[shared.indices]).astype(np.int32)
+    shared.data = (shared.data >= Annotation.HELD * members.sum(axis=1)[shared.indices]).astype(np.int32)
     return as_sparse(shared)
 
 
@@ -149,6 +160,24 @@ def _share_by_positive(annotation: Annotation, drawn: "csr_array", labels: "csr_
     in_block, tags = (members @ rates).mean() / rates.sum(), counts.mean() ** 1.5
     regardless = float((1 - len(counts) / drawn.nnz) / max((1 - in_block) ** tags, 1e-6))
     return 1.0 if regardless < 0.05 else 0.0 if regardless > 0.7 else round(1 - regardless, 2)
+
+
+def _favour(labels: "csr_array") -> float:
+    """By the share of positives among the known labels, unless a random sample of common classes explains it.
+
+    In a random sample, that share does not depend on how many labels a class or an image has.
+    """
+    share = (labels.data == 1).sum() / max(labels.nnz, 1)
+    if _POSITIVE_SHARES[0] < share < 0.9:
+        known, positive = labels != 0, labels == 1
+        by_class, by_image = known.sum(axis=0), known.sum(axis=1)
+        of_classes = positive.sum(axis=0) / np.maximum(by_class, 1)
+        of_classes -= of_classes.mean()
+        terms = (by_image - by_image.mean()) * (positive.sum(axis=1) - share * by_image)
+        # Each sum against three standard errors.
+        if by_class @ of_classes <= 3 * np.sqrt(by_class.mean() * (of_classes @ of_classes)):
+            share *= abs(terms.sum()) > 3 * np.linalg.norm(terms)
+    return round(float(np.interp(share, _POSITIVE_SHARES, (0, 1))), 2)
 
 
 def _share_skipped(partial: "csr_array", empty: float, images: int) -> float:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..base.annotation import Annotation
 from ..base.console import count
 from ..base.errors import InputError, refusing
 from ..base.files import user_path
@@ -32,12 +33,11 @@ class Setting(Plugin):
 
     def hide(self, dataset: Dataset, proportion: float | None, seed: int, options: Mapping[str, Any]) -> Labels:
         """The training labels that this setting leaves visible. They are sparse if the dataset's are."""
-        blocks, columns = self.blocks(dataset, options) or {}, {name: at for at, name in enumerate(dataset.classes)}
         available: dict[str, Any] = {
             # The same draws at every proportion, which is what nests the masks.
             "rng": generator_for(seed, "mask"),
             "proportion": proportion,
-            "blocks": [np.array([columns[name] for name in block], int) for block in blocks.values()],
+            "blocks": [np.array(block, int) for block in self._block_columns(dataset, options)],
             "dataset": dataset,
             "class_names": tuple(dataset.classes),
         }
@@ -55,6 +55,25 @@ class Setting(Plugin):
                 f"over the limit of {MOST_DENSE_ENTRIES:,}. Use a built-in setting, or import a mask."
             )
         return as_sparse(self._run_users(dense_rows(truth, slice(None)), arguments))
+
+    def annotation(self, dataset: Dataset, proportion: float | None, options: Mapping[str, Any]) -> Annotation | None:
+        """How it hides labels. None if it does not say, or if the dataset has blanks of its own."""
+        truth = dataset.train.labels
+        if (truth != 0).sum() < 0.99 * truth.shape[0] * truth.shape[1]:
+            return None
+        if self.target in (partial, partial_per_image, hcp):
+            return Annotation(keep_present=proportion, keep_absent=proportion, random_sample=True)
+        if self.target is positives_only:
+            return Annotation(keep_present=proportion, keep_absent=0.0, favours_positives=1.0)
+        if self.target is block_diagonal:
+            blocks = tuple(sorted(tuple(sorted(set(block))) for block in self._block_columns(dataset, options)))
+            per_image = options["per_image"]
+        elif self.target in (single_positive, cole):
+            blocks, per_image = tuple((column,) for column in range(truth.shape[1])), 1
+        else:
+            return None
+        per_image = min(per_image, len(blocks))
+        return Annotation(blocks, per_image, by_positive=1.0, keep_present=1.0, keep_absent=1.0, favours_positives=1.0)
 
     def notes(self, dataset: Dataset, options: Mapping[str, Any]) -> list[str]:
         """What a caption should say about this setting's masks."""
@@ -82,6 +101,10 @@ class Setting(Plugin):
                 "block: --set bdl.blocks_file=FILE. A plugin gives its Dataset `blocks=`."
             )
         return dataset.blocks
+
+    def _block_columns(self, dataset: Dataset, options: Mapping[str, Any]) -> tuple[tuple[int, ...], ...]:
+        blocks, columns = self.blocks(dataset, options) or {}, {name: at for at, name in enumerate(dataset.classes)}
+        return tuple(tuple(columns[name] for name in block) for block in blocks.values())
 
     def _run_users(self, truth: Labels, arguments: Mapping[str, Any]) -> Labels:
         with refusing(f"The setting {self.name} failed"):

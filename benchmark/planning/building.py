@@ -162,6 +162,7 @@ class CellBuilder:
                 (labelled_rows(visible, training) if recipe.labelled_only else training, validation),
                 notes=setting.notes(dataset, options),
                 blocks=digest([sorted(block) for block in blocks.values()]) if blocks else None,
+                stated=setting.annotation(dataset, proportion, options),
             )
         return self._masks[key]
 

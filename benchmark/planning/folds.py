@@ -62,7 +62,10 @@ def fold_masks(cell: Cell, fold_of: Rows) -> list[MaskedLabels]:
         training = labelled_rows(visible, training) if cell.recipe.labelled_only else training
         if len(training) < 2:
             raise InputError("There are too few training images to hold any out. Add images.")
-        masks.append(MaskedLabels(setting, cell.data.dataset, visible, (training, scored), notes, is_fold=True))
+        rows = training, scored
+        masks.append(
+            MaskedLabels(setting, cell.data.dataset, visible, rows, notes, is_fold=True, stated=cell.mask.stated)
+        )
     return masks
 
 

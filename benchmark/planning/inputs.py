@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..base.annotation import Annotation, find_annotation
 from ..base.errors import InputError
 from ..base.hashing import digest, generator_for
 from ..base.labels import Labels, Rows, count_by_class, has_positive, keep_entries, label_counts, label_hash
@@ -111,8 +112,9 @@ class MaskedLabels:
         notes: Sequence[str] = (),
         blocks: str | None = None,
         is_fold: bool = False,
+        stated: Annotation | None = None,
     ) -> None:
-        self.setting, self._truth = setting, dataset.train.labels
+        self.setting, self.stated, self._truth = setting, stated, dataset.train.labels
         self.training_rows, self.validation_rows = rows
         self.description = MaskInfo(
             hash=label_hash(visible),
@@ -130,6 +132,11 @@ class MaskedLabels:
     @property
     def visible(self) -> Labels:
         return self._matrix("visible", self._unpack)
+
+    @cached_property
+    def annotation(self) -> Annotation:
+        """What the setting has stated, or else what the visible labels show. All folds have the same."""
+        return self.stated or find_annotation(self.visible)
 
     @property
     def labels(self) -> Labels:

@@ -59,7 +59,7 @@ def method_key(record: Result) -> Any:
 def copy_key(record: Result) -> str:
     """The same training in the same role. Its id cannot tell that: roles share one, and releases differ in it."""
     method = record.method
-    version = version_of(record), sorted(method.options.items()), method.prepared
+    version = version_of(record), sorted(method.options.items()), method.prepared, method.annotation
     return repr((trials_key(record), version, sorted(record.recipe.values.items())))
 
 
@@ -126,7 +126,10 @@ def newest_versions(records: Iterable[Result]) -> list[Result]:
     of_methods = (record for record in records if not record.variant)
     for members in grouped(of_methods, lambda record: (record.method.name, record.setting.name, training_key(record))):
         newest = newest_version(members)
-        current = _latest_searches(_latest_preparations([item for item in members if version_of(item) == newest]))
+        current = [record for record in members if version_of(record) == newest]
+        if any(record.method.annotation for record in current):  # which no record before version 3 was given
+            current = [record for record in current if record.version >= 3]
+        current = _latest_searches(_latest_preparations(current))
         if older := len(members) - len(current):
             caution = f"Left out: {count(older, 'cell')} of an older version or search of {current[0].method.name}."
             for record in current:

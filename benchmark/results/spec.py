@@ -53,6 +53,9 @@ class MethodSpec(BaseModel):
     """A hash of what the method read when the grid was planned, such as word vectors."""
     first_stage: str | None
     """The id of the cell that was trained as its first stage, if it has one."""
+    annotation: str | None = None
+    """A hash of the `Annotation` that it asked for, if that favours positives. Any other follows from the setting and
+    the mask. Null is left out of the id."""
 
 
 class RecipeSpec(BaseModel):
@@ -93,7 +96,7 @@ class CellSpec(BaseModel):
     @property
     def hash(self) -> str:
         """Of these fields alone, also in a subclass that describes the cell further."""
-        return digest(_SPEC.dump_python(self))
+        return digest(_SPEC.dump_python(self, exclude=None if self.method.annotation else {"method": {"annotation"}}))
 
 
 _SPEC = TypeAdapter(CellSpec)

@@ -95,10 +95,20 @@ def test_scattered_blanks_make_no_blocks_and_are_not_taken_for_a_random_sample(s
         assert found.skipped < 0.1
 
 
+@seeds
+def test_common_classes_are_told_from_favoured_positives(seed, images):
+    rng = np.random.default_rng(seed)
+    common, rare = np.where(rng.random((images, 20)) < np.linspace(0.3, 0.6, 20), 1, -1), truth(rng, images)
+    assert find_annotation(partial(common, rng=rng, proportion=0.2)).favours_positives == 0
+    assert find_annotation(rare * (rng.random(rare.shape) < np.where(rare == 1, 0.7, 0.07))).favours_positives > 0.8
+
+
 def test_classes_that_occur_together_are_no_block():
     rng = np.random.default_rng(0)
     labels = np.repeat(truth(rng, 2000, 4), 3, axis=1)
-    assert find_annotation(positives_only(labels, rng=rng, proportion=0.95)) == Annotation(keep_absent=0.0)
+    assert find_annotation(positives_only(labels, rng=rng, proportion=0.95)) == Annotation(
+        keep_absent=0, favours_positives=1
+    )
 
 
 def test_rows_that_nobody_looked_at_are_counted():

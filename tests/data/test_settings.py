@@ -219,3 +219,15 @@ def test_an_altered_mask_is_refused(tmp_path, change, message):
     np.savez(path, **{**np.load(path), **change})
     with pytest.raises(InputError, match=message):
         hide("imported", dataset, file=str(path))
+
+
+def test_a_setting_states_how_it_hides_labels_unless_the_dataset_has_blanks_of_its_own():
+    def stated(name, labels=FULL, proportion=None, **options):
+        setting = SETTINGS.get(name)
+        return setting.annotation(dataset_of(labels), proportion, resolve(name, setting.options, options))
+
+    blocks, rates = stated("bdl", per_image=2), stated("positives-only", proportion=0.3)
+    assert (blocks.blocks, blocks.per_image) == (((0, 1, 2), (3, 4, 5), (6, 7, 8), (9, 10, 11)), 2)
+    assert (rates.keep_present, rates.keep_absent, rates.random_sample) == (0.3, 0, False)
+    assert len(stated("single-positive").blocks) == 12 and stated("partial", proportion=0.3).random_sample
+    assert stated("partial", HALF, 0.3) is None and stated("partial-per-class") is None
