@@ -45,7 +45,7 @@ def _rows(kind: str) -> list[tuple[str, str, str]]:
     from plbench.method.registry import METHODS
     from plbench.planning.user_recipes import USER_RECIPES, find_recipe
     from plbench.recipes import RECIPES, SUMMARIES
-    from plbench.results.metrics import METRICS
+    from plbench.results.metrics import CALIBRATION, METRICS
     from plbench.results.user_metrics import TOP_3, USER_METRICS
     from plbench.suites.suite_files import built_in_suites, open_suite
 
@@ -62,7 +62,7 @@ def _rows(kind: str) -> list[tuple[str, str, str]]:
         summaries |= {name: f"`{recipe.base}` with other values." for name, recipe in USER_RECIPES.all().items()}
         entries = [(name, summary, find_recipe(name).values()) for name, summary in summaries.items()]
     elif kind == "metrics":
-        entries = [(name, "In every record.", {}) for name in METRICS]
+        entries = [(name, "In every record.", {}) for name in (*METRICS, *CALIBRATION)]
         entries += [(name, "Of each image's three likeliest classes, from the stored scores.", {}) for name in TOP_3]
         entries += [(name, plugin.summary, {}) for name, plugin in USER_METRICS.all().items()]
     else:

@@ -15,7 +15,7 @@ from ..models.network import Network
 from ..planning.cells import Cell
 from ..planning.inputs import visible_entries
 from ..planning.search import Request
-from ..results.metrics import defined, evaluate, mean_average_precision
+from ..results.metrics import calibration_metrics, defined, evaluate, mean_average_precision
 from ..results.records import CHECKPOINT, LOG, now, write_record
 from ..results.runs import Listing
 from ..results.schema import Evaluation, Record, Status, Weights
@@ -113,7 +113,8 @@ class Scorekeeper:
         evaluation = Evaluation(epoch=epoch, weights=weights, test={})
         if "test" in logits:
             groups = data.class_groups if data.dataset.class_groups else None
-            evaluation.test = defined(evaluate(logits["test"], data.dataset.test.labels, groups=groups))
+            tested = logits["test"], data.dataset.test.labels
+            evaluation.test = defined(evaluate(*tested, groups=groups) | calibration_metrics(*tested))
         if "validation" in logits:
             visible, clean = self._validation_labels
             criteria = partial_criteria(logits["validation"][visible_entries(visible, clean)], visible)

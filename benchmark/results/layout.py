@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 from ..base.arguments import read_seeds
 from ..base.errors import InputError, unknown_name
 from ..base.names import normalise
-from .metrics import METRICS
+from .metrics import CALIBRATION, METRICS
 from .schema import Weights
 from .user_metrics import TOP_3
 
@@ -135,9 +135,9 @@ class Suite(BaseModel, extra="forbid", frozen=True):
         if repeated := [label for label, times in Counter(labels).items() if times > 1]:
             raise ValueError(f"two rows are called '{repeated[0]}'. Give each its own label")
         for name in self.metrics:
-            if name not in (*METRICS, *TOP_3, *LABEL_COUNTS) and not name.startswith("mAP "):
+            if name not in (*METRICS, *CALIBRATION, *TOP_3, *LABEL_COUNTS) and not name.startswith("mAP "):
                 raise unknown_name(
-                    "metric", name, (*METRICS, *TOP_3, *LABEL_COUNTS), "A group of classes is 'mAP GROUP'"
+                    "metric", name, (*METRICS, *CALIBRATION, *TOP_3, *LABEL_COUNTS), "A group of classes is 'mAP GROUP'"
                 )
         if not labels and any(name not in LABEL_COUNTS for name in self.metrics):
             raise ValueError('it has no rows. Add some, as in rows = ["an", "apl"]')

@@ -1,4 +1,4 @@
-"""mAP and the precision, recall and F1 scores, in per cent. Unknown labels take no part in any of them.
+"""mAP, precision, recall, F1 and calibration, in per cent. Unknown labels take no part in any of them.
 
 Scores are a matrix like the labels. Where the labels are sparse, they are one value for each stored label.
 """
@@ -14,6 +14,7 @@ from ..base.errors import some
 from ..base.labels import Labels, count_by_class
 
 METRICS = ("mAP", "CP", "CR", "CF1", "OP", "OR", "OF1", "mean_class_F1")
+CALIBRATION = ("Brier_skill", "calibration")
 DEFAULT_THRESHOLD = 0.5
 FEWEST_POSITIVES, FEWEST_NEGATIVES = 10, 3
 
@@ -154,6 +155,30 @@ def metrics_of_counts(correct: Any, claimed: Any, present: Any, absent: Any) -> 
 
 def _harmonic_mean(first: Any, second: Any) -> np.ndarray:
     return np.asarray(2 * first * second / np.maximum(first + second, 1e-300))
+
+
+def calibration_metrics(logits: np.ndarray, labels: Labels) -> dict[str, float]:
+    """How far the logits' sigmoids can be taken for probabilities. For both, 100 is best.
+
+    `Brier_skill` is the share of the squared error of the class frequencies that they remove. `calibration` is 1 minus
+    the expected calibration error over ten bins, which is divided by the share of positives because that is so small.
+    """
+    from scipy.special import expit
+
+    if not scorable(labels).any():
+        return dict.fromkeys(CALIBRATION, math.nan)
+    values = label_values(labels)
+    probabilities = expit(logits[values != 0], dtype=np.float64)
+    errors = probabilities - (values[values != 0] == 1)
+    present, absent = count_by_class(labels, 1).astype(float), count_by_class(labels, -1)
+    of_frequencies = (present * absent / np.maximum(present + absent, 1)).sum()
+    by_bin = np.bincount(np.digitize(probabilities, np.arange(1, 10) / 10), errors)
+    losses = np.square(errors).sum() / of_frequencies, abs(by_bin).sum() / present.sum()
+    return {name: 100 * float(1 - loss) for name, loss in zip(CALIBRATION, losses, strict=True)}
+
+
+def needs_threshold(metric: str) -> bool:
+    return not (metric.startswith("mAP") or metric in CALIBRATION)
 
 
 def logit(probability: float) -> float:

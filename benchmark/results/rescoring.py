@@ -8,7 +8,17 @@ import numpy as np
 from ..base.errors import InputError
 from ..base.labels import Labels
 from ..base.names import normalise
-from .metrics import DEFAULT_THRESHOLD, best_f1_cut, by_class, can_fit_alone, defined, evaluate, label_values, logit
+from .metrics import (
+    DEFAULT_THRESHOLD,
+    best_f1_cut,
+    by_class,
+    can_fit_alone,
+    defined,
+    evaluate,
+    label_values,
+    logit,
+    needs_threshold,
+)
 from .records import read_record
 from .schema import Evaluation, Result
 from .score_files import TUNING, stored_split
@@ -70,7 +80,7 @@ def metrics_at(record: Result, evaluation: Evaluation, rule: Rule, threshold: Th
     """The test metrics at a threshold. Those that need one are None where it cannot be fitted."""
     if threshold == DEFAULT_THRESHOLD:
         return dict(evaluation.test)
-    ranking = {name: value for name, value in evaluation.test.items() if name.startswith("mAP")}
+    ranking = {name: value for name, value in evaluation.test.items() if not needs_threshold(name)}
     cut = cut_at(record, evaluation, rule, threshold)
     if cut is None:
         return {**dict.fromkeys(evaluation.test), **ranking}

@@ -11,7 +11,7 @@ from ..base.errors import InputError, refusing, unknown_name
 from ..base.names import normalise
 from ..plugins.plugin import Plugin, Source
 from ..plugins.registry import PluginRegistry, plugin_name
-from .metrics import METRICS, decision_metrics
+from .metrics import CALIBRATION, METRICS, decision_metrics
 from .schema import Evaluation, Result
 from .score_files import stored_split
 
@@ -35,7 +35,7 @@ def register_metric(name: str) -> Callable[[Metric], Metric]:
     differences within ±0.5 as equivalent, so return a value in per cent.
     """
     name = plugin_name(name, "register_metric")
-    if name in map(normalise, (*METRICS, *TOP_3)):
+    if name in map(normalise, (*METRICS, *CALIBRATION, *TOP_3)):
         raise InputError(f"The metric name '{name}' is already taken by plbench. Give yours another name.")
 
     def register(function: Metric) -> Metric:
@@ -68,7 +68,7 @@ def compute(names: Iterable[str], record: Result, evaluation: Evaluation) -> dic
 def find_metric(name: str, records: Iterable[Result]) -> str:
     """As the records or the registry spell it."""
     recorded = (key for record in records for evaluation in record.evaluations[-1:] for key in evaluation.test)
-    known = {normalise(metric): metric for metric in (*METRICS, *recorded, *TOP_3)}
+    known = {normalise(metric): metric for metric in (*METRICS, *CALIBRATION, *recorded, *TOP_3)}
     if normalise(str(name)) not in known:  # looking for plugins takes time
         known |= {metric: metric for metric in USER_METRICS.all()}
     if normalise(str(name)) not in known:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from plbench.results.metrics import METRICS
+from plbench.results.metrics import METRICS, needs_threshold
 from plbench.results.rescoring import metrics_at
 from plbench.results.user_metrics import compute
 
@@ -127,7 +127,7 @@ def score(conditions: Sequence[Condition], label: str, view: ReportOptions, meas
 
 def _score(condition: Condition, label: str, view: ReportOptions, measure: Measure | None) -> Entry:
     picks, by_seed = condition.picks(label, view.rule, view.main_weights), condition.trials.get(label, {})
-    if (metric := view.main_metric).startswith("mAP") and not measure:  # it needs no threshold, and so no scores
+    if not (needs_threshold(metric := view.main_metric) or measure):  # so it needs no scores
         measured: Mapping[int, Mapping[str, float | None]] = {seed: picks[seed].evaluation.test for seed in picks}
     elif measure or metric in METRICS:
         measured = _measured(condition, label, replace(view, metrics=()), measure)

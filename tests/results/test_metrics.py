@@ -2,9 +2,12 @@ import math
 
 import numpy as np
 import pytest
-from sklearn.metrics import average_precision_score, f1_score, precision_score, recall_score
+from scipy.special import expit
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import average_precision_score, brier_score_loss, f1_score, precision_score, recall_score
 
-from plbench.results.metrics import average_precision, decision_metrics, evaluate
+from plbench.base.labels import as_sparse
+from plbench.results.metrics import average_precision, calibration_metrics, decision_metrics, evaluate
 
 
 def random_case(seed, unknown_share):
@@ -62,3 +65,17 @@ def test_row_order_does_not_matter_and_the_scores_are_left_alone(seed):
 
 def test_labels_with_no_known_negative_rank_nothing():
     assert all(map(math.isnan, evaluate(np.eye(3), np.eye(3, dtype=np.int8)).values()))
+
+
+def test_calibration_agrees_with_scikit_learn_and_ignores_blanks():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(-1, 2, (500, 4))
+    labels = np.where(rng.random(logits.shape) < expit(logits + 1), 1, -1) * (rng.random(logits.shape) < 0.7)
+    known, probabilities = labels != 0, expit(logits[labels != 0])
+    frequencies = np.broadcast_to((labels == 1).sum(axis=0) / known.sum(axis=0), labels.shape)[known]
+    brier, of_frequencies = (brier_score_loss(labels[known], guess) for guess in (probabilities, frequencies))
+    observed, predicted = calibration_curve(labels[known], probabilities, n_bins=10)
+    error = np.histogram(probabilities, 10, (0, 1))[0] @ abs(observed - predicted) / (labels == 1).sum()
+    expected = {"Brier_skill": 100 * (1 - brier / of_frequencies), "calibration": 100 * (1 - error)}
+    assert calibration_metrics(logits, labels) == pytest.approx(expected)
+    assert calibration_metrics(logits[known], as_sparse(labels)) == pytest.approx(expected)
