@@ -21,14 +21,14 @@ from ..models.scaling import fit_scaling
 from ..models.stages import CutBackbone, Layout
 from ..recipes import Recipe
 from .cache import CachedView, fill_cache
-from .hardware import autocast, choose_precision, to_device, usable_cores, using_threads
+from .hardware import autocast, choose_precision, inference_batch, to_device, usable_cores, using_threads
 from .pixels import PixelBatches
 from .ranks import Ranks
 from .views import Normaliser, grid_mask_probability, strong_view
 
 _NOTICED_WAIT_SECONDS = 5
 _SUMMARISED_AT_ONCE = 32
-_FEATURES_AT_ONCE = 256
+_FEATURES_AT_ONCE, _VECTORS_AT_ONCE_ON_A_GPU = 256, 2048
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,12 @@ class Stream(ABC):
     def scoring_batches(self, part: str, needs: Needs, only: Rows | None = None) -> Iterator[Batch]:
         """Plain images in order. Ranks take batches in turn, so none is padded, unless each wants `only` some."""
         rows, recipe = self.spec.parts[part].rows, self.spec.recipe
-        size = _FEATURES_AT_ONCE if recipe.cache_features else recipe.batch_size
+        if not recipe.cache_features:
+            size = inference_batch(self.device, recipe.batch_size, recipe.image_size)
+        elif self.device.type == "cuda" and not any(need.maps and not need.summary for need in needs):
+            size = _VECTORS_AT_ONCE_ON_A_GPU
+        else:
+            size = _FEATURES_AT_ONCE
         wanted = np.arange(len(rows)) if only is None else only
         batches = [wanted[start : start + size] for start in range(0, len(wanted), size)]
         batches = batches[self.ranks.rank :: self.ranks.size] if only is None else batches
