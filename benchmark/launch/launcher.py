@@ -17,13 +17,13 @@ from ..results.score_files import TUNING
 from ..suites.description import Grid
 from ..training.ranks import Ranks
 from . import torchrun
-from .costs import cell_work
+from .costs import cell_work, peak_bytes
 from .devices import Devices, gpu_problems, read_devices
 from .dry_run import describe_grid, disk_bytes
 from .execution import unfinished
 from .jobs import make_jobs
 from .local import Outcomes, run_locally
-from .planned_gpus import planned_gpus
+from .planned_gpus import in_16_bits, planned_gpus
 from .pool import Pool
 from .scorekeeper import label_files
 
@@ -75,7 +75,7 @@ class Launch:
 
     def describe(self, requests: Sequence[Request]) -> str:
         """For a dry run."""
-        devices = self._devices(request.cell for request in requests)
+        devices = self._devices([request.cell for request in requests])
         return describe_grid(requests, self._to_do(requests), self.out, self.grid, devices)
 
     def check_disk(self, requests: Sequence[Request]) -> None:
@@ -95,11 +95,18 @@ class Launch:
     def _to_do(self, requests: Sequence[Request], quiet: bool = False) -> list[Request]:
         return [request for request in requests if request.search or unfinished([request.cell], self.out, quiet)]
 
-    def _devices(self, cells: Iterable[Cell]) -> Devices:
+    def _devices(self, cells: Sequence[Cell]) -> Devices:
+        def devices_for(light: bool) -> Devices:
+            if self.grid.plan_for:
+                return planned_gpus(self.grid, light)
+            return read_devices(self._names, self._per_cell, light, self.grid.workers)
+
         light = all(cell.recipe.is_light for cell in cells)
-        if self.grid.plan_for:
-            return planned_gpus(self.grid, light)
-        return read_devices(self._names, self._per_cell, light, self.grid.workers)
+        devices = devices_for(light)
+        if light and devices.first.type == "cuda":  # a large head may need all of a GPU
+            peak = max((peak_bytes([cell], devices.first, 1, False) for cell in in_16_bits(cells)), default=0)
+            return devices_for(peak <= devices.memory() // 2)
+        return devices
 
     def _train(self, cells: Sequence[Cell], out: Path, bar: tqdm | None = None) -> dict[str, Result]:
         devices, todo, keep = self._devices(cells), unfinished(cells, out), self.grid.keep_checkpoints

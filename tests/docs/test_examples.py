@@ -43,6 +43,7 @@ STAND_INS = {
 }
 NOT_RUN = {
     r"make (test|test-slow|lint)": "runs these very tests",
+    r"make gpu-report|python -m scripts\.gpu_report.*": "needs a GPU; test_gpu_report.py rehearses it",
     r"source \.venv/bin/activate|pip install \.": "the tests are in that environment; test_package.py installs",
     r"plbench run .* /home/me/.*": "quoted from the output; test_guide.py runs the one that is printed",
     r"python -m scripts\.speed\..*": "a benchmark, which takes minutes",

@@ -106,6 +106,13 @@ def test_light_work_puts_several_workers_on_a_gpu(gpu, tmp_path, monkeypatch, mo
     assert devices.read_devices(None, 1).groups == devices.read_devices("0", 1, light=True).groups == [[GPU]]
 
 
+@pytest.mark.parametrize(("method", "memory"), [("an", "5.3 GB"), ("ssgrl", "16.0 GB")])
+def test_a_large_head_has_a_gpu_to_itself(tmp_path, command, method, memory):
+    values = {**TINY, "image_size": 32, "batch_size": 1024} | ({"ssgrl.width": 1024} if method == "ssgrl" else {})
+    grid = ["--methods", method, "--recipe", "probe", "--backbone", "small-cnn", *flags(values), "--out", tmp_path]
+    assert f"of a worker's {memory}" in command("run", *grid, "--dry-run", "--plan-for", "1x16GB")[1]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "method", "recomputes"), [("bdl-paper", "apl", True), ("sr-st-paper", "sr-st", False)]
@@ -159,7 +166,7 @@ def test_under_torchrun_a_rank_that_runs_out_of_memory_alone_ends_the_run_with_t
     monkeypatch.setattr(torchrun, "run_job", run_job)
     cells = plan(["an"], TINY)
     with pytest.raises(OSError, match=r"ran out of memory .* more processes"):
-        torchrun.run_together(cells, [Job(cells, tmp_path)], tmp_path, Ranks(torch.device("cpu")), Grid())
+        torchrun.run_together(cells, [Job(cells, tmp_path)], tmp_path, Ranks(torch.device("cpu")), Grid(), None)
 
 
 @pytest.mark.parametrize(
