@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..base.hashing import digest
 from ..method.search_space import Axis, Point, Space
 from ..results.migrations import mask_identity
 from ..results.schema import Tuning
-from ..results.selection import DEFAULT_RULE, RULES, best_challenger
+from ..results.selection import DEFAULT_RULE, RULES, best_challenger, is_flattered
 from .building import with_values
 from .cells import Cell
 from .folds import FOLDS, on_masks
@@ -46,8 +48,12 @@ def _winner(search: Search, rounds: Rounds) -> list[Outcome]:
     """The defaults, unless other values beat them by more than luck would. If all failed, their cell will say why."""
     candidates = _candidates(search, rounds)
     whole = [folds for folds in candidates if all(record.status == "done" for _, record in folds)]
-    merits = [[RULES[DEFAULT_RULE].merit(record.evaluations[0]) for _, record in folds] for folds in whole]
-    return whole[best_challenger(merits, incumbent=0)] if whole else candidates[0]
+    if not whole:
+        return candidates[0]
+    evaluations = [[record.evaluations[0] for _, record in folds] for folds in whole]
+    kept = np.flatnonzero(~is_flattered(evaluations))
+    merits = [list(map(RULES[DEFAULT_RULE].merit, evaluations[place])) for place in kept]
+    return whole[kept[best_challenger(merits, incumbent=0)]]
 
 
 def _beyond(search: Search, rounds: Rounds) -> list[Point]:

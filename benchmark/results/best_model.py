@@ -3,11 +3,11 @@
 Test scores have no say here.
 """
 
-import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -21,9 +21,10 @@ from .frame import choose_trial
 from .reading import read_results, unfinished_runs
 from .runs import read_runs
 from .schema import Evaluation, Result, Tuning
-from .selection import DEFAULT_RULE, RULES, WEIGHTS, Rule, best_challenger, find_rule
+from .selection import DEFAULT_RULE, PARTIAL_CRITERION, RULES, WEIGHTS, Rule, best_challenger, find_rule, is_flattered
 
 _MOST_LISTED = 20
+PASSED_OVER = "A better mean counts only if it clearly beats any baseline, and not just by ignoring the blanks."
 
 
 @dataclass(frozen=True)
@@ -177,10 +178,14 @@ def _ranked(field: Sequence[Candidate], rule: Rule) -> list[Candidate]:
         cause = "These cells were judged on different validation images, since their seeds or validation shares differ"
         raise _refusal(cause, [candidate.best for candidate in field])
     ranked = sorted(field, key=lambda candidate: (-candidate.mean(seeds), _title(candidate.best.record)))
+    passed_over: list[Candidate] = []
+    if rule.criterion == PARTIAL_CRITERION:
+        flattered = is_flattered([[candidate.by_seed[seed].evaluation for seed in seeds] for candidate in ranked])
+        ranked, passed_over = list(compress(ranked, ~flattered)), list(compress(ranked, flattered))
     baselines = [place for place, candidate in enumerate(ranked) if candidate.tuning and candidate.tuning.is_baseline]
     if baselines:
         ranked.insert(0, ranked.pop(best_challenger([candidate.by_fold(rule) for candidate in ranked], baselines[0])))
-    return ranked
+    return [*ranked, *passed_over]
 
 
 def _between_recipes(winners: Sequence[Candidate], rule: Rule) -> tuple[list[Candidate], list[Candidate]]:
@@ -200,8 +205,9 @@ def _between_recipes(winners: Sequence[Candidate], rule: Rule) -> tuple[list[Can
 
 
 def _on_first_fold(candidate: Candidate, rule: Rule) -> Candidate:
-    choice = dataclasses.replace(candidate.best, merit=candidate.by_fold(rule)[0])
-    return Candidate({choice.record.seed: choice}, tuning=None)
+    record, last = candidate.best.record, candidate.best.evaluation
+    evaluation = last.model_copy(update={"validation": record.folds[0].validation[last.weights]})
+    return Candidate({record.seed: Choice(record, evaluation, rule.merit(evaluation))}, tuning=None)
 
 
 def _at_last_epoch(candidate: Candidate, rule: Rule) -> Candidate:
@@ -221,7 +227,7 @@ def _verdict(field: Sequence[Candidate]) -> str:
         over += f", mean of {len(seeds)} searches" if len(seeds) > 1 else ""
     else:
         over = f"mean of {len(seeds)} seeds" if len(seeds) > 1 else f"seed {seeds[0]}"
-    luck = " A baseline stands unless it is clearly beaten." if field[1].mean(seeds) > field[0].mean(seeds) else ""
+    luck = f" {PASSED_OVER}" if any(rival.mean(seeds) > field[0].mean(seeds) for rival in field) else ""
     return f"On validation ({over}): {'; '.join(scores)}{others}.{luck}"
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from .schema import Evaluation, Weights
 
 PARTIAL_CRITERION = "known_mAP+assumed_negative_mAP"
 """Each half makes up for the other: the first misleads under `bdl`, and the second is noisy under `partial`."""
+_NEAR = 0.97
 
 
 def partial_criteria(scores: np.ndarray, visible: Labels) -> dict[str, float]:
@@ -86,6 +88,22 @@ def tuning_merit(evaluation: Evaluation) -> float:
     scores = evaluation.validation
     value = scores.get("soft_recall", scores.get("known_mAP"))  # sparse labels have only the second
     return math.nan if value is None else value
+
+
+def is_flattered(candidates: Sequence[Sequence[Evaluation]]) -> np.ndarray:
+    """Which candidates, each with its folds or seeds, lead only while the blanks are ignored. They may not win.
+
+    In small blocks, the known labels overrate a model that ignores blanks by so much that the mean of both mAPs does
+    too. So one that leads a rival on them must keep within `_NEAR` of it with the blanks as absent.
+    """
+
+    def means(name: str) -> np.ndarray:
+        values = ([item.validation.get(name) for item in draws] for draws in candidates)
+        return np.array([fmean([value for value in row if value is not None] or [math.nan]) for row in values])
+
+    known, absent = map(means, PARTIAL_CRITERION.split("+"))
+    best = np.nan_to_num(absent).argmax()
+    return (known > known[best]) & (absent < _NEAR * absent[best])
 
 
 def best_challenger(merits: Sequence[Sequence[float]], incumbent: int) -> int:

@@ -9,7 +9,7 @@ from statistics import fmean
 from plbench.base.console import count
 from plbench.base.errors import InputError
 from plbench.base.markup import escape
-from plbench.results.best_model import DEFAULT_RULE, Candidate, choose, ranked_candidates, shared_seeds
+from plbench.results.best_model import DEFAULT_RULE, PASSED_OVER, Candidate, choose, ranked_candidates, shared_seeds
 from plbench.results.reading import read_results
 from plbench.results.readings import Reading
 from plbench.results.reproduce import command_line, finetune_command
@@ -106,7 +106,7 @@ def _certainty(comparison: Comparison, wins: int, unit: str) -> str:
         return f"How sure: unknown, since one {unit} gives no interval. It takes more {more}."
     lead = f"It has the best mean, and came first on {wins} of {len(comparison.seeds)} {unit}s."
     if comparison.against != comparison.ranked[0]:
-        lead = "A better mean counts only if it leads the baseline by over a standard error."
+        lead = PASSED_OVER
     beaten = comparison.by_verdict().get("worse", [])
     if not (close := [label for label in comparison.rivals if label not in beaten]):
         return f"How sure: clear. {lead} It leads every other method beyond the interval."

@@ -23,6 +23,17 @@ def test_the_best_mean_over_seeds_wins_and_not_the_best_seed_or_test_score(tmp_p
     assert "57.5" in choice.notes[0] and "50.0" in choice.notes[0]
 
 
+@pytest.mark.parametrize(("absent", "winner"), [(33, "an"), (37.5, "ai")])
+def test_a_lead_on_the_known_labels_must_not_cost_much_with_blanks_as_absent(tmp_path, absent, winner):
+    records = results(tmp_path, lambda cell: 1)
+    for record in records:
+        scores = (94, absent) if record.method.name == "ai" else (86, 38)
+        validation = dict(zip(("known_mAP", "assumed_negative_mAP"), scores, strict=True))
+        record.evaluations = [Evaluation(epoch=0, weights="raw", test={}, validation=validation)]
+    choice = choose(records)
+    assert choice.record.method.name == winner and ("ignoring the blanks" in choice.notes[0]) == (winner == "an")
+
+
 def test_trial_weights_and_epoch_are_chosen_together(tmp_path):
     records = results(tmp_path, lambda cell: 1, "an", sweep={"lr": [0.1, 0.2]})
     for record in records:
