@@ -143,7 +143,7 @@ def test_leaderboards_keep_their_columns_and_numbers(release, arguments, succeed
         return sorted([row[name] for name in kept] for row in rows)
 
     expected, before = release.expected[f"leaderboard {arguments}"], files()
-    output, _ = succeed(f"leaderboard {arguments} --format csv")
+    output, _ = succeed(f"leaderboard {arguments} --format csv --known-only")  # as the releases ranked
     assert output.startswith(expected[0])
     assert numbers(output.splitlines()) == numbers(expected, as_released=True) != []
     assert not changed(before)
