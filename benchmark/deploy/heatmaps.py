@@ -33,6 +33,8 @@ def heat_of(model: Model, image: str, classes: Sequence[str]) -> np.ndarray:
     offset. Gradients would show nothing of a head that scores by cosines, or that searches.
     """
     scorer, columns = model._scorer, [model.classes.index(name) for name in classes]
+    if scorer.takes_pixels:
+        raise InputError("This model's head takes pixels, and heat maps need a feature map. Use another model.")
     pixels = model._manifest.preprocessing and read_pixels(image, model._manifest.preprocessing)
     assert isinstance(pixels, torch.Tensor)
     with torch.no_grad():
@@ -51,8 +53,6 @@ def draw_heat_maps(models: Mapping[str, Model], images: list[str], classes: Sequ
     """`models` by their titles. With no `classes`, each image shows the `top` that any model scores highest."""
     if blind := [title for title, model in models.items() if model._manifest.preprocessing is None]:
         raise InputError(f"{some(blind)} takes feature vectors, and heat maps need pixels. Use a model of images.")
-    if mapless := [title for title, model in models.items() if model._scorer.takes_pixels]:
-        raise InputError(f"{some(mapless)} scores pixels with no feature map, which heat maps need. Use another model.")
     first, *others = models.values()
     common = [name for name in first.classes if all(name in other.classes for other in others)]
     if not common:

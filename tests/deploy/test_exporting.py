@@ -334,7 +334,12 @@ def test_every_method_exports(tmp_path, export, method, recipe):
     tiny_grid(tmp_path / "runs", method, "partial", values, proportions=[0.5], recipe=recipe)
     export()
     assert_scores_as_recorded(tmp_path, atol=1e-4)
-    heat = heat_of(plbench.load_model(tmp_path / "model"), TEST_IMAGES[0], ["red frame", "cyan disc"])
+    arguments = plbench.load_model(tmp_path / "model"), TEST_IMAGES[0], ["red frame", "cyan disc"]
+    if METHODS.get(method).pixels:
+        with pytest.raises(plbench.InputError, match="takes pixels"):
+            heat_of(*arguments)
+        return
+    heat = heat_of(*arguments)
     assert (
         heat.ndim == 3
         and len(heat) == 2
