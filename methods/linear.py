@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench import About, Positive, Probability, register_method
+from plbench import About, Annotation, Positive, Probability, register_method
 from plbench.methods.terms import blank_weights, in_float32
 
 Derivatives = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
@@ -25,10 +25,17 @@ class SolvedHead(nn.Module):
     """Its hyperparameters take their defaults from the method's function."""
 
     def __init__(
-        self, num_features: int, num_classes: int, penalty: float, blank_weight: float, scaled_per_image: bool = False
+        self,
+        num_features: int,
+        num_classes: int,
+        annotation: Annotation,
+        penalty: float,
+        blank_weight: float,
+        scaled_per_image: bool = False,
     ) -> None:
         super().__init__()
-        self.penalty, self.blank_weight, self.scaled_per_image = penalty, blank_weight, scaled_per_image
+        self.annotation, self.scaled_per_image = annotation, scaled_per_image
+        self.penalty, self.blank_weight = penalty, blank_weight
         self.centre = nn.Buffer(torch.zeros(num_features))
         self.linear = nn.Linear(num_features, num_classes)
         nn.init.zeros_(self.linear.weight)
@@ -42,17 +49,17 @@ class SolvedHead(nn.Module):
             return features * features.shape[1] ** -0.5
         return F.normalize(features - self.centre, dim=1)
 
+    def axes(self, features: Tensor) -> "PrincipalAxes":
+        """Of all training images' features [N, D], whose centre it takes."""
+        self.centre.copy_(features.mean(dim=0))
+        return kept_axes(features, f"scaled per image: {self.scaled_per_image}", self.unit)
+
     def solve(self, features: Tensor, labels: Tensor) -> None:
         """`features` [N, D] and `labels` [N, C] are those of all training images."""
-        self.centre.copy_(features.mean(dim=0))
         positive, negative = (labels == 1).float(), (labels == -1).float()
-        blank_weight = blank_weights(positive, negative, self.blank_weight)
+        blank_weight = blank_weights(positive, negative, self.annotation).clamp(min=self.blank_weight)
         derivatives = self.derivatives(positive, negative + blank_weight * (labels == 0))
-        # A cohort gives all its heads one tensor. Kept on that, the decomposition is made once, and is freed with it.
-        kept, key = vars(features), f"principal axes, scaled per image: {self.scaled_per_image}"
-        if key not in kept:
-            kept[key] = PrincipalAxes(self.unit(features))
-        weight, bias = minimise(kept[key], derivatives, labels.shape[1], self.penalty)
+        weight, bias = minimise(self.axes(features), derivatives, labels.shape[1], self.penalty)
         self.linear.weight.copy_(weight)
         self.linear.bias.copy_(bias)
 
@@ -111,6 +118,14 @@ class PrincipalAxes:
         return solution.T
 
 
+def kept_axes(inputs: Tensor, name: str, to_features: Callable[[Tensor], Tensor]) -> PrincipalAxes:
+    """A cohort gives all its heads one tensor. Kept on that, the axes are found once, and are freed with it."""
+    kept, key = vars(inputs), f"principal axes, {name}"
+    if key not in kept:
+        kept[key] = PrincipalAxes(to_features(inputs))
+    return kept[key]
+
+
 def minimise(axes: PrincipalAxes, derivatives: Derivatives, classes: int, penalty: float) -> tuple[Tensor, Tensor]:
     """The weight [C, D] and bias [C] with the least loss + penalty · |weight|² / 2, by Newton's method.
 
@@ -165,8 +180,8 @@ def _about(citation: str) -> About:
         departures=(
             "The backbone stays as it starts under every recipe. Outside `probe`, which scales each image's features "
             "for all methods, the head centres them and scales them to length 1.",
-            "A blank counts as a negative of weight blank_weight, and of at least 0.3 in a class that has under a "
-            "tenth as many known negatives as positives.",
+            "A blank counts as a negative of weight blank_weight, or of up to 0.3 as far as the known labels favour "
+            "positives, as under `bdl`. It is 0.3 in a class with under a tenth as many known negatives as positives.",
         ),
     )
 

@@ -1,6 +1,6 @@
 """Pieces that several losses share. All tensors are [B, C], for one cell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,9 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from plbench import Decline
+from plbench import Annotation, Decline
 
-_BLANK_WEIGHT_WITHOUT_NEGATIVES = 0.3
+Penalised = tuple[Tensor, float, Tensor]
+"""A parameter, its L2 penalty, and roughly the curvature that the loss adds to that."""
+
+_MOST_BLANK_WEIGHT = 0.3
 _MOST_TABLE_BYTES = 2**31
 
 
@@ -69,13 +72,38 @@ def largest_unknowns(logits: Tensor, unknown: Tensor, k: int) -> Tensor:
     return (above + tied * (tied.cumsum(0) <= k - above.sum())).view_as(unknown) * unknown
 
 
-def blank_weights(positive: Tensor, negative: Tensor, least: float) -> Tensor:
+def blank_weights(positive: Tensor, negative: Tensor, annotation: Annotation) -> Tensor:
     """How much a blank counts as a negative in each class [C], for a solved head. The masks are [N, C].
 
-    With next to no known negative, a fit to the known labels alone would call everything present.
+    Where the known labels favour positives, a fit to them alone would call too much present. With next to no known
+    negative, it would call everything so.
     """
     lacks_negatives = 10 * negative.sum(dim=0) < positive.sum(dim=0).clamp(min=1)
-    return (lacks_negatives * _BLANK_WEIGHT_WITHOUT_NEGATIVES).clamp(min=least)
+    return _MOST_BLANK_WEIGHT * lacks_negatives.float().clamp(min=annotation.favours_positives)
+
+
+def minimise_penalised(loss: Callable[[], Tensor], terms: Sequence[Penalised], steps: int) -> None:
+    """Move the parameters to the least loss plus penalties by L-BFGS, which needs their curvatures evened out."""
+    parameters, units = [term[0] for term in terms], [(penalty + added).rsqrt() for _, penalty, added in terms]
+    evened = [parameter.detach() / unit for parameter, unit in zip(parameters, units, strict=True)]
+
+    def loss_and_gradients() -> Tensor:
+        place_parameters()
+        total = loss() + sum(penalty * parameter.square().sum() for parameter, penalty, _ in terms) / 2
+        for value, gradient, unit in zip(evened, torch.autograd.grad(total, parameters), units, strict=True):
+            value.grad = gradient * unit
+        return total.detach()
+
+    @torch.no_grad()
+    def place_parameters() -> None:
+        for parameter, value, unit in zip(parameters, evened, units, strict=True):
+            parameter.copy_(value * unit)
+
+    optimizer = torch.optim.LBFGS(
+        evened, max_iter=steps, tolerance_change=1e-5, history_size=10, line_search_fn="strong_wolfe"
+    )
+    optimizer.step(loss_and_gradients)
+    place_parameters()
 
 
 def in_float32(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:

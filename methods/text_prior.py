@@ -3,23 +3,26 @@
     logit = trust · zero-shot scores + weight · features + bias
 
 The zero-shot scores compare each class's name with the whole image and with its regions. They have no parameter, so on
-cached features they are computed once. Alone, the head is solved to convergence. In a combination, any loss trains it.
+cached features they are computed once. Alone, the head is solved like `ridge-likelihood`. In a combination, any loss
+trains it.
 
 Regions are embedded as in MaskCLIP (Zhou et al., ECCV 2022), and compete with names of backgrounds as in CLIP-ES (Lin
 et al., CVPR 2023).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plbench import About, Positive, Probability, register_method
+from plbench import About, Annotation, Positive, register_method
 from plbench.methods.clip_prompts import PHOTO, cosines, embedding_of, filled, require_clip
-from plbench.methods.terms import blank_weights, in_float32
-from plbench.toolkit import Backbone, never_labelled, read_descriptions, text_embeddings, user_path
+from plbench.methods.linear import kept_axes
+from plbench.methods.ridge_likelihood import fit_stacked, spreads_of
+from plbench.methods.terms import in_float32, positives
+from plbench.toolkit import Backbone, read_descriptions, text_embeddings, user_path
 
 _BACKGROUNDS = (
     *("ground", "grass", "tree", "sky", "water", "wall", "floor", "ceiling", "building", "road"),
@@ -31,7 +34,7 @@ _FIRST_TRUST = (0.4, 0.6, 1.3)
 """In the image's probability, its logarithm, and the log probability of the best regions."""
 _FIRST_BIAS = -3.0
 _TRUST_PENALTY, _CLASS_TRUST_PENALTY, _CLASS_BIAS_PENALTY = 50.0, 5.0, 1.0
-_MOST_STEPS = 200
+_RIDGE_SCALE, _RIDGE_TRUST_PENALTY = 10.0, 5.0
 
 
 class Weighing(nn.Module):
@@ -131,21 +134,19 @@ def prepare(
 @register_method(
     "text-prior",
     title="Text prior",
-    revision=1,
+    revision=2,
     head=TextPriorHead,
     raw_features=True,
     prepare=prepare,
     composable=True,
     trains=False,
-    search={"penalty": (0.02, 1.0, "log"), "blank_weight": [0.0, 0.3]},
+    search={"penalty": (0.02, 1.0, "log")},
     about=About(
         citation="plbench's own, on the zero-shot scores of Radford et al. (2021).",
         defaults="Chosen on held-out training photos of VOC and COCO, with CLIP ViT-B/32.",
         verified="equations",
         departures=(
-            "Alone, it is solved for the cross-entropy of the known labels, and the backbone stays as it starts.",
-            "There a blank counts as a negative of weight blank_weight, and of at least 0.3 in a class that has under "
-            "a tenth as many known negatives as positives. A class with no label at all is scored by its name.",
+            "Alone, it is solved like `ridge-likelihood`, with ten times the penalty. The backbone stays as it starts.",
         ),
         outside_pretraining=True,
         check_with={"backbone": "clip-vit-tiny"},
@@ -154,47 +155,31 @@ def prepare(
 class SolvedTextPrior(nn.Module):
     """Zero-shot scores from the class names, for the image and its regions, plus a linear correction."""
 
-    def __init__(self, blank_weight: Probability = 0.0) -> None:
+    def __init__(self, annotation: Annotation) -> None:
         super().__init__()
-        self.blank_weight = blank_weight
+        self.annotation = annotation
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         return 0 * logits.sum()
 
     def solve(self, head: TextPriorHead, summaries: Tensor, labels: Tensor) -> None:
-        """The least cross-entropy plus squared penalties, by L-BFGS."""
-        positive, negative = (labels == 1).float(), (labels == -1).float()
-        blank_weight = blank_weights(positive, negative, self.blank_weight)
-        blank_weight[torch.from_numpy(never_labelled(labels.cpu().numpy()))] = 0
-        weights = positive + negative + blank_weight * (labels == 0)
-        inputs, weighing = head.inputs(summaries), head.weighing
-        # Each parameter with its penalty, and roughly the curvature that the labels add. L-BFGS needs that evened out.
-        curvature = 0.05 * weights.sum(dim=0)
+        """The weight is that of a ridge regression, and the likelihood decides how far it is trusted."""
+        (features, scores), weighing = head.inputs(summaries), head.weighing
+        ridge_trust, spreads = labels.new_zeros(2, requires_grad=True), labels.new_ones(labels.shape[1], 2)
+
+        def model(ridge_scores: Tensor) -> Callable[[], Tensor]:
+            spreads.copy_(spreads_of(ridge_scores, labels))
+            return lambda: weighing(scores) + ridge_scores * (ridge_trust / spreads).sum(dim=1)
+
+        curvature = 0.5 * positives(labels).sum(dim=0) + 1
         terms = [
-            (head.weight, 1.0, curvature[:, None] / (100 * head.penalty)),
+            (ridge_trust, _RIDGE_TRUST_PENALTY, curvature.sum()),
             (weighing.shared_trust, _TRUST_PENALTY, curvature.sum()),
             (weighing.class_trust, _CLASS_TRUST_PENALTY, curvature.repeat_interleave(3)),
             (weighing.shared_bias, 0.1, curvature.sum()),
             (weighing.class_bias, _CLASS_BIAS_PENALTY, curvature),
         ]
-        parameters, units = [term[0] for term in terms], [(penalty + added).rsqrt() for _, penalty, added in terms]
-        evened = [torch.zeros_like(parameter) for parameter in parameters]
-
-        def loss_and_gradients() -> Tensor:
-            place_parameters()
-            loss = F.binary_cross_entropy_with_logits(head.logits(*inputs), positive, weights, reduction="sum")
-            loss = loss + sum(penalty * parameter.square().sum() for parameter, penalty, _ in terms) / 2
-            for value, gradient, unit in zip(evened, torch.autograd.grad(loss, parameters), units, strict=True):
-                value.grad = gradient * unit
-            return loss.detach()
-
-        @torch.no_grad()
-        def place_parameters() -> None:
-            for parameter, value, unit in zip(parameters, evened, units, strict=True):
-                parameter.copy_(value * unit)
-
-        optimizer = torch.optim.LBFGS(
-            evened, max_iter=_MOST_STEPS, tolerance_change=1e-5, history_size=10, line_search_fn="strong_wolfe"
-        )
-        optimizer.step(loss_and_gradients)
-        place_parameters()
+        # Trials differ in how far their features are shortened, and share those of length 1.
+        axes = kept_axes(summaries, "of length 1", lambda _: features * head.penalty**0.5)
+        weight = fit_stacked(axes, labels, self.annotation, _RIDGE_SCALE * head.penalty, model, terms)
+        head.weight.copy_(weight * (ridge_trust / spreads).sum(dim=1, keepdim=True) * head.penalty**0.5)

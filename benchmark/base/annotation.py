@@ -5,7 +5,6 @@ Without, each label is kept by itself, at one rate if it is present and another 
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -45,19 +44,13 @@ class Annotation:
     favours_positives: float = 0.0
     """From 0 to 1, how far labels seem to be known for being positive. Without blocks or rates, this is a guess."""
 
-    @cached_property
-    def membership(self) -> tuple[np.ndarray, np.ndarray]:
-        """The block and the column of each member of a block."""
-        sizes = [len(block) for block in self.blocks]
-        columns = np.array([column for block in self.blocks for column in block], np.int64)
-        return np.repeat(np.arange(len(sizes)), sizes), columns
-
     def members(self, classes: int) -> "csr_array":
         """[blocks, classes]: 1 where a block holds a class."""
         from scipy.sparse import csr_array
 
-        ones = np.ones(len(self.membership[0]), np.int32)
-        return csr_array((ones, self.membership), shape=(len(self.blocks), classes))
+        columns = np.array([column for block in self.blocks for column in block], np.int32)
+        starts = np.cumsum([0, *map(len, self.blocks)])
+        return csr_array((np.ones_like(columns), columns, starts), shape=(len(self.blocks), classes))
 
     def drawn(self, labels: Labels) -> "csr_array":
         """[images, blocks]: 1 where an image was given a block. One that lies within a larger one does not count."""

@@ -24,10 +24,11 @@ CUSTOM_STEP_NAMES = frozenset(
 SETUP_NAMES = frozenset(
     {"num_classes", "num_images", "num_features", "num_epochs", "num_steps", "class_names", "train_labels"}
     | {"initial_bias", "prior", "prepared", "backbone", "teacher", "teacher_features", "scaled_per_image"}
+    | {"annotation"}
 )
 CUSTOM_SETUP_NAMES = frozenset({"new_network", "new_optimizer"})
 PLANNING_NAMES = frozenset({"class_names", "backbone", "download"})
-OPTIONAL_NAMES = frozenset({"step", "num_steps", "logits_ema", "features", "views"})
+OPTIONAL_NAMES = frozenset({"step", "num_steps", "logits_ema", "features", "views", "annotation"})
 """An argument with one of these names and a default is a hyperparameter."""
 HOOKS = ("before_epoch", "after_epoch", "after_step")
 MASK_REPORTS = ("ignored", "flipped")

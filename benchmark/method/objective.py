@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..base.annotation import Annotation
 from ..base.errors import Decline, InputError
 from ..base.labels import Labels
 from ..models.backbone import Backbone
@@ -23,6 +24,7 @@ class Setup:
     train_labels: Labels
     """The visible ones."""
     prior: Tensor | None = None
+    annotation: Annotation = field(default_factory=Annotation)
     class_names: Sequence[str] = ()
     num_features: int = 512
     num_epochs: int = 10

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..base.annotation import Annotation
 from ..base.hashing import digest
 from ..base.labels import is_sparse
 from ..method.interface import Method
@@ -72,6 +73,7 @@ class Cell:
     gives_prior: bool
     prepared: Prepared = field(default_factory=Prepared)
     first_stage: "Cell | None" = None
+    sees_annotation: bool = True
     sees_test: bool = True
     stop_below: float | None = None
     keeps_scores: bool = True
@@ -87,7 +89,8 @@ class Cell:
 
     @cached_property
     def id(self) -> str:
-        return self._former_id if self.stored_ids and self._former_id in self.stored_ids else self._info("").hash
+        may_be_stored = self.stored_ids and not self.annotation.favours_positives  # no release told a method that
+        return self._former_id if may_be_stored and self._former_id in self.stored_ids else self._info("").hash
 
     @cached_property
     def _former_id(self) -> str:
@@ -138,6 +141,7 @@ class Cell:
         return Setup(
             train_labels=self.mask.labels,
             prior=None if prior is None else torch.tensor(prior),
+            annotation=self.annotation,
             class_names=tuple(self.data.dataset.classes),
             num_features=self.backbone.map_shape[0],
             num_epochs=self.recipe.epochs,
@@ -147,6 +151,11 @@ class Cell:
             backbone=self.backbone,
             teacher=self.prepared.teacher,
         )
+
+    @property
+    def annotation(self) -> Annotation:
+        """What its method is told of how the labels went missing."""
+        return self.mask.annotation if self.sees_annotation and "annotation" in self.method.reserved else Annotation()
 
     def _notes(self) -> list[str]:
         """What a reader of its scores must be told."""
@@ -239,6 +248,7 @@ class Cell:
             declares_search=bool(self.method.search),
             cached_strong_views=self.recipe.cache_features and self.method.needs_strong_view and has_pixels,
             prepared=self.prepared.hash,
+            annotation=digest(dataclasses.astuple(self.annotation)) if self.annotation.favours_positives else None,
             notes=self._notes(),
             verified=about.verified,
             outside_pretraining=about.outside_pretraining,

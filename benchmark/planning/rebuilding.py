@@ -87,7 +87,8 @@ def _build(record: Result, builder: CellBuilder, reader: DatasetReader, files: F
             raise
         with contextlib.chdir(origin.directory):
             cell = builder.cell(condition, record.seed, method, configuration)
-    cell = dataclasses.replace(cell, tuning=record.tuning)
+    ran_untold = cell.annotation.favours_positives and not record.method.annotation  # as in an earlier release
+    cell = dataclasses.replace(cell, tuning=record.tuning, sees_annotation=not ran_untold)
     if cell.source_hash != record.method.source and _ran_on_another_python(record):
         warn(f"{record.method.name} ran on another version of Python, so its code cannot be checked for edits.")
         cell = dataclasses.replace(cell, source_hash=record.method.source)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..base.annotation import Annotation
 from ..base.console import count, say
 from ..base.errors import InputError
 from ..base.labels import Labels, count_by_class, is_sparse, never_labelled
@@ -26,13 +27,18 @@ SLOW_SEEDS = 3
 
 BASELINES = "ridge", "logistic"
 """They open a shortlist, unless its labels are stored sparsely. The first of a list stands unless it is beaten."""
+_FOR_MANY_BLANKS = "ridge-likelihood"
+"""It goes before them if most labels are blank, or if the known ones favour positives."""
 
 # All are plain losses that need nothing beyond the labels, so they can be fine-tuned.
 _COMPLETE = ("an", "asl", "hill")
-_POSITIVES_ONLY = ("an", "wan", "hill", "splc", "ll-ct", "em")
+_POSITIVES_ONLY = ("annotation-likelihood", "an", "wan", "hill", "splc", "em")
+_IN_BLOCKS = ("annotation-likelihood", "an", "gr-loss", "apl", "splc")
 _MOSTLY_KNOWN = ("ai", "an", "pasl", "apl", "splc")
 _MOSTLY_BLANK = ("ai", "partial-bce", "an", "pasl", "apl", "em")
-CANDIDATES = sorted({*BASELINES, *_COMPLETE, *_POSITIVES_ONLY, *_MOSTLY_KNOWN, *_MOSTLY_BLANK})
+CANDIDATES = sorted(
+    {_FOR_MANY_BLANKS, *BASELINES, *_COMPLETE, *_POSITIVES_ONLY, *_IN_BLOCKS, *_MOSTLY_KNOWN, *_MOSTLY_BLANK}
+)
 
 
 class Shortlist(NamedTuple):
@@ -47,8 +53,8 @@ _WITH_NAMES = Shortlist(
 _BY_NAMES_ALONE = Shortlist(("text-prior",), "Some classes have no label, and can be tagged only from their names.")
 
 
-def shortlist(labels: Labels) -> Shortlist:
-    """From the training labels alone."""
+def shortlist(labels: Labels, annotation: Annotation) -> Shortlist:
+    """From the training labels alone, and the way in which they went missing."""
     positives, negatives = count_by_class(labels, 1), count_by_class(labels, -1)
     if not positives.any():
         raise InputError("No training label is positive, so nothing can be learned. Mark the classes that are present.")
@@ -62,6 +68,12 @@ def shortlist(labels: Labels) -> Shortlist:
             _POSITIVES_ONLY,
             f"{facts} With {scarce} known negatives, a method that ignores blanks (ai) would call everything present. "
             "These learn from the blanks, and allow in different ways for the positives among them.",
+        )
+    if annotation.by_positive:
+        return Shortlist(
+            _IN_BLOCKS,
+            f"{facts} They come in {count(len(annotation.blocks), 'block')} of classes, mostly on images that show one "
+            "of those, so a method that ignores blanks (ai) would tag far too much. These learn from the blanks.",
         )
     if known >= 0.5:
         return Shortlist(
@@ -99,9 +111,11 @@ def plan_shortlist(grid: Grid, builder: CellBuilder) -> list[Request]:
     builder.quiet = False
     if not (first.recipe.validation or grid.tune):
         raise InputError("A recommendation needs validation images. Drop --set validation=0, or name the --methods.")
-    methods, reason = shortlist(first.mask.visible)
+    methods, reason = shortlist(first.mask.visible, first.mask.annotation)
     is_quick, is_dense = first.recipe.cache_features, not is_sparse(first.mask.visible)
-    methods = (*BASELINES, *methods) if is_dense else methods
+    if is_dense:
+        suits = first.mask.annotation.favours_positives or (first.mask.visible == 0).mean() > 0.5
+        methods = (_FOR_MANY_BLANKS, *BASELINES, *methods) if suits else (*BASELINES, *methods)
     if is_dense and clip.is_clip(first.backbone.name):
         methods, reason = _BY_NAMES_ALONE if never_labelled(first.mask.visible).any() else _WITH_NAMES
     comparison = baseline.replace(

@@ -8,16 +8,21 @@ import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import normalize
 
+from plbench.base.annotation import Annotation, find_annotation
 from plbench.method.registry import METHODS
 from plbench.methods import linear
 from plbench.methods.linear import LogisticHead, RidgeHead
+from plbench.results.metrics import mean_average_precision
 from plbench.results.reading import read_results
 from tests.helpers import PROBE, assert_same_scores, tiny_grid
+from tests.label_kinds import generated, hide
+
+RANDOM = Annotation(random_sample=True)
 
 
-def solved(head, features, labels, **options):
+def solved(head, features, labels, annotation=RANDOM, **options):
     defaults = METHODS.get("ridge" if head is RidgeHead else "logistic").default_options("")
-    module = head(features.shape[1], labels.shape[1], **defaults | options)
+    module = head(features.shape[1], labels.shape[1], annotation, **defaults | options)
     with torch.no_grad():
         module.solve(torch.tensor(features).float(), torch.tensor(labels).float())
         return module(torch.tensor(features).float()).numpy()
@@ -50,6 +55,16 @@ def test_a_class_with_one_kind_of_label_gets_that_side(head):
     features = np.random.default_rng(0).normal(size=(30, 8))
     logits = solved(head, features, np.tile([1, -1, 0], (30, 1)))
     assert np.isfinite(logits).all() and (logits[:, 0] > 1).all() and (logits[:, 1:] < -1).all()
+
+
+@pytest.mark.parametrize("head", [RidgeHead, LogisticHead])
+@pytest.mark.parametrize("kind", ["bdl", "ten-to-one", "joined"])
+def test_the_defaults_suit_labels_that_were_chosen_for_being_positive(head, kind):
+    rng = np.random.default_rng(0)
+    features, truth = generated(rng, 800)
+    labels = hide(kind, truth, rng, np.array_split(np.arange(12), 6))
+    suited, ignoring = (solved(head, features, labels, told) for told in (find_annotation(labels), RANDOM))
+    assert mean_average_precision(suited, truth) > mean_average_precision(ignoring, truth) + 1
 
 
 def test_the_recipes_training_has_no_effect(tmp_path):

@@ -10,11 +10,13 @@ from scipy.special import expit, log_softmax
 from sklearn.metrics import average_precision_score, f1_score
 
 import plbench
+from plbench.base.annotation import find_annotation
 from plbench.methods import text_prior
 from plbench.models import clip_text
 from plbench.results.calibration import best_expected_f1_cut, calibrate
 from plbench.results.reading import read_results
 from tests.helpers import tiny_grid
+from tests.label_kinds import KINDS, collected, hide
 
 CLASSES, WIDTH = 6, 48
 TINY_CLIP = {"recipe": "probe", "backbone": "clip-vit-tiny"}
@@ -45,7 +47,7 @@ def solved(texts, maps, labels):
     head, labels = head_with(texts), torch.tensor(labels).float()
     with torch.no_grad():
         head.solve(head.summarise(maps), labels)
-        text_prior.SolvedTextPrior().solve(head, head.summarise(maps), labels)
+        text_prior.SolvedTextPrior(find_annotation(labels.numpy())).solve(head, head.summarise(maps), labels)
     return head
 
 
@@ -67,18 +69,14 @@ def test_the_zero_shot_scores_follow_their_definition():
     np.testing.assert_allclose(head_with(texts).summarise(maps)[:, 2 * WIDTH :], expected, atol=1e-3)
 
 
-def test_the_solved_form_is_the_minimum_of_its_penalised_cross_entropy():
-    texts, maps, truth = world(200)
-    labels = thinned(truth, 0.5)
-    head = solved(texts, maps, labels)
-    features, scores = (part.numpy() for part in head.inputs(head.summarise(maps)))
-    errors = (expit(logits_of(head, maps)) - (labels == 1)) * (labels != 0)
-    found = {name: value.detach().numpy() for name, value in head.named_parameters()}
-    by_class = (errors[..., None] * scores).sum(axis=0)
-    np.testing.assert_allclose(errors.T @ features, -found["weight"], atol=0.02)
-    np.testing.assert_allclose(by_class.ravel(), -5 * found["weighing.class_trust"], atol=0.03)
-    np.testing.assert_allclose(by_class.sum(axis=0), -50 * found["weighing.shared_trust"], atol=0.05)
-    np.testing.assert_allclose(errors.sum(axis=0), -found["weighing.class_bias"], atol=0.03)
+@pytest.mark.parametrize("kind", KINDS)
+def test_its_scores_add_up_to_the_true_tags_however_the_labels_went_missing(kind):
+    (texts, maps, truth), (_, new_maps, new_truth) = world(600), world(600, seed=9)
+    truth = np.where(truth, 1, -1)
+    labels, rows = hide(kind, truth, np.random.default_rng(1)), collected(kind, truth)
+    new_rows = collected(kind, np.where(new_truth, 1, -1))
+    probabilities = expit(logits_of(solved(texts, maps[rows], labels[rows]), new_maps[new_rows]))
+    assert probabilities.sum() == pytest.approx(new_truth.sum(), rel=0.2)
 
 
 @pytest.mark.parametrize("images", [20, 300])

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import plbench
+from plbench.base.annotation import Annotation, find_annotation
 from plbench.leaderboards.tables.recommendation import recommend
 from plbench.method.registry import METHODS
 from plbench.planning.shortlist import CANDIDATES, shortlist
@@ -17,6 +18,7 @@ from plbench.results.best_model import choose, ranked_candidates
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
 from tests.helpers import plan
+from tests.label_kinds import generated, hide
 from tests.tables import QUICK, printed_commands, shapes_table
 
 
@@ -37,14 +39,22 @@ def labels_with(positives, negatives):
     ],
 )
 def test_the_shortlist_suits_the_labels(positives, negatives, wanted, unwanted, reason):
-    methods, why = shortlist(labels_with(positives, negatives))
+    methods, why = shortlist(labels_with(positives, negatives), Annotation())
     assert {"an", wanted} <= set(methods) and not unwanted & set(methods) and reason in why
 
 
 def test_negatives_of_one_class_do_not_bring_ai_back():
     labels = labels_with(20, 0)
     labels[20:, 0] = -1
-    assert "ai" not in shortlist(labels).methods
+    assert "ai" not in shortlist(labels, Annotation()).methods
+
+
+@pytest.mark.parametrize(("kind", "ignores_blanks"), [("bdl", False), ("joined", False), ("random", True)])
+def test_blanks_are_not_ignored_where_blocks_follow_the_positives(kind, ignores_blanks):
+    rng = np.random.default_rng(0)
+    labels = hide(kind, generated(rng, 300)[1], rng)
+    methods = shortlist(labels, find_annotation(labels)).methods
+    assert ("ai" in methods) == ignores_blanks != ("annotation-likelihood" in methods)
 
 
 def test_candidates_need_nothing_but_cached_pooled_features():
