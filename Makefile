@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-slow test-lowest gpu-report docs results lint tree install
+.PHONY: demo test test-slow test-lowest gpu-report docs results verify site lint tree install
 
 demo: $(READY)
 	$(BIN)/plbench run --methods ai,an,apl --settings bdl,partial --proportions 0.1 --out runs
@@ -26,6 +26,13 @@ docs: $(READY)
 
 results: $(READY)
 	$(BIN)/python -m scripts.studies.results leaderboards/results
+
+verify: $(READY)
+	$(BIN)/plbench verify leaderboards
+
+site: $(READY)
+	rm -rf build/site
+	$(BIN)/python -m scripts.studies.site leaderboards build/site
 
 lint: $(READY) tree
 	$(BIN)/ruff check .

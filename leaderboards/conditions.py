@@ -17,6 +17,7 @@ from plbench.results.comparability import (
     protocol_key,
     setting_key,
     version_of,
+    with_imported,
 )
 from plbench.results.frame import choose_trial
 from plbench.results.schema import Evaluation, Result
@@ -159,7 +160,8 @@ def divided(boards: Iterable[Board], key: Callable[[Result], str]) -> list[list[
 
 
 def title_of(conditions: Iterable[Condition], label: str) -> str:
-    return retitled(label, next(record.method for condition in conditions for record in condition.cells_of(label)))
+    method = next(record.method for condition in conditions for record in condition.cells_of(label))
+    return retitled(label, method) + (" (imported)" if method.imported else "")
 
 
 def in_words(names: Iterable[str]) -> str:
@@ -214,13 +216,14 @@ def arrange(records: Iterable[Result], rule: Rule, each_trial: bool = False) -> 
 def _in_order(records: Iterable[Result]) -> list[list[Result]]:
     """The groups of records that may be ranked together, each cell once, by setting, dataset and age."""
     by_age = sorted(records, key=lambda record: (record.status == "done", record.written))
-    groups = comparable_groups({copy_key(record): record for record in by_age}.values())
+    cells = {copy_key(record): record for record in by_age}.values()
+    groups = comparable_groups(record for record in cells if not record.method.imported)
     groups.sort(key=lambda group: (group[0].setting.name, group[0].dataset.name, min(r.written for r in group)))
     for hand_set in [group for group in groups if not (group[0].tuning or group[0].tuned)]:
         if tuned := next((group for group in groups if group[0].tuning and _may_join(hand_set, group)), None):
             tuned += hand_set
             groups = [group for group in groups if group is not hand_set]
-    return groups
+    return with_imported(groups, [record for record in cells if record.method.imported])
 
 
 def _may_join(hand_set: Sequence[Result], tuned: Sequence[Result]) -> bool:
@@ -240,7 +243,10 @@ def budget_of(record: Result) -> str:
 def _fill_rows(board: Board, newest: Mapping[str, Any]) -> None:
     def label(record: Result) -> str:
         values = record.fixed_options
-        if version_of(record) != newest[record.method.name]:  # it has run since, under other conditions
+        is_newest = version_of(record) == newest[record.method.name]
+        if not is_newest and record.method.imported:  # a method of that name was trained here too
+            values["program"] = "other"
+        elif not is_newest:  # it has run since, under other conditions
             values["older version"] = digest(version_of(record))[:6]
         if board.each_trial:
             values |= {name.rpartition(".")[2]: value for name, value in record.tuned_values.items()}

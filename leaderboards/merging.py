@@ -15,7 +15,7 @@ from plbench.base.errors import InputError, some, unknown_name
 from plbench.base.files import PathName
 from plbench.base.names import normalise
 from plbench.results.comparability import copy_key, grouped, newest_versions
-from plbench.results.reading import read_results
+from plbench.results.reading import packed_runs, read_results
 from plbench.results.runs import Placement, SuiteRun, read_suite_runs
 from plbench.results.schema import Result
 
@@ -27,7 +27,8 @@ def read_folders(
     folders: Sequence[PathName], suite: str | None = None, with_variants: bool = False
 ) -> tuple[list[Result], list[SuiteRun]]:
     """All their records and runs, or those of one suite."""
-    records, runs = merge_records(read_results(folders, with_variants=with_variants)), read_suite_runs(folders)
+    records = merge_records(read_results(folders, with_variants=with_variants))
+    runs = read_suite_runs(folders) + packed_runs(folders)
     if suite is not None:
         names = {run.name for run in runs}
         runs = [run for run in runs if _plain(run.name) == _plain(suite)]

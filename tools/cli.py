@@ -14,10 +14,29 @@ from plbench.base.errors import InputError, Question
 from plbench.training.allocator import reuse_freed_memory
 
 _NAMES = (
-    *("run", "leaderboard", "compare", "pack", "list", "check", "score", "inspect", "download"),
+    *(
+        "run",
+        "leaderboard",
+        "compare",
+        "masks",
+        "import",
+        "pack",
+        "verify",
+        "list",
+        "check",
+        "score",
+        "inspect",
+        "download",
+    ),
     *("export", "predict", "heatmap", "suggest", "merge", "join", "sheet", "doctor"),
 )
-_FILES = {"run": "run_grid", "list": "list_plugins", "check": "check_method", "inspect": "inspect_dataset"}
+_FILES = {
+    "run": "run_grid",
+    "list": "list_plugins",
+    "check": "check_method",
+    "inspect": "inspect_dataset",
+    "import": "import_scores",
+}
 COMMANDS = {name: _FILES.get(name, name) for name in _NAMES}
 """The file of each command. One called inspect.py would hide Python's own from run_grid.py."""
 

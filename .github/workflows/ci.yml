@@ -27,7 +27,7 @@ jobs:
 
       # .ci/run installs its Debian packages only as root, so it runs in a container. The container may not make a
       # network namespace, so the tests that start a Slurm cluster skip. --init reaps the workers that tests kill.
-      - name: Lint and test
+      - name: Lint, verify the leaderboards, build their site, and test
         run: >-
           docker run --rm --init --shm-size 2g --env PIP_NO_CACHE_DIR=1
           --volume "$GITHUB_WORKSPACE:/plbench" --workdir /plbench

@@ -35,7 +35,7 @@ Blocks = Mapping[str, Sequence[str]]
 def write_mask(path: Path, dataset: Dataset, visible: Labels) -> None:
     rows, columns, values = known_entries(visible)
     names = dataset.train._names
-    about = {"version": MASK_VERSION, "classes": dataset.classes, "images": _tails(names, _depth(names))}
+    about = {"version": MASK_VERSION, "classes": dataset.classes, "images": tails(names, telling_depth(names))}
     encoded = np.frombuffer(json.dumps(about).encode(), np.uint8)
     with output_file(path) as file:
         np.savez_compressed(file, about=encoded, rows=np.int32(rows), columns=np.int32(columns), values=values)
@@ -58,14 +58,14 @@ def read_mask(path: Path, dataset: Dataset) -> Labels:
     return from_entries(entries, truth.shape, sparse=is_sparse(truth))
 
 
-def _tails(names: Sequence[str], depth: int) -> list[str]:
+def tails(names: Sequence[str], depth: int) -> list[str]:
     return ["/".join(name.split("/")[-depth:]) for name in names]
 
 
-def _depth(names: Sequence[str]) -> int:
+def telling_depth(names: Sequence[str]) -> int:
     """How many of the last parts of these paths tell them apart."""
     distinct, depth = len(set(names)), 1
-    while len(set(_tails(names, depth))) < distinct:
+    while len(set(tails(names, depth))) < distinct:
         depth += 1
     return depth
 
@@ -75,9 +75,9 @@ def _match(path: Path, stored: list[str], names: Sequence[str]) -> np.ndarray:
     if len(set(stored)) < len(stored):
         repeated = [name for name, times in Counter(stored).items() if times > 1]
         raise InputError(f"{path} lists images more than once: {some(repeated)}. Keep one line for each.")
-    depth = max(_depth(stored), _depth(names))
-    places = {name: place for place, name in enumerate(_tails(stored, depth))}
-    stored_rows = np.array([places.pop(name, -1) for name in _tails(names, depth)])
+    depth = max(telling_depth(stored), telling_depth(names))
+    places = {name: place for place, name in enumerate(tails(stored, depth))}
+    stored_rows = np.array([places.pop(name, -1) for name in tails(names, depth)])
     if len(absent := np.flatnonzero(stored_rows < 0)):
         raise InputError(
             f"{path} lacks {len(absent):,} of the {len(names):,} training images, such as "

@@ -93,7 +93,7 @@ class CellBuilder:
         return Cell(
             data=data,
             source_hash=source_hash,
-            mask=self._mask(condition, seed, recipe),
+            mask=self.mask(condition, seed, recipe),
             seed=seed,
             recipe=recipe,
             recipe_code=self._recipe_code(recipe.name, data.family, recipe.augmentation),
@@ -141,7 +141,7 @@ class CellBuilder:
             self._backbones[key] = describe_backbone(recipe, files.weights, self._downloads)
         return self._backbones[key]
 
-    def _mask(self, condition: Condition, seed: int, recipe: Recipe) -> MaskedLabels:
+    def mask(self, condition: Condition, seed: int, recipe: Recipe) -> MaskedLabels:
         dataset, setting, proportion = condition.data.dataset, condition.setting, condition.proportion
         options = resolve(setting.name, setting.options, condition.setting_options)
         split = condition.data, recipe.validation, seed if recipe.validation else 0, recipe.validation_split

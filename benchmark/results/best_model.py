@@ -251,7 +251,9 @@ def _narrowed(
             if normalise(wanted) not in names:
                 raise unknown_name(f"{kind} among these results:", normalise(wanted), names)
             records = [record for record in records if getattr(record, kind).name == normalise(wanted)]
-    if not (done := [record for record in records if record.status == "done"]):
+    if records and all(record.method.imported for record in records):
+        raise InputError(f"{records[0].method.name} was imported, so it has scores but no model. Train a method here.")
+    if not (done := [record for record in records if record.status == "done" and not record.method.imported]):
         why = f" ({_title(records[0])} {records[0].status}: {records[0].reason})" if records else ""
         raise InputError(f"There is no finished cell to choose{why}. Run the grid to its end first.")
     current = on_current_data(done)

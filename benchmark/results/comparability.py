@@ -35,19 +35,23 @@ def problem_key(record: Result) -> Any:
     return dataset_key(record), setting.name, setting.proportion, sorted(setting.options.items())
 
 
+def _backbone_key(record: Result) -> Any:
+    """Imported rows are ranked whatever their backbones, which their table names."""
+    return None if record.method.imported else (record.backbone.name, record.backbone.weights_hash)
+
+
 def protocol_key(record: Result) -> str:
     """Trained alike, on any dataset. A recipe's own values may differ by dataset, so only the changes count."""
     tuned = sorted(name for name in record.tuned if "." not in name), record.tuning is not None
-    changes, backbone = sorted(record.fixed_recipe_changes.items()), record.backbone
-    recipe = record.recipe.name, record.recipe.source
-    return repr((recipe, changes, tuned, backbone.name, backbone.weights_hash, record.training_revision))
+    changes, recipe = sorted(record.fixed_recipe_changes.items()), (record.recipe.name, record.recipe.source)
+    return repr((recipe, changes, tuned, _backbone_key(record), record.training_revision))
 
 
 def training_key(record: Result) -> str:
     """The same data, backbone weights and recipe, with the same recipe values tuned in the same way."""
     values = record.recipe.shared_values | {name: "tuned" for name in record.tuned if "." not in name}
     recipe = record.recipe.name, record.recipe.source, sorted(values.items()), record.tuning is not None
-    return repr((record.dataset.name, record.dataset.hash, recipe, record.backbone.name, record.backbone.weights_hash))
+    return repr((record.dataset.name, record.dataset.hash, recipe, _backbone_key(record)))
 
 
 def method_key(record: Result) -> Any:
@@ -82,16 +86,36 @@ def comparable_groups(records: Iterable[Result]) -> list[list[Result]]:
     return [group for members in alike for group in _agreeing(members)]
 
 
+def with_imported(groups: Sequence[list[Result]], imported: Sequence[Result]) -> list[list[Result]]:
+    """An imported record follows the trained ones in each group that has its data, proportion and masks.
+
+    Those that fit none make groups of their own.
+    """
+
+    def place(record: Result) -> str:
+        return repr((record.dataset.name, record.dataset.hash, setting_key(record), record.setting.proportion))
+
+    joined = []
+    for group in groups if imported else ():
+        places, hashes = set(map(place, group)), dict(item for record in group for item in contents(record).items())
+        joined.append(group + [record for record in imported if place(record) in places and _fits(record, hashes)])
+    placed = {id(record) for group in joined for record in group}
+    return [*(joined or groups), *comparable_groups(record for record in imported if id(record) not in placed)]
+
+
+def _fits(record: Result, hashes: dict[Any, str]) -> bool:
+    return all(hashes.get(name, item) == item for name, item in contents(record).items())
+
+
 def _agreeing(records: Iterable[Result]) -> list[list[Result]]:
     """In the order that they ran, each record joins the latest group that it does not contradict."""
     groups: list[tuple[dict[Any, str], list[Result]]] = []
     for record in sorted(records, key=lambda record: record.written):
-        hashes = contents(record)
-        fitting = [group for group in groups if all(group[0].get(name, item) == item for name, item in hashes.items())]
+        fitting = [group for group in groups if _fits(record, group[0])]
         if not fitting:
             groups.append(({}, []))
         known, members = (fitting or groups)[-1]
-        known |= hashes
+        known |= contents(record)
         members.append(record)
     return [sorted(members, key=lambda record: record.id) for _, members in groups]
 
@@ -158,10 +182,14 @@ def variants_of(wholes: Sequence[Result], records: Iterable[Result]) -> list[lis
 
 
 def _latest_preparations(records: Sequence[Result]) -> list[Result]:
-    """An edit of a file that a method reads, such as its word vectors, makes a new version under the same options."""
+    """An edit of a file that a method reads, such as its word vectors, makes a new version under the same options.
+
+    So does importing other scores for one mask and seed.
+    """
 
     def options(record: Result) -> str:
-        return repr(sorted(record.method.options.items()))
+        draw = record.method.imported and (record.setting, record.seed, record.mask.hash)
+        return repr((sorted(record.method.options.items()), draw))
 
     latest = {options(record): record.method.prepared for record in sorted(records, key=lambda record: record.written)}
     return [record for record in records if record.method.prepared == latest[options(record)]]

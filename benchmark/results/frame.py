@@ -12,7 +12,7 @@ from .reading import read_results
 from .rescoring import Threshold, metrics_at, read_threshold
 from .schema import Evaluation, Result
 from .score_files import SCORES
-from .selection import WEIGHTS, Rule, find_rule
+from .selection import RULES, WEIGHTS, Rule, find_rule
 from .user_metrics import USER_METRICS, compute, find_metric
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ COLUMNS = {
     "select": "The rule that selected it.",
     "chosen": "Whether the rule picks this cell among the trials of its method, condition and seed.",
     "variant": "For a cell of `--ablate` or `--sensitivity`, its row's name. Such a cell is never `chosen`.",
-    "recipe": "The recipe's name.",
+    "recipe": "The recipe's name, or `imported` for the scores of another program.",
     "backbone": "The backbone's name.",
     "options": "A dict of the values that were set or tuned, named as `--set` takes them.",
     "known_share": "The share of the training labels that the setting left known, from 0 to 1.",
@@ -92,7 +92,7 @@ def results_frame(
     for trials in grouped(records, trials_key):
         chosen = choose_trial(trials, rule, weights)
         for record in trials:
-            evaluation = rule.epoch(record.evaluations, weights)
+            evaluation = _evaluation(record, rule, weights)
             metrics = metrics_at(record, evaluation, rule, threshold) if evaluation else {}
             metrics |= compute(computed, record, evaluation) if evaluation else {}
             choice = {"select": rule.name, "chosen": bool(chosen and chosen[0] is record and not record.variant)}
@@ -117,12 +117,17 @@ def choose_trial(trials: Sequence[Result], rule: Rule, weights: str) -> tuple[Re
     candidates = [
         (record, evaluation)
         for record in sorted(trials, key=lambda record: repr(record.tuned_values))  # so that ties fall one way
-        if (evaluation := rule.epoch(record.evaluations, weights))
+        if (evaluation := _evaluation(record, rule, weights))
     ]
     if len(trials) == 1:
         return next(iter(candidates), None)
     best = rule.best(evaluation for _, evaluation in candidates)
     return next((candidate for candidate in candidates if candidate[1] is best), None)
+
+
+def _evaluation(record: Result, rule: Rule, weights: str) -> Evaluation | None:
+    """Another program has chosen its own epoch."""
+    return (RULES["last"] if record.method.imported else rule).epoch(record.evaluations, weights)
 
 
 def _row(record: Result) -> dict[str, Any]:

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.console import count, warn
-from ..base.errors import InputError, refusing, some
+from ..base.errors import InputError, check_version, refusing, some
 from ..base.files import PathName, user_path
 from .comparability import grouped, method_key, training_key, version_of
 from .metrics import defined, evaluate
 from .migrations import correct_scores
-from .packs import SUFFIX, read_pack
+from .packs import SUFFIX, read_pack, read_packed_runs
 from .records import RECORD, parse_record, read_record
-from .runs import Listing, Run, read_runs
+from .runs import VERSION as RUN_VERSION, Listing, Run, SuiteRun, read_runs
 from .schema import Evaluation, Result
 from .score_files import scores_name, stored_classes, stored_names, stored_split
 
@@ -24,7 +24,7 @@ def read_results(folders: Iterable[PathName], quiet: bool = False, with_variants
     """
     results: list[Result] = []
     for folder in map(user_path, folders):
-        packs, cells = [folder] if folder.is_file() else sorted(folder.glob(f"*{SUFFIX}")), folder / "cells"
+        packs, cells = packs_in(folder), folder / "cells"
         if not (packs or cells.is_dir()):
             raise InputError(f"{folder} holds no results. Give the folder that a grid's --out named, or a pack.")
         records = [record for pack in packs for record in unpack(pack)]
@@ -39,6 +39,20 @@ def read_results(folders: Iterable[PathName], quiet: bool = False, with_variants
                 result.cautions = result.cautions + [str(unfinished)] * (unfinished.run.id in result.runs)
         results += in_folder
     return results
+
+
+def packs_in(folder: Path) -> list[Path]:
+    return [folder] if folder.is_file() else sorted(folder.glob(f"*{SUFFIX}"))
+
+
+def packed_runs(folders: Iterable[PathName]) -> list[SuiteRun]:
+    runs = []
+    for pack in (pack for folder in folders for pack in packs_in(user_path(folder))):
+        with refusing(f"{pack} holds a damaged run", "Pack its results again."):
+            for content in read_packed_runs(pack):
+                check_version(pack, content["version"], RUN_VERSION)
+                runs.append(SuiteRun.model_validate(content))
+    return runs
 
 
 def unpack(pack: Path) -> list[Result]:

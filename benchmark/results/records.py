@@ -1,6 +1,7 @@
 """Records: the truth about each cell, as JSON in `OUT/cells/NAME/`, with its scores beside it."""
 
 import json
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,6 +21,10 @@ RECORD, CHECKPOINT, LOG = "record.json", "checkpoint.pt", "log.txt"
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def cell_folder(out: Path, title: str, cell_id: str) -> Path:
+    return out / "cells" / f"{re.sub(r'[^a-z0-9.]+', '-', title.lower()).strip('.-')[:100]}-{cell_id}"
 
 
 def write_record(folder: Path, record: Record, scores: Mapping[str, Any] | None = None) -> None:

@@ -30,9 +30,12 @@ def command_for(record: Description) -> str:
 
 
 def commands_for(records: Iterable[Description]) -> list[str]:
-    """One, unless the cells differ in more than seeds and proportions, as when each seed picked its own trial."""
+    """One, unless the cells differ in more than seeds and proportions, as when each seed picked its own trial.
+
+    There is none for imported scores.
+    """
     alike: dict[str, list[Description]] = {}
-    for record in records:
+    for record in (record for record in records if not record.method.imported):
         alike.setdefault(_run_command(record, record.recipe.name, _value_flags(record), [0], [1]), []).append(record)
     commands = []
     for cells in alike.values():

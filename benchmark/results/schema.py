@@ -83,6 +83,17 @@ class MaskInfo(LabelCounts, MaskSpec):
     """A sentence that names the classes that the validation labels cannot score, if there are any."""
 
 
+class Imported(BaseModel):
+    """What is known of another program's scores. Its backbone and tuning are as the user stated them."""
+
+    tuning: str
+    """How its hyperparameters and its epoch were chosen."""
+    threshold: float | None = None
+    """The score at which it predicts a class, if that is not even odds."""
+    is_mask_checked: bool
+    """Whether the hash of the mask that it trained on was given, and agreed."""
+
+
 class MethodInfo(MethodSpec):
     shown: Shown
     """How tables present the method."""
@@ -103,6 +114,8 @@ class MethodInfo(MethodSpec):
     """What the tests compare the method with: "authors' code", "equations" or "unverified". Null if not declared."""
     outside_pretraining: bool
     """Whether the method uses a model that was trained on more than ImageNet, such as CLIP."""
+    imported: Imported | None = None
+    """Null unless `plbench import` stored it. Its recipe then has no values, and `prepared` hashes its scores."""
 
 
 class RecipeInfo(RecipeSpec):
@@ -259,7 +272,7 @@ class Description(CellInfo):
 
     @property
     def has_validation(self) -> bool:
-        return bool(self.recipe.values["validation"] or (self.tuning and self.tuning.trial))
+        return bool(self.recipe.values.get("validation") or (self.tuning and self.tuning.trial))
 
     @property
     def folds(self) -> list[Fold]:
@@ -359,9 +372,14 @@ class Result(Record, Description):
     version: int = Field(default=VERSION, exclude=True)
     """Of the format, and so of the rules that it was scored by."""
 
+    @property
+    def is_metrics_only(self) -> bool:
+        """Whether it comes from a pack that holds no scores."""
+        return bool(self.pack) and not self.label_files
+
     def with_tuning(self, tuning: Tuning | None) -> Self:
         """A tuned cell trains on every image, so its winning trial's validation scores stand for its last epoch."""
-        scores, last = tuning.validation if tuning else {}, self.recipe.values["epochs"] - 1
+        scores, last = tuning.validation if tuning else {}, self.recipe.values.get("epochs", 1) - 1
         evaluations = [
             item.model_copy(update={"validation": scores[item.weights]})
             if item.epoch == last and item.weights in scores

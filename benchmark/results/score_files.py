@@ -12,6 +12,7 @@ from ..base.errors import InputError, refusing
 from ..base.files import atomic_write, unless_damaged
 from ..base.hashing import digest
 from ..base.labels import Labels
+from .packs import read_packed_arrays
 from .schema import Evaluation, Result
 
 SCORES, HEADS, LABELS, TUNING = "scores.npz", "heads.npz", "labels", "tuning"
@@ -52,9 +53,20 @@ def label_paths(record: Result) -> list[Path]:
     return [record.folder.parents[1] / LABELS / Path(name).name for name in record.label_files]
 
 
+def _packed(record: Result) -> dict[str, np.ndarray]:
+    """In a pack, an array's name starts with its cell's id, or with one of the names in the record's `label_files`."""
+    arrays = read_packed_arrays(record.pack) if record.pack and record.label_files else {}
+    starts = [f"{owner}/" for owner in (record.id, *record.label_files)]
+    return {name.removeprefix(start): arrays[name] for start in starts for name in arrays if name.startswith(start)}
+
+
 def read_scores(record: Result, *names: str) -> list[np.ndarray]:
     if record.pack:
-        raise InputError(f"This needs scores, and {record.pack} holds only metrics. Run its grid to get them.")
+        packed = _packed(record)
+        if absent := sorted(set(names) - set(packed)):
+            lack = f"no {absent[0]} of {record.title}" if packed else "only metrics"
+            raise InputError(f"This needs scores, and {record.pack} holds {lack}. Run its grid to get them.")
+        return [packed[name] for name in names]
     found: dict[str, np.ndarray] = {}
     for path in (*label_paths(record), record.folder / SCORES):
         fix = "Delete its folder and run" if path.name == SCORES else "Copy it with the cells, or else run"
@@ -70,6 +82,8 @@ def read_scores(record: Result, *names: str) -> list[np.ndarray]:
 
 def stored_names(record: Result) -> set[str]:
     """Empty if the scores have been deleted, or are damaged."""
+    if record.pack:
+        return set(_packed(record))
     with unless_damaged(path := record.folder / SCORES, quiet=True), np.load(path, allow_pickle=False) as arrays:
         return set(arrays)
     return set()
@@ -96,7 +110,9 @@ def stored_labels(record: Result, name: str) -> Labels:
     from scipy.sparse import csr_array
 
     indices, indptr = read_scores(record, f"{name}/indices", f"{name}/indptr")
-    return csr_array((values, indices, indptr), shape=(len(indptr) - 1, record.dataset.classes))
+    labels = csr_array((values, indices, indptr), shape=(len(indptr) - 1, record.dataset.classes))
+    labels.check_format()  # SciPy trusts the indices, and these may be a stranger's
+    return labels
 
 
 def stored_split(
@@ -111,6 +127,8 @@ def stored_split(
 
 def stored_groups(record: Result) -> np.ndarray | None:
     """The group of each test image. None if each image stands alone."""
+    if record.pack:
+        return _packed(record).get("test/groups")
     for path in label_paths(record):
         with np.load(path, allow_pickle=False) as arrays:
             if "test/groups" in arrays:

@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tabulate import tabulate
@@ -22,14 +22,23 @@ from ..table.sheet import Sheet, check_size, keyword, open_sheet, quoted, read_d
 from ..table.tags import split_tags
 
 _ROUNDING = 0.001
-_TAG_NAMES = ("predictedtags", "tags")
+_TAG_NAMES, _MASK_NAMES = ("predictedtags", "tags"), ("maskhash",)
+
+
+class Predictions(NamedTuple):
+    scores: np.ndarray
+    """[N, C], in the order of the labels."""
+    tagged: np.ndarray
+    """[N, C]: which classes are among the file's `tags`."""
+    mask_hashes: set[str]
+    """The values in its column `mask_hash`, if it has one."""
 
 
 def score(scores_file: Path, table: LabelTable, threshold: float | None) -> dict[str, Any]:
     """The metrics of all rows, and under `test_rows` those of the rows that the table's split sets aside."""
     if threshold is not None and not math.isfinite(threshold):
         raise InputError(f"Bad --threshold '{threshold}'. Give a number on the scale of the scores.")
-    (scores, tagged), is_test = _read(scores_file, table), table.set_aside()
+    (scores, tagged, _), is_test = _read(scores_file, table), table.set_aside()
     labels = dense_rows(table.with_blanks_read(is_test), slice(None))
     if not scorable(labels).any():
         raise InputError(
@@ -39,7 +48,7 @@ def score(scores_file: Path, table: LabelTable, threshold: float | None) -> dict
     # A model's tags show its threshold for each class. Other tags, such as the true ones, fit no threshold.
     cuts = scores.min(axis=0, where=tagged, initial=np.inf)
     if threshold is not None or not tagged.any() or (tagged != (scores >= cuts)).any():
-        cuts = threshold = _even_odds(scores) if threshold is None else threshold
+        cuts = threshold = even_odds(scores) if threshold is None else threshold
     precisions = dict(zip(table.classes, 100 * average_precision(scores, labels), strict=True))
     has_test_rows = not is_test.all() and scorable(labels[is_test]).any()
     return {
@@ -80,22 +89,38 @@ def render_scores(report: Mapping[str, Any]) -> str:
     ) + (f"\nUnscored, and left out of every mean: {some(unscored, 50)}." if unscored else "")
 
 
-def _read(scores_file: Path, table: LabelTable) -> tuple[np.ndarray, np.ndarray]:
-    """The scores [N, C] of the table's images and classes, and which are among the file's `tags`."""
-    labels_file, classes = table.reader.path, ClassFinder(table.classes)
-    check_size(labels_file, cells=len(table.paths) * len(table.classes))
+def _read(scores_file: Path, table: LabelTable) -> Predictions:
+    def find(name: str) -> int | None:
+        # `plbench predict` names images by their paths from where it ran, and a table by those from its own folder.
+        image = table.image_finder.find(name)
+        return table.image_finder.find(os.path.abspath(portable(unguarded(name)))) if image is None else image  # noqa: PTH100
+
+    names = {image: text for text, image in table.image_of.items()}
+    images, source = [names[image] for image in range(len(table.paths))], table.reader.path
+    fix = "Name the images alike in both, and remove from the labels any that should not be scored."
+    return read_predictions(scores_file, table.classes, images, find, str(source), fix)
+
+
+def read_predictions(
+    scores_file: Path,
+    class_names: Sequence[str],
+    images: Sequence[str],
+    find: Callable[[str], int | None],
+    source: str,
+    fix: str,
+) -> Predictions:
+    """The file must score all `images`, whose row `find` gives by name. `source` and `fix` are for the refusal."""
+    check_size(scores_file, cells=len(images) * len(class_names))
+    classes = ClassFinder(class_names)
     sheet = open_sheet(scores_file, IMAGE_NAMES, IMAGES_AND_CLASSES)
     image_column, tags_column = sheet.find(IMAGE_NAMES) or 0, sheet.find(_TAG_NAMES)
-    columns = _class_columns(sheet, table, image_column)
+    columns, mask_column = _class_columns(sheet, class_names, image_column), sheet.find(_MASK_NAMES)
     separator = r"\|" if ";" in "".join(sheet.header) else ";"
-    scores, sources, unlabelled = np.empty((len(table.paths), len(columns))), dict[int, int](), 0
-    tagged = np.zeros(scores.shape, bool)
+    scores, sources, unlabelled = np.empty((len(images), len(columns))), dict[int, int](), 0
+    tagged, mask_hashes = np.zeros(scores.shape, bool), set[str]()
     for number, cells in sheet.rows:
         sheet.refuse_extra_cells(number, cells, "Quote decimal commas.")
-        # `plbench predict` names images by their paths from where it ran, and a table by those from its own folder.
-        if (image := table.image_finder.find(name := tidy(cells[image_column]))) is None:
-            image = table.image_finder.find(os.path.abspath(portable(unguarded(name))))  # noqa: PTH100
-        if image is None:
+        if (image := find(tidy(cells[image_column]))) is None:
             unlabelled += 1
             continue
         values = [read_decimal(cells[column]) for column in columns]
@@ -107,17 +132,18 @@ def _read(scores_file: Path, table: LabelTable) -> tuple[np.ndarray, np.ndarray]
         scores[image] = values
         tags = [] if tags_column is None else split_tags(unguarded(cells[tags_column]), separator)
         tagged[image, [column for column in map(classes.find, tags) if column is not None]] = True
-    if unscored := [text for text, image in table.image_of.items() if image not in sources]:
+        if mask_column is not None:
+            mask_hashes.add(tidy(cells[mask_column]))
+    if unscored := [name for image, name in enumerate(images) if image not in sources]:
         raise InputError(
-            f"{scores_file} has no row for {count(len(unscored), 'image')} of {labels_file}: {some(unscored)}. "
-            "Name the images alike in both, and remove from the labels any that should not be scored."
+            f"{scores_file} has no row for {count(len(unscored), 'image')} of {source}: {some(unscored)}. {fix}"
         )
     if unlabelled:
         warn(f"{count(unlabelled, 'row')} of {scores_file} had no labels, and took no part.")
-    return scores, tagged
+    return Predictions(scores, tagged, mask_hashes - {""})
 
 
-def _even_odds(scores: np.ndarray) -> float:
+def even_odds(scores: np.ndarray) -> float:
     """On the scale that the scores show."""
     lowest, highest = float(scores.min()), float(scores.max())
     if lowest >= -_ROUNDING and highest <= 1 + _ROUNDING:
@@ -133,16 +159,16 @@ def _even_odds(scores: np.ndarray) -> float:
     )
 
 
-def _class_columns(sheet: Sheet, table: LabelTable, image_column: int) -> list[int]:
-    finder, columns, others = ClassFinder(table.classes), dict[int, int](), list[str]()
+def _class_columns(sheet: Sheet, classes: Sequence[str], image_column: int) -> list[int]:
+    finder, columns, others = ClassFinder(classes), dict[int, int](), list[str]()
     for column, name in enumerate(sheet.header):
         known = None if column == image_column else finder.find(name)
-        if known is None and column != image_column and keyword(name) not in ("", *_TAG_NAMES):
+        if known is None and column != image_column and keyword(name) not in ("", *_TAG_NAMES, *_MASK_NAMES):
             others.append(name)
         if known is not None and columns.setdefault(known, column) != column:
             raise sheet.error(sheet.header_row, column, "this class has a column already. Keep one.")
-    if absent := [name for known, name in enumerate(table.classes) if known not in columns]:
+    if absent := [name for known, name in enumerate(classes) if known not in columns]:
         raise InputError(f"{sheet.path} has no column for these labelled classes: {some(absent)}. Add or rename them.")
     if others:
         warn(f"These columns of {sheet.path} had no labels, and took no part: {some(others)}.")
-    return [columns[known] for known in range(len(table.classes))]
+    return [columns[known] for known in range(len(classes))]

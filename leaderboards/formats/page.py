@@ -147,7 +147,7 @@ def reasons(records: Sequence[Result]) -> Iterator[str]:
 
 def description(records: Sequence[Result]) -> Iterator[str]:
     """Paragraphs on the cells of one method."""
-    first, training, epochs = records[0], "", {record.recipe.values["epochs"] for record in records}
+    first, training, epochs = records[0], "", {record.recipe.values.get("epochs", 0) for record in records}
     if all(record.is_solved for record in records):
         training = "It takes no gradient step."
     elif first.cost and len(epochs) == 1:  # only its cost says that it was trained, and older packs lack that

@@ -238,7 +238,7 @@ class _Painter:
         baseline, entries = self._baseline(board), self._whole(board)
         looks = {label: self._look(label, next(iter(entries))) for label in entries if label != baseline}
         labels = [label for label, look in looks.items() if look["color"] != drawing.GREY]
-        if baseline is None or baseline not in entries or not labels or board.first.pack:
+        if baseline is None or baseline not in entries or not labels or entries[baseline].records[0].is_metrics_only:
             return
         try:
             names, base = stored_classes(entries[baseline].records[0])[0], precisions(baseline)

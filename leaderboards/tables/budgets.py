@@ -22,9 +22,11 @@ def labels_chosen_on(rule: Rule) -> str:
 
 def tuning_in_short(conditions: Sequence[Condition]) -> str:
     budgets = {budget for condition in conditions for row in condition.trials for budget in _budgets(condition, row)}
-    if len(budgets) > 1:
-        return "unequal tuning"
-    return "no tuning" if "not tuned" in budgets else f"tuned with {min(budgets)}"
+    if len(budgets) != 1:
+        return "unequal tuning" if budgets else "tuning as stated"
+    budget = "no tuning" if "not tuned" in budgets else f"tuned with {min(budgets)}"
+    has_imports = any(record.method.imported for condition in conditions for record in condition.records)
+    return f"{budget}, except in imported rows" if has_imports else budget
 
 
 def describe_tuning(board: Board, view: ReportOptions) -> Iterator[str]:
@@ -46,10 +48,10 @@ def describe_tuning(board: Board, view: ReportOptions) -> Iterator[str]:
 
 
 def _budgets(condition: Condition, label: str) -> Iterator[str]:
-    """For each of a row's seeds."""
+    """For each of a row's seeds. An imported row has only its author's statement."""
     searches = len({cell.tuning.search for cell in condition.cells_of(label) if cell.tuning})
     searched = {name for cell in condition.records if cell.tuning for name in cell.tuned if "." not in name}
-    for trials in condition.trials[label].values():
+    for trials in (trials for trials in condition.trials[label].values() if not trials[0].method.imported):
         if (tuning := trials[0].tuning) and tuning.folds:
             yield f"{len(tuning.folds)}-fold cross-validation"
         elif tuning and tuning.trials:
@@ -65,7 +67,9 @@ def _unlike_sweeps(board: Board) -> Iterator[str]:
     """Equal numbers of trials are still unequal if they tried other recipe values."""
     for condition, seed in itertools.product(board.conditions, sorted({record.seed for record in board.records})):
         rows = sorted((label, by_seed[seed]) for label, by_seed in condition.trials.items() if seed in by_seed)
-        tried = {label: sorted(set(map(_recipe_values, trials))) for label, trials in rows}
+        tried = {
+            label: sorted(set(map(_recipe_values, trials))) for label, trials in rows if not trials[0].method.imported
+        }
         if len(set(map(tuple, tried.values()))) > 1:
             each = "; ".join(f"{label} {some(values, 3)}" for label, values in tried.items())
             yield Caution(f"The recipe values tried are UNEQUAL (seed {seed}: {each}).")

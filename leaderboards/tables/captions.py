@@ -20,6 +20,7 @@ from .model import Caution, Disclosure, Lead, ReportOptions, Table, without_comm
 _MARKS = {
     "§": "§ uses outside pretraining.",
     "(unverified)": "Unverified: built from a description, and may differ from what its authors ran.",
+    "(imported)": "Imported: another program's scores, with its own recipe and its own choice of epoch.",
 }
 
 
@@ -43,6 +44,7 @@ def describe_board(board: Board, view: ReportOptions, metrics: Sequence[str] = (
     if options := first.given_options("setting"):
         yield Caution(f"Setting options: {listed(options)}.")
     yield describe_training(first)
+    yield from map(Disclosure, _about_imports(records))
     yield f"{seeds_in_words(record.seed for record in records).capitalize()}."
     if view.rule.split == "test":
         yield Caution(f"{view.rule.caption}.")
@@ -98,7 +100,26 @@ def describe_seeds_left_out(seeds: Collection[int]) -> Iterator[str]:
         yield Caution(f"Left out: {which}, which only some methods have. Name all seeds in --seeds to include them.")
 
 
+def _about_imports(records: Sequence[Result]) -> Iterator[str]:
+    """What was stated of each imported row, beside what the trained rows had."""
+    trained = [backbone_title(record.backbone.name) for record in records if not record.method.imported]
+    statements: dict[str, None] = {}
+    for record in records:
+        if imported := record.method.imported:
+            backbone = backbone_title(record.backbone.name)
+            others = f", where the trained rows have {in_words(trained)}" if set(trained) - {backbone} else ""
+            parts = [f"backbone {backbone}{others}", f"tuning: {imported.tuning.rstrip('.')}"]
+            if imported.threshold is not None:
+                parts.append(f"its scores were shifted to put its own threshold, {imported.threshold:g}, at 0.5")
+            if not imported.is_mask_checked:
+                parts.append("its mask was not checked")
+            statements[f"{record.method.shown.title}, as stated at import: {'; '.join(parts)}."] = None
+    yield from sorted(statements)
+
+
 def describe_training(record: Result) -> str:
+    if record.method.imported:
+        return "No row was trained by plbench."
     recipe, backbone = record.recipe, record.backbone
     changed = {name: value for name, value in record.fixed_recipe_changes.items() if name != "backbone"}
     weights = "trained from scratch" if recipe.values["freeze"] == "none" else "untrained"
@@ -228,7 +249,9 @@ def _model(conditions: Sequence[Condition]) -> str:
             return "frozen" if is_pretrained else "untrained and frozen"
         return "fine-tuned" if is_pretrained else "trained from scratch" if freeze == "none" else "not pretrained"
 
-    records = [record for condition in conditions for record in condition.records]
+    records = [record for condition in conditions for record in condition.records if not record.method.imported]
+    if not records:
+        return "Imported scores"
     backbones = in_words(map(backbone_title, dict.fromkeys(record.backbone.name for record in records)))
     epochs = {record.recipe.shared_values["epochs"] for record in records if not record.is_solved}
     length = "no gradient step" if not epochs else "1 epoch" if epochs == {1} else f"{_span(epochs)} epochs"

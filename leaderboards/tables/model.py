@@ -95,6 +95,7 @@ class Row:
         marks = {
             "§": any(method.outside_pretraining for method in self.methods),
             "(unverified)": any(method.verified == "unverified" for method in self.methods),
+            "(imported)": any(method.imported for method in self.methods),
         }
         return [mark for mark, applies in marks.items() if applies]
 

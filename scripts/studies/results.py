@@ -9,12 +9,13 @@ import numpy as np
 
 from plbench.base.errors import InputError
 from plbench.leaderboards.formats.markdown import render_markdown
+from plbench.leaderboards.hashes import HASHES, add_hashes
+from plbench.leaderboards.packing import pack_results
 from plbench.leaderboards.report import build_report
 from plbench.leaderboards.tables.model import ReportOptions, Table
 from plbench.results.comparability import copy_key, newest_versions
-from plbench.results.packs import SUFFIX, write_pack
+from plbench.results.packs import SUFFIX
 from plbench.results.reading import read_results
-from plbench.results.records import stored_form
 
 from .claims import CLAIMS, tuning_luck_table, verdict_tables
 from .correlations import correlation_table
@@ -87,7 +88,8 @@ def add_grid(grid: Path, results: Path, name: str) -> None:
     elif study.condition(None):
         study.resample(score for claim in CLAIMS for score in (*claim.higher, *claim.lower))
     folder.mkdir(parents=True, exist_ok=True)
-    write_pack(folder / f"all{SUFFIX}", map(stored_form, study.records))
+    pack_results(folder / f"all{SUFFIX}", study.records)
+    add_hashes(results / HASHES.name, study.records)
     if study.samples:
         np.savez_compressed(folder / _IMAGE_SAMPLES, **dict(sorted(study.samples.items())))  # type: ignore[arg-type]
 

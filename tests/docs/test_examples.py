@@ -47,6 +47,7 @@ NOT_RUN = {
     r"source \.venv/bin/activate|pip install \.": "the tests are in that environment; test_package.py installs",
     r"plbench run .* /home/me/.*": "quoted from the output; test_guide.py runs the one that is printed",
     r"python -m scripts\.speed\..*": "a benchmark, which takes minutes",
+    r"python -m scripts\.studies\.subsets .*": "needs the full datasets; test_subsets.py has small ones",
 }
 EXTRAS = {"onnx": "onnxruntime", "slurm": "submitit"}
 
@@ -134,6 +135,7 @@ READER_HAS = {
     "docs/plugins.md": [birds],
     "docs/scale.md": [standard_datasets],
     "docs/settings.md": [standard_datasets, table],
+    "docs/submitting.md": [standard_datasets],
     "docs/suggestions.md": [standard_datasets, results],
     "docs/text-prior.md": [table],
     "CHANGELOG.md": [table],
@@ -146,7 +148,8 @@ def shrunk(given):
     small, backbone, network = {"epochs": 1, "image_size": 32}, given.backbone, "small-cnn"
     is_papers_suite = given.suite and not Path(given.suite).is_file()
     datasets = with_suite(given)[0].datasets
-    if datasets == ["shapes"] or not (datasets or is_papers_suite):
+    has_written_masks = Path("masks/dataset.json").exists()  # for the whole dataset
+    if (datasets == ["shapes"] or not (datasets or is_papers_suite)) and not has_written_masks:
         small |= {"shapes.train_images": 43, "shapes.test_images": 21}
     if any(name.endswith(".npz") or name.startswith("cole-") for name in datasets):
         network = None
