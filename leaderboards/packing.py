@@ -1,17 +1,19 @@
 """What goes into a pack: records, the runs of the papers' suites, and the scores behind the numbers in its tables."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from plbench.base.errors import InputError
 from plbench.base.hashing import digest
 from plbench.results.packs import write_pack
 from plbench.results.reading import unfinished_notes
 from plbench.results.records import stored_form
 from plbench.results.runs import SuiteRun
 from plbench.results.schema import Result
-from plbench.results.score_files import pack_labels, read_scores, scores_name, stored_groups, stored_labels
+from plbench.results.score_files import pack_labels, read_scores, scores_name, stored_labels
 from plbench.results.selection import WEIGHTS, Rule, find_rule
 
 from .conditions import Pick, arrange, conditions_of
@@ -61,5 +63,7 @@ def pack_results(path: Path, records: Sequence[Result], runs: Sequence[SuiteRun]
 
 def _test_labels(record: Result) -> dict[str, np.ndarray]:
     arrays = pack_labels("test/labels", stored_labels(record, "test/labels"))
-    groups = stored_groups(record)
-    return arrays | {"classes": read_scores(record, "classes")[0]} | ({} if groups is None else {"test/groups": groups})
+    for name in ("test/groups", "test/order"):
+        with suppress(InputError):  # only some datasets have them
+            arrays[name] = read_scores(record, name)[0]
+    return arrays | {"classes": read_scores(record, "classes")[0]}

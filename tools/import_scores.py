@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
         logits, scale, stated = importing.read_logits(path, data, options.threshold)
         stated |= set(hashes[place : place + 1])
         importing.check_mask(path, stated, draw, draws)
-        records.append(importing.new_record(data, draw, statement, logits, is_mask_checked=bool(stated)))
+        records.append(importing.new_record(data, draw, statement, logits, scale, is_mask_checked=bool(stated)))
         read.append((path, scale, logits))
     stored = read_results([out], quiet=True) if (out / "cells").is_dir() else []
     replaced = importing.check_row(records, stored, options.deterministic)

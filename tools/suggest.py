@@ -39,7 +39,8 @@ def run(options: argparse.Namespace) -> int:
     if options.full_rows is not None:
         size, results = read_count(options.full_rows, "--full-rows"), read_results([folder])
         # No model has a say, so any cell of the latest run will do.
-        latest = max(results, key=lambda result: (result.status == "done", result.written), default=None)
+        trained = (result for result in results if not result.method.imported)
+        latest = max(trained, key=lambda result: (result.status == "done", result.written), default=None)
         record = choose(results, cell=options.cell or (latest and latest.id)).record
         write_sample(out, cell_of(record, **moved(options)), max(size, FEWEST_ROWS))
         return 0

@@ -45,10 +45,7 @@ def label_files(cell: Cell, out: Path) -> list[str]:
     data, rows = cell.data, cell.mask.validation_rows
     files = [pack_labels("test/labels", data.dataset.test.labels)] if cell.sees_test else []
     files.append(pack_classes(data.dataset.classes, data.class_groups))
-    if cell.sees_test and len(set(units := data.test_images.units)) < len(units):
-        files.append({"test/groups": units})
-    if cell.sees_test and data.description.test_labels.unknown and isinstance(data.dataset.test.labels, np.ndarray):
-        files.append({"test/order": data.test_images.shuffled})
+    files += data.test_image_arrays() if cell.sees_test else []
     if len(rows):
         visible, clean = cell.mask.visible[rows], data.dataset.train.labels[rows]
         files += [pack_labels("validation/labels", visible), pack_labels("validation/clean_labels", clean)]

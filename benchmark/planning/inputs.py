@@ -54,6 +54,14 @@ class Data:
             floor=frequency_floor(dataset.test.labels),
         )
 
+    def test_image_arrays(self) -> list[dict[str, np.ndarray]]:
+        """What is stored with the test labels, where it matters: the images' groups, and their order in a sample."""
+        units = self.test_images.units
+        files = [{"test/groups": units}] if len(set(units)) < len(units) else []
+        if self.description.test_labels.unknown and isinstance(self.dataset.test.labels, np.ndarray):
+            files.append({"test/order": self.test_images.shuffled})
+        return files
+
     @cached_property
     def class_groups(self) -> dict[str, list[int]]:
         """The columns of the dataset's own groups, or else its classes in thirds by their training positives."""

@@ -20,7 +20,7 @@ from ..data.dataset import Dataset
 from ..data.mask_files import tails, telling_depth
 from ..planning.inputs import Data, MaskedLabels
 from ..results.comparability import newest_versions
-from ..results.metrics import defined, evaluate, logit
+from ..results.metrics import calibration_metrics, defined, evaluate, logit
 from ..results.records import cell_folder, now, write_record
 from ..results.schema import BackboneInfo, Evaluation, Imported, MethodInfo, Origin, RecipeInfo, Record, Result, Shown
 from ..results.score_files import pack_classes, pack_labels, scores_name, write_labels
@@ -34,6 +34,8 @@ IMPORTED = "imported"
 _LOGIT_RANGE = -800, 40
 """For probabilities of 0 and 1. The logits of all other floats lie within it."""
 _SHORTEST_HASH = 8
+_SCALES_OF_ODDS = "logits", "probabilities", "per cent"
+"""Scores on any other scale state no probability, and so have no calibration."""
 
 
 class Draw(NamedTuple):
@@ -165,8 +167,10 @@ def check_mask(path: Path, stated: set[str], draw: Draw, draws: Sequence[Draw]) 
         )
 
 
-def new_record(data: Data, draw: Draw, statement: Statement, logits: np.ndarray, is_mask_checked: bool) -> Record:
-    threshold = None if statement.threshold == 0 else statement.threshold
+def new_record(
+    data: Data, draw: Draw, statement: Statement, logits: np.ndarray, scale: str, is_mask_checked: bool
+) -> Record:
+    threshold = None if statement.threshold in (0, 0.5, 50) else statement.threshold
     imported = Imported(tuning=statement.tuning, threshold=threshold, is_mask_checked=is_mask_checked)
     method = MethodInfo(
         name=statement.name,
@@ -189,6 +193,8 @@ def new_record(data: Data, draw: Draw, statement: Statement, logits: np.ndarray,
     metrics = evaluate(
         logits, data.dataset.test.labels, groups=data.class_groups if data.dataset.class_groups else None
     )
+    if threshold is None and scale in _SCALES_OF_ODDS:
+        metrics |= calibration_metrics(logits, data.dataset.test.labels)
     record = Record(
         id="",
         dataset=data.description,
@@ -235,12 +241,9 @@ def check_row(records: Sequence[Record], stored: Sequence[Result], is_determinis
 
 
 def store(out: Path, data: Data, record: Record, logits: np.ndarray) -> None:
-    files = [
-        pack_labels("test/labels", data.dataset.test.labels),
-        pack_classes(data.dataset.classes, data.class_groups),
-    ]
-    if len(set(units := data.test_images.units)) < len(units):
-        files.append({"test/groups": units})
+    labels = data.dataset.test.labels
+    files = [pack_labels("test/labels", labels), pack_classes(data.dataset.classes, data.class_groups)]
+    files += data.test_image_arrays()
     folder = cell_folder(out, record.title, record.id)
     folder.mkdir(parents=True, exist_ok=True)
     record = record.model_copy(update={"label_files": [write_labels(out, arrays) for arrays in files]})

@@ -17,7 +17,7 @@ from ..planning.inputs import Data
 from ..recipes import RECIPES, build_recipe
 from ..results.comparability import grouped
 from ..results.findings import CHECKED, REFUSED, UNCHECKED, Finding
-from ..results.metrics import defined, evaluate
+from ..results.metrics import METRICS, calibration_metrics, defined, evaluate
 from ..results.migrations import former_id
 from ..results.packs import checksum, read_pack
 from ..results.schema import Evaluation, LabelCounts, Result
@@ -82,7 +82,9 @@ def _check_metrics(record: Result) -> Iterator[Finding]:
         scores, labels = stored_split(record, evaluation, "test")
         if LabelCounts(**label_counts(labels)) != record.dataset.test_labels:
             yield Finding(REFUSED, "The test labels are not those that the record counts", record)
-        computed = defined(evaluate(scores, labels, groups=stored_classes(record)[1]))
+        computed = defined(
+            evaluate(scores, labels, groups=stored_classes(record)[1]) | calibration_metrics(scores, labels)
+        )
         wrong = [name for name, value in evaluation.test.items() if not _agree(value, computed.get(name))]
         if wrong or not np.isfinite(scores).all():
             yield Finding(REFUSED, f"The scores do not give the recorded {some(wrong) or 'metrics'}", record)
@@ -102,7 +104,7 @@ def _is_possible(evaluation: Evaluation) -> bool:
         precision, recall, f1 = (metrics.get(kind + name) or 0 for name in ("P", "R", "F1"))
         if not _agree(f1, 2 * precision * recall / (precision + recall) if precision + recall else 0):
             return False
-    return all(value is None or 0 <= value <= 100 for value in metrics.values())
+    return all(0 <= (metrics.get(name) or 0) <= 100 for name in METRICS)
 
 
 def check_data(records: Sequence[Result], root: Path | None) -> Iterator[Finding]:

@@ -16,9 +16,12 @@ import plbench
 from plbench.base.labels import label_hash
 from plbench.data.dataset import Dataset, Split
 from plbench.datasets.shapes import shapes
+from plbench.results.reading import read_results
+from plbench.results.score_files import read_scores
 from plbench.review.importing import as_logits, finder_of_test_images
 from tests.boards import cells_of
 from tests.helpers import PROBE, tiny_grid
+from tests.tables import shapes_table
 
 SIZES = ("--set", "shapes.train_images=43", "--set", "shapes.test_images=21")
 DATA = shapes(train_images=43, test_images=21)
@@ -79,6 +82,8 @@ def test_its_metrics_are_scikit_learns_on_any_scale_and_in_any_order(importing, 
     for seed, row in mine(select="partial-validation").iterrows():
         assert row.mAP == pytest.approx(100 * average_precision_score(truth[:, scored], logits[seed][:, scored]))
         assert row["OF1"] == pytest.approx(100 * f1_score(truth, logits[seed] >= 0, average="micro"))
+        error, chance = (np.square(truth - guess).sum() for guess in (expit(logits[seed]), truth.mean(axis=0)))
+        assert row["Brier_skill"] == pytest.approx(100 * (1 - error / chance), abs=1e-3)
 
 
 def test_probabilities_keep_their_order_and_their_side_of_the_threshold():
@@ -188,3 +193,21 @@ def test_a_test_image_is_found_by_the_end_of_its_path_but_never_by_a_training_im
     find = finder_of_test_images(Dataset(["cat"], train, test))
     assert [find(name) for name in ("001.jpg", r"D:\mine\test\001.JPG", "001", "1", "test")] == [0, 0, 0, 0, 1]
     assert find("/data/train/001.jpg") is find("train.jpg") is None
+
+
+def test_on_a_partly_labelled_table_its_pack_holds_all_that_verdicts_need(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shapes_table(tmp_path)
+    data = "--datasets", "labels.csv", "--settings", "given"
+    classes = list(pd.read_csv(command("masks", *data)[1].strip(), index_col="image"))
+    images = pd.read_csv("masks/test.csv")["image"]
+    for seed, name in enumerate(("first", "second")):
+        scores = np.random.default_rng(seed).random((len(images), len(classes)))
+        pd.DataFrame(scores, images, classes).to_csv("scores.csv")
+        assert command("import", "scores.csv", "--method", name, *data)[0] == 0
+    assert (
+        command("pack", "runs", "--scores", "--out", "all.records.xz")[0] == command("verify", "all.records.xz")[0] == 0
+    )
+    assert read_scores(read_results(["all.records.xz"])[0], "test/order")[0].shape == images.shape
+    packed, original = (plbench.compare(place, interval="images") for place in ("all.records.xz", "runs"))
+    pd.testing.assert_frame_equal(packed, original, atol=2e-3)
