@@ -1,7 +1,6 @@
 """A cell: one method on one dataset, setting, proportion and seed, under one recipe."""
 
 import dataclasses
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +19,7 @@ from ..models.backbone import WHOLE_IMAGE, Backbone, split_name
 from ..plugins.plugin import Plugin
 from ..recipes import Recipe, changed_values
 from ..results.migrations import former_id
+from ..results.records import cell_folder
 from ..results.runs import Listing, Place
 from ..results.schema import BackboneInfo, CellInfo, Description, MethodInfo, Origin, RecipeInfo, Tuning
 from ..training.contract import TRAINING_REVISION
@@ -103,7 +103,7 @@ class Cell:
         return f"{self.method.name} on {self.data.name}, {self.mask.setting.title}, seed {self.seed}"
 
     def folder(self, out: Path) -> Path:
-        return out / "cells" / f"{re.sub(r'[^a-z0-9.]+', '-', self.title.lower()).strip('.-')[:100]}-{self.id}"
+        return cell_folder(out, self.title, self.id)
 
     @property
     def steps_per_epoch(self) -> int:
