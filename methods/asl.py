@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from plbench import About, NonNegative, Probability, register_method
-from plbench.methods.terms import negatives, positives, unknowns
+from plbench.methods.terms import positives
 
 GAMMA_POS, GAMMA_NEG = 0.0, 4.0
 
@@ -31,12 +31,15 @@ def focused_loss(
         log_p = F.logsigmoid(margins)
         log_wrong = log_p - margins
     weight = torch.exp(gamma * (log_wrong.detach() if detach else log_wrong))
-    losses = -weight * log_p  # Eq. 7 of Shen et al.
-    return (losses if ignored is None else losses * (1 - ignored)).sum()
+    if ignored is not None:
+        weight = weight * (1 - ignored)
+    return -(weight * log_p).sum()  # Eq. 7 of Shen et al.
 
 
 def exponents(labels: Tensor, gamma_pos: float, gamma_neg: float, gamma_unknown: float) -> Tensor:
-    return gamma_pos * positives(labels) + gamma_neg * negatives(labels) + gamma_unknown * unknowns(labels)
+    """Each label's: `gamma_pos` at 1, `gamma_neg` at -1 and `gamma_unknown` at 0."""
+    middle = (gamma_pos + gamma_neg) / 2
+    return gamma_unknown + (middle - gamma_unknown) * labels.abs() + (gamma_pos - middle) * labels
 
 
 @register_method(

@@ -2,6 +2,7 @@
 
 A loss is written for one cell and promises nothing. So its first call in each epoch is watched, and undone unless the
 loss proves to be a function of its tensors and numbers alone. Cells that cannot share a call are divided.
+The second call of a built-in loss is recorded, and the later ones replay it.
 """
 
 import functools
@@ -23,9 +24,12 @@ from .hardware import is_from_loader
 from .learner import Learner
 from .loss_state import copy_of, has_aliases, loss_key, numbers, python_state, tensors
 from .per_cell import Call, Disagreement, PerCell
+from .replay import Recording
 from .reports import one_number
 
-Reported = dict[str, Tensor]
+Results = tuple[Tensor, Tensor, dict[str, Tensor]]
+"""The losses, their gradients and the reports, each with a row for each cell."""
+_STEPS_WORTH_RECORDING = 8
 _say_once = functools.cache(say)
 # vmap runs an operation that it has no rule for in a loop, which is no matter for the user.
 warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented the batching rule")
@@ -63,12 +67,11 @@ class _SharedCall:
         by_number = zip(*map(numbers_of, learners), strict=True)
         for (holder, name), values in zip(numbers(self.objective), by_number, strict=True):
             holder[name] = self.call.number(values)
+        self._recordings: dict[int, tuple[Recording, list[str]]] = {}
         self.varies = any(numbers_of(learner) != numbers_of(learners[0]) for learner in learners)
 
-    def run(
-        self, state: Sequence[Tensor], outputs: Tensor, labels: Tensor, step: Step
-    ) -> tuple[Tensor, Tensor, Reported]:
-        """The losses, the gradients and the reports. All have a row for each cell, but `labels` may be one [B, C]."""
+    def run(self, state: Sequence[Tensor], outputs: Tensor, labels: Tensor, step: Step) -> Results:
+        """All tensors have a row for each cell, but `labels` may be one [B, C] for all."""
         first, leaf, reported = self.learners[0], outputs.detach().requires_grad_(), dict[str, Tensor]()
 
         def report(**values: Any) -> None:
@@ -105,6 +108,21 @@ class _SharedCall:
         (gradients,) = torch.autograd.grad(losses, leaf, torch.ones_like(losses))
         return losses.detach(), gradients, dict(zip(reported, values, strict=True))
 
+    def replay(self, state: Sequence[Tensor], outputs: Tensor, labels: Tensor, step: Step) -> Results:
+        """As `run`, from a recording of the first call with a batch of this size."""
+        inputs, size = [outputs, labels, step.indices, *state], len(step.indices)
+        if size not in self._recordings:
+            with Recording(inputs, [self._places, *self.call.tables.values()]) as recording:
+                losses, gradients, reported = self.run(state, outputs, labels, step)
+            recording.end([losses, gradients, *reported.values()])
+            self._recordings[size] = recording, list(reported)
+            return losses, gradients, reported
+        recording, names = self._recordings[size]
+        if not recording.is_complete:
+            return self.run(state, outputs, labels, step)
+        losses, gradients, *values = recording.replay(inputs)
+        return losses, gradients, dict(zip(names, values, strict=True))
+
 
 class BatchedLoss:
     def __init__(self, learners: Sequence[Learner], losses: Tensor, may_share_labels: bool = True) -> None:
@@ -113,28 +131,35 @@ class BatchedLoss:
         self._masks = tuple(id(learner.labels) for learner in learners)
         # Trials have one mask, and whatever a loss computes from it alone is then computed once.
         self._shares_labels = may_share_labels and len(set(self._masks)) == 1
-        self._epoch, self._watched_size = -1, 0
+        method = self._first.spec.method
+        # Only a built-in loss is known to take its course from nothing but the epoch, the step and its numbers.
+        self._is_replayed = method.source.is_ours and "step" not in method.reserved
+        self._is_replayed &= "epoch" not in method.reserved or self._first.steps_per_epoch >= _STEPS_WORTH_RECORDING
+        self._epoch, self._watched_sizes = -1, set[int]()
         self._shared: _SharedCall | None = None
         self._parts: list[tuple[slice, BatchedLoss]] = []
 
     def replace_by_gradients(self, outputs: Tensor, step: Step) -> None:
         """Each cell's classifier's outputs [cells, B, ..., C] become the gradient of its loss with respect to them."""
-        if len(self.learners) == 1:
-            outputs[0] = _gradient_alone(self._first, outputs[0], step)
-            return
         if step.epoch != self._epoch:
-            self._plan(step.epoch)
+            self._epoch, self._reports = step.epoch, dict[str, Tensor]()
+            if not (self._shared and self._is_replayed) or "epoch" in self._first.spec.method.reserved:
+                self._plan()
         if self._shared:
             try:
                 return self._run(self._shared, outputs, step)
             except Exception as error:  # a loss with no state may fail at any step
                 self._fall_back(self._shared, error)
+        if len(self.learners) == 1:
+            outputs[0] = _gradient_alone(self._first, outputs[0], step)
         for run, part in self._parts:
             part.replace_by_gradients(outputs[run], step)
 
-    def _plan(self, epoch: int) -> None:
+    def _plan(self) -> None:
         """Anew in each epoch, since a loss that ran alone may have changed its attributes and replaced its buffers."""
-        self._epoch, self._watched_size, self._shared = epoch, 0, None
+        self._watched_sizes, self._shared = set(), None
+        if len(self.learners) == 1 and not self._is_replayed:
+            return
         if len(runs := runs_of(map(loss_key, self.learners))) > 1:
             return self._divide(runs)
         try:
@@ -144,8 +169,7 @@ class BatchedLoss:
             return self._divide(runs_of(self.learners), _reason(error))
         states = [[holder[name] for holder, name in tensors(learner.objective)] for learner in self.learners]
         self._state = [gather_into_one(of_cells) for of_cells in zip(*states, strict=True)]
-        self._reports: dict[str, Tensor] = {}
-        for learner in self.learners:
+        for learner in self.learners if len(self.learners) > 1 else ():
             learner.loss_path = "batched"
 
     def _fall_back(self, shared: _SharedCall, error: Exception) -> None:
@@ -153,12 +177,16 @@ class BatchedLoss:
         reason = _reason(Disagreement() if answers else error)
         if answers:
             self._divide(runs_of(answers), reason)
-        elif self._shares_labels:  # it may write what is each cell's own into its copy of the labels
+        elif (
+            self._shares_labels and len(self.learners) > 1
+        ):  # it may write what is each cell's own into its copy of the labels
             self._parts = [(slice(None), BatchedLoss(self.learners, self._losses, may_share_labels=False))]
         else:
             self._divide(runs_of(map(numbers_of, self.learners) if shared.varies else self.learners), reason)
 
     def _divide(self, runs: Sequence[slice], reason: str = "") -> None:
+        if len(self.learners) == 1:
+            return
         self._parts = [(run, BatchedLoss(self.learners[run], self._losses[run], self._shares_labels)) for run in runs]
         for learner in (part.learners[0] for _, part in self._parts if len(part.learners) == 1):
             learner.loss_path, method = f"alone: {reason}" if reason else "alone", learner.spec.method
@@ -170,8 +198,10 @@ class BatchedLoss:
         if self._masks not in step.labels and not self._shares_labels:
             step.labels[self._masks] = torch.stack([step.labels[mask] for mask in self._masks])
         labels = step.labels[self._masks[0] if self._shares_labels else self._masks]
-        if len(step.indices) == self._watched_size:
-            losses, gradients, reported = shared.run(self._state, outputs, labels, step)
+        if len(step.indices) in self._watched_sizes:
+            losses, gradients, reported = (shared.replay if self._is_replayed else shared.run)(
+                self._state, outputs, labels, step
+            )
         else:  # also an epoch's last batch, whose size may lead to other code
             losses, gradients, reported = self._watch(shared, outputs, labels, step)
         column = step.number % self._losses.shape[1]
@@ -184,9 +214,7 @@ class BatchedLoss:
         self._losses[:, column] = losses
         outputs.copy_(gradients)
 
-    def _watch(
-        self, shared: _SharedCall, outputs: Tensor, labels: Tensor, step: Step
-    ) -> tuple[Tensor, Tensor, Reported]:
+    def _watch(self, shared: _SharedCall, outputs: Tensor, labels: Tensor, step: Step) -> Results:
         state, before = [tensor.clone() for tensor in self._state], (python_state(shared.objective), _random_state())
         losses, gradients, reported = shared.run(state, outputs, labels, step)
         if (python_state(shared.objective), _random_state()) != before:
@@ -200,7 +228,7 @@ class BatchedLoss:
                 raise _Obstacle("it needs its hyperparameters as plain numbers")
         for kept, tensor in zip(self._state, state, strict=True):
             kept.copy_(tensor)
-        self._watched_size = len(step.indices)
+        self._watched_sizes.add(len(step.indices))
         return losses, gradients, reported
 
 

@@ -30,7 +30,7 @@ class Call:
     """Under `torch.vmap`, that of the cell among the others."""
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self._tables = device, dict[Any, Tensor]()
+        self.device, self.tables = device, dict[Any, Tensor]()
         self.answers: tuple[Any, ...] | None = None
         """Each cell's, once they have disagreed. They are kept here because a loss may catch the exception."""
 
@@ -52,9 +52,9 @@ class Call:
         floats = [other.dtype for other in others if other.is_floating_point() and isinstance(values[0], float)]
         dtype = max(floats, key=lambda kind: kind.itemsize, default=None)
         key = values, dtype, type(values[0])
-        if key not in self._tables:
-            self._tables[key] = to_device(torch.tensor(values, dtype=dtype), self.device)
-        return self._tables[key][self.place]
+        if key not in self.tables:
+            self.tables[key] = to_device(torch.tensor(values, dtype=dtype), self.device)
+        return self.tables[key][self.place]
 
 
 class PerCell:

@@ -4,6 +4,7 @@ import pytest
 
 from plbench.results.reading import read_results
 from plbench.training import batching
+from plbench.training.replay import Recording
 from tests.helpers import PROBE, assert_same_scores, linear_methods, tiny_grid, write_plugin
 
 TWO_MASKS = {"settings": "partial", "proportions": [0.2, 0.7], **PROBE}
@@ -143,7 +144,7 @@ def paths(out):
 
 def run_alone(monkeypatch, out, methods, **arguments):
     with monkeypatch.context() as patch:
-        patch.setattr(batching, "loss_key", id)
+        patch.setattr(batching.BatchedLoss, "_plan", lambda self: self._divide(batching.runs_of(self.learners)))
         tiny_grid(out, methods, **arguments)
 
 
@@ -192,8 +193,11 @@ def test_trials_share_a_call_unless_the_loss_needs_plain_numbers(tmp_path, monke
 
 
 def test_the_trials_of_each_built_in_loss_share_a_call_and_score_as_they_do_alone(tmp_path, monkeypatch):
-    arguments = {"trials": 3, "overrides": {"epochs": 3}, **PROBE}
+    """With enough steps in an epoch for each loss to be replayed."""
+    arguments, recordings, end = {"trials": 3, "overrides": {"epochs": 2, "batch_size": 4}, **PROBE}, [], Recording.end
+    monkeypatch.setattr(Recording, "end", lambda self, outputs: recordings.append(self) or end(self, outputs))
     tiny_grid(tmp_path / "a", linear_methods(), **arguments)
+    assert len(recordings) > 20 and any(recording.is_complete for recording in recordings)
     batched = {
         record.method.name for record in read_results([tmp_path / "a"]) if record.environment["loss"] == "batched"
     }
