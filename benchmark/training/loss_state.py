@@ -16,6 +16,8 @@ from .per_cell import PerCell
 
 Slot = tuple[dict[str, Any], str]
 """Where an objective keeps a value: a dict, and the key in it."""
+_COMPARED = ("prior", "class_names", "num_features", "num_epochs", "num_steps", "initial_bias")
+"""Of a setup, the tensors and numbers, and what is equal throughout a cohort. The rest must be one object."""
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 
 
@@ -25,15 +27,14 @@ def loss_key(learner: Learner) -> str:
     held = [(name, holder[name]) for holder, name in _attributes(objective)]
     # What a constructor has put in a closure or another object cannot be compared, so its arguments must be.
     is_opaque = any(not isinstance(value, int | float | str | Tensor | None) for _, value in held)
-    values = {name: getattr(setup, name) for name in ("num_epochs", "num_steps", "initial_bias")}
     keeps_prior = any("prior" in piece.keys for piece in (method.constructor, method.pooling) if piece)
     held += [(name, holder[name]) for holder, name in _hyperparameters(objective)]
     return repr(
         (
             method.name,
-            method.asked_for({"train_labels": id(setup.train_labels), "prepared": id(setup.prepared)}),
+            {name: id(value) for name, value in method.asked_for(vars(setup)).items() if name not in _COMPARED},
             keeps_prior and id(learner),
-            is_opaque and (values, learner.spec.options),
+            is_opaque and (learner.spec.options, setup.num_epochs, setup.num_steps, setup.initial_bias),
             [type(module).__name__ for module in objective.modules()],
             [(name, type(value) if _is_number(value) else _content(value)) for name, value in held],
             [(name, holder[name].shape, holder[name].dtype) for holder, name in tensors(objective)],

@@ -96,7 +96,7 @@ class Bench:
         data = ["--data-root", str(self.root), "--weights", "none"]
         data += [] if self.gpus else [f"--set={name}={value}" for name, value in _TINY.items()]
         benchmarks = {
-            "probe": [*data, "--step-only"],
+            "probe": data,
             "finetune": [*data, "--images", "512" if self.gpus else "8"],
             "images": data,
             "metrics": [],

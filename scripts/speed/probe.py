@@ -1,7 +1,8 @@
-"""A `probe` grid of 96 cells on a warm cache, against its matrix products alone and against a plain loop."""
+"""A step of a `probe` cohort of 32 cells, against its matrix products alone."""
 
 import re
 import statistics
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -12,18 +13,17 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import nn
 
-from plbench.method.registry import METHODS
+from plbench.method import registry
 from plbench.planning.cells import Cell
 from plbench.plugins.registry import load_plugins
 from plbench.training.cohort import Cohort
-from plbench.training.hardware import usable_cores, using_threads
+from plbench.training.hardware import usable_cores
 from plbench.training.streams import Batch
 
-from .common import cohort_of, data_parser, grid_of, in_turns, plan_cells, report, run_plbench, seconds
+from .common import cohort_of, data_parser, grid_of, in_turns, plan_cells, report, seconds
 from .plain_loop import Items, train_cell
 
-_METHODS = ["ai", "an", "asl", "splc", "ll-ct", "selective", "hpl", "apl"]
-_SEEDS = 3
+METHODS = ["ai", "an", "asl", "splc", "ll-ct", "selective", "hpl", "apl"]
 
 
 def copy_out(module: str, folder: Path) -> Path:
@@ -35,35 +35,13 @@ def copy_out(module: str, folder: Path) -> Path:
 
 
 def main() -> None:
-    parser = data_parser(__doc__)
-    parser.add_argument("--step-only", action="store_true", help="skip the whole commands")
-    parser.add_argument("--release", metavar="DIR", help="also time the plbench that is installed there")
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
+    options = data_parser(__doc__).parse_args()
     with TemporaryDirectory() as scratch:
-        modules = {METHODS.get(name).source.module.rpartition(".")[2] for name in _METHODS}
-        plugins = load_plugins([copy_out(module, Path(scratch)) for module in modules])
-        copies = [f"my-{name}" for name in _METHODS]
-        cells, plugin_cells = (
-            plan_cells(grid_of(options, methods=methods, datasets=["coco2014"])) for methods in (_METHODS, copies)
-        )
-        time_steps({"built in": cells, "as plugins": plugin_cells})
-        if options.step_only:
-            return
-        grid = partial(run_plbench, "run", f"--seeds=0-{_SEEDS - 1}", "--datasets=coco2014")
-        grid = partial(grid, "--data-root", options.data_root, *(f"--set={value}" for value in options.set))
-        grid = partial(grid, "--weights", options.weights) if options.weights else grid
-        built_in = partial(grid, "--methods", ",".join(_METHODS))
-        commands = {
-            "built in": built_in,
-            "as plugins": partial(grid, "--methods", ",".join(copies), *(f"--plugin={path}" for path in plugins)),
-            **({"the release": partial(built_in, PYTHONPATH=options.release)} if options.release else {}),
-        }
-        built_in()  # which warms the caches
-        *times, products = in_turns([*commands.values(), partial(_all_products, cells)], options.repeats)
-    for name, time in zip(commands, times, strict=True):
-        report(f"96 cells, {name}", ("command", time), ("matrix products on all cores", products))
-    report("96 cells", ("plain loop", time_plain_loop(list(cells) * _SEEDS)), ("command", times[0]))
+        modules = {registry.METHODS.get(name).source.module.rpartition(".")[2] for name in METHODS}
+        load_plugins([copy_out(module, Path(scratch)) for module in modules])
+        variants = {"built in": METHODS, "as plugins": [f"my-{name}" for name in METHODS]}
+        grids = {name: grid_of(options, methods=methods, datasets=["coco2014"]) for name, methods in variants.items()}
+        time_steps({name: plan_cells(grid) for name, grid in grids.items()})
 
 
 def _products(cells: Sequence[Cell], device: torch.device) -> Callable[[], None]:
@@ -78,13 +56,6 @@ def _products(cells: Sequence[Cell], device: torch.device) -> Callable[[], None]
         torch.mm(logits.T, features, out=gradient)
 
     return multiply
-
-
-def _all_products(cells: Sequence[Cell]) -> None:
-    multiply, cell = _products(cells, torch.device("cpu")), cells[0]
-    with using_threads(usable_cores()):
-        for _ in range(round(_SEEDS * cell.recipe.epochs * len(cell.mask.training_rows) / cell.recipe.batch_size)):
-            multiply()
 
 
 def _step(cohort: Cohort, batches: Iterator[Batch]) -> None:
@@ -123,7 +94,7 @@ def time_plain_loop(cells: Sequence[Cell]) -> float:
                 scores.append(train_cell(cell, nn.Identity(), head, train_items, test_items, 0, stream.device))
 
         time = seconds(train_all)
-    print(f"The plain loop's mean mAP is {statistics.fmean(scores):.1f}.")
+    print(f"The plain loop's mean mAP is {statistics.fmean(scores):.1f}.", file=sys.stderr)
     return time
 
 
