@@ -25,6 +25,14 @@ _PROCESS_BYTES = 10**9
 _SMALL_IMAGE_SLOWDOWN = 2.5
 _NUMBERS_A_PIXEL = 64
 """Those that exist at one time in a backbone that keeps no activations, as in ResNet-50's first stage."""
+_SOLVING_EPOCHS = 25
+"""Solving a head takes about the arithmetic of so many."""
+
+
+def _solved_shape(cell: Cell) -> tuple[int, int]:
+    """The images and the features that its head is solved on, or zeros."""
+    is_solved = not cell.method.trains and cell.method.head and hasattr(cell.method.head.target, "solve")
+    return (len(cell.mask.training_rows), cell.backbone.map_shape[0]) if is_solved else (0, 0)
 
 
 def _images_seen(cell: Cell) -> tuple[int, int]:
@@ -61,6 +69,7 @@ def cell_work(cell: Cell) -> Work:
     head = head_size(cell).work + classes * _LOSS_ENTRY
     stages = cell.backbone.trained_flops * (_SMALL_IMAGE_SLOWDOWN if cell.recipe.is_light else 1)
     training = trained * views * (3 * stages + 2 * head)
+    training += _solved_shape(cell)[0] * (stages + 2 * _SOLVING_EPOCHS * head)
     if cell.need.unmixed and not cell.recipe.cache_features:
         training += trained * views * cell.backbone.frozen_flops
     layers = cell.backbone.layers if stages else 0
@@ -78,13 +87,20 @@ def _decoding(cell: Cell) -> float:
 
 
 def shared_work(cells: Sequence[Cell]) -> Work:
-    """Decoding and the frozen stages, for a cohort that trains on images."""
+    """The decomposition of the features for a cohort's solved heads, and on images, decoding and the frozen stages."""
+    rows, depth = max(map(_solved_shape, cells))
+    decomposition = 4 * rows * depth * min(rows, depth) + 10 * min(rows, depth) ** 3
     if cells[0].recipe.cache_features:
-        return Work()
+        return Work(decomposition)
     trained, scored = map(max, zip(*map(_images_seen, cells), strict=True))
     views = max(cell.need.view_count for cell in cells)
-    frozen = (trained * views + scored) * cells[0].backbone.frozen_flops
-    return Work(arithmetic=frozen, decoding=(trained + scored) * _decoding(cells[0]))
+    frozen = (trained * views + rows + scored) * cells[0].backbone.frozen_flops
+    return Work(arithmetic=frozen + decomposition, decoding=(trained + rows + scored) * _decoding(cells[0]))
+
+
+def unshared_work(cells: Iterable[Cell]) -> float:
+    """With that of their first stages."""
+    return sum(cell_work(cell).total for cell in with_first_stages(cells).values())
 
 
 def cohort_work(cells: Sequence[Cell]) -> Work:
@@ -141,7 +157,9 @@ def peak_bytes(cells: Sequence[Cell], device: torch.device, ranks: int, recomput
             of_head + activation_bytes(cell.backbone, images, precision, recomputed)
         )
 
-    passing = max(map(of_step, cells))
+    rows, depth = max(map(_solved_shape, cells))
+    solving = 4 * rows * (5 * depth + 12 * len(cells[0].data.dataset.classes)) + 32 * min(rows, depth) ** 2
+    passing = max(solving, *map(of_step, cells))
     if not recipe.cache_features:
         trained = share * max(cell.need.view_count for cell in cells)
         pixels = max(trained, inference_batch(device, recipe.batch_size, recipe.image_size)) * recipe.image_size**2

@@ -11,7 +11,7 @@ from typing import Any
 from ..base.console import count, say
 from ..planning.cells import Cell
 from ..training.contract import Failure
-from .costs import cohort_work, memory_bytes, peak_bytes
+from .costs import cohort_work, memory_bytes, peak_bytes, unshared_work
 from .devices import Devices
 
 MOST_JOB_CELLS = 128
@@ -41,7 +41,7 @@ class Job:
         for cell in self.cells:
             families.setdefault(cell.stages[0].id, []).append(cell)
         # Cutting a sorted list keeps a method's cells together, where they share their loss call.
-        loads = {key: cohort_work(family).total for key, family in families.items()}
+        loads = {key: unshared_work(family) for key, family in families.items()}
         order = sorted(families, key=lambda key: (-loads[key], families[key][0].method.name))
         before = list(itertools.accumulate(loads[key] for key in order))
         cut = 1 + min(range(len(order)), key=lambda place: abs(2 * before[place] - before[-1]))

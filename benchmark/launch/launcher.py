@@ -9,7 +9,7 @@ from tqdm import tqdm
 from ..base.console import count, format_bytes, progress_bar, say, warn
 from ..base.errors import InputError
 from ..base.files import check_writable, free_disk, user_path, writable_folder
-from ..planning.cells import Cell, with_first_stages
+from ..planning.cells import Cell
 from ..planning.search import Request, searches_of, typical_trials, with_winners
 from ..results.records import read_record
 from ..results.schema import Result
@@ -17,7 +17,7 @@ from ..results.score_files import TUNING
 from ..suites.description import Grid
 from ..training.ranks import Ranks
 from . import torchrun
-from .costs import cell_work, peak_bytes
+from .costs import peak_bytes, unshared_work
 from .devices import Devices, gpu_problems, read_devices
 from .dry_run import describe_grid, disk_bytes
 from .execution import unfinished
@@ -66,7 +66,7 @@ class Launch:
         if number and self.ranks.leads:
             searches = f"{number} searches" if number > 1 else "1 search"
             say(f"Tuning: about {count(len(expected), 'trial')} in {searches}.")
-        with self.pool, progress_bar("Tuning", _work_of(expected)) as bar:
+        with self.pool, progress_bar("Tuning", unshared_work(expected)) as bar:
             return with_winners(requests, lambda trials: self._train(trials, self.out / TUNING, bar))
 
     def train(self, cells: Sequence[Cell]) -> dict[str, Result]:
@@ -111,7 +111,7 @@ class Launch:
     def _train(self, cells: Sequence[Cell], out: Path, bar: tqdm | None = None) -> dict[str, Result]:
         devices, todo, keep = self._devices(cells), unfinished(cells, out), self.grid.keep_checkpoints
         if bar is not None:  # an earlier run has done the others
-            bar.total -= _work_of(cells) - _work_of(todo)
+            bar.total -= unshared_work(cells) - unshared_work(todo)
         jobs = make_jobs(todo, out, keep, devices.memory_for_cells())
         writable_folder(out / "cells", _OTHER_FOLDER)
         if self.ranks.leads and out == self.out:
@@ -125,10 +125,6 @@ class Launch:
         else:
             outcomes = run_locally(jobs, devices, self.grid.project, self.pool, bar) if jobs else {}
         return self.ranks.from_leader(_records(cells, out, outcomes) if self.ranks.leads else {})
-
-
-def _work_of(cells: Iterable[Cell]) -> float:
-    return sum(cell_work(cell).total for cell in with_first_stages(cells).values())
 
 
 def stored_records(cells: Sequence[Cell], out: Path) -> dict[str, Result]:

@@ -49,7 +49,8 @@ def head_size(cell: Cell, images: int | None = None) -> HeadSize:
     positions = height * width if cell.need.maps else 1
     work = classes * (2 * depth * positions + _MAP_ENTRY * (positions - 1))
     linear = HeadSize(work, depth * classes, activations=4 * images * positions * (depth + classes))
-    if cell.method.head is None:
+    # A built-in solved head on pooled features is linear too, and measuring one would import for two seconds.
+    if cell.method.head is None or (cell.method.built_in and cell.method.pooled and not cell.method.trains):
         return linear
     if cell.method.pixels:  # a guess: the backbone on the image, and on two crops of it
         return HeadSize(3 * (cell.backbone.frozen_flops + cell.backbone.trained_flops), 0)
