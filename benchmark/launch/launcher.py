@@ -1,6 +1,6 @@
 """Running the searches and the cells of a grid, on this machine's devices or under torchrun."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch

@@ -29,7 +29,8 @@ from .reports import one_number
 
 Results = tuple[Tensor, Tensor, dict[str, Tensor]]
 """The losses, their gradients and the reports, each with a row for each cell."""
-_STEPS_WORTH_RECORDING = 8
+_STEPS_WORTH_RECORDING, _MOST_RECORDED_OUTPUTS = 8, 2**19
+"""A recording holds all its tensors at once while it is made, and with large ones it would gain nothing."""
 _say_once = functools.cache(say)
 # vmap runs an operation that it has no rule for in a loop, which is no matter for the user.
 warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented the batching rule")
@@ -177,9 +178,7 @@ class BatchedLoss:
         reason = _reason(Disagreement() if answers else error)
         if answers:
             self._divide(runs_of(answers), reason)
-        elif (
-            self._shares_labels and len(self.learners) > 1
-        ):  # it may write what is each cell's own into its copy of the labels
+        elif self._shares_labels and len(self.learners) > 1:  # it may write a cell's own values into the labels
             self._parts = [(slice(None), BatchedLoss(self.learners, self._losses, may_share_labels=False))]
         else:
             self._divide(runs_of(map(numbers_of, self.learners) if shared.varies else self.learners), reason)
@@ -199,9 +198,8 @@ class BatchedLoss:
             step.labels[self._masks] = torch.stack([step.labels[mask] for mask in self._masks])
         labels = step.labels[self._masks[0] if self._shares_labels else self._masks]
         if len(step.indices) in self._watched_sizes:
-            losses, gradients, reported = (shared.replay if self._is_replayed else shared.run)(
-                self._state, outputs, labels, step
-            )
+            run = shared.replay if self._is_replayed and outputs.numel() <= _MOST_RECORDED_OUTPUTS else shared.run
+            losses, gradients, reported = run(self._state, outputs, labels, step)
         else:  # also an epoch's last batch, whose size may lead to other code
             losses, gradients, reported = self._watch(shared, outputs, labels, step)
         column = step.number % self._losses.shape[1]
