@@ -162,7 +162,7 @@ def _newton_step(axes: PrincipalAxes, curvatures: Tensor, penalties: Tensor, gra
     step, residual, direction = torch.zeros_like(gradient), gradient, gradient / diagonal
     size = first_size = (residual * direction).sum(dim=0)
     for _ in range(_MOST_INNER_STEPS):
-        product = inputs.T @ (curvatures * (inputs @ direction)) + penalties * direction
+        product = ((curvatures * (inputs @ direction)).T @ inputs).T + penalties * direction  # quicker than inputs.T @
         length = size / (direction * product).sum(dim=0).clamp(min=1e-30)
         step, residual = step + length * direction, residual - length * product
         size, earlier = (residual.square() / diagonal).sum(dim=0), size

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
 
 import numpy as np
 import torch
@@ -46,20 +45,14 @@ def batch_normalised_bce(logits: Tensor, labels: Tensor) -> Tensor:
     return known_bce(logits, labels) / labels.abs().sum().clamp(min=1)
 
 
-class _Sorted(torch.autograd.Function):
-    """The values in rising order, with no gradient. On a CPU, NumPy sorts four times as fast as torch selects."""
+@torch.library.custom_op("plbench::sorted_values", mutates_args=())
+def _sorted(values: Tensor) -> Tensor:
+    """In rising order, with no gradient. On a CPU, NumPy sorts four times as fast as torch selects."""
+    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
 
-    @staticmethod
-    def forward(values: Tensor) -> Tensor:
-        return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
 
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        pass
-
-    @staticmethod
-    def vmap(info: Any, in_dims: tuple[int], values: Tensor) -> tuple[Tensor, int]:
-        return _Sorted.forward(values.movedim(in_dims[0], 0)), 0
+_sorted.register_fake(torch.empty_like)
+_sorted.register_vmap(lambda info, dims, values: (_sorted(values.movedim(dims[0], 0)), 0))
 
 
 def largest_unknowns(logits: Tensor, unknown: Tensor, k: int) -> Tensor:
@@ -67,7 +60,7 @@ def largest_unknowns(logits: Tensor, unknown: Tensor, k: int) -> Tensor:
     if k <= 0 or k >= logits.numel():
         return unknown * (k > 0)
     scores = (logits.detach() - (1 - unknown) * torch.finfo(logits.dtype).max).flatten()
-    sides = (scores - _Sorted.apply(scores)[-k]).sign()  # of the k-th largest
+    sides = (scores - _sorted(scores)[-k]).sign()  # of the k-th largest
     above, tied = sides.clamp(min=0), 1 - sides.abs()
     return (above + tied * (tied.cumsum(0) <= k - above.sum())).view_as(unknown) * unknown
 

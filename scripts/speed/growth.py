@@ -54,6 +54,8 @@ def growth_rows() -> Iterator[list[str]]:
             data = write_features(Path(f"{out}.npz"), rows, _COLUMNS, classes)
             run = ["run", f"--datasets={data}", "--methods=ridge,logistic,an,apl", "--set=epochs=10", f"--out={out}"]
             costs["run"].append(processes.submit(_cost, run).result())
-            costs["suggest"].append(processes.submit(_cost, ["suggest", out, f"--out={out}.csv"]).result())
+            costs["suggest"].append(
+                processes.submit(_cost, ["suggest", out, "--method=logistic", f"--out={out}.csv"]).result()
+            )
     for command, (base, *larger) in costs.items():
         yield [f"`{command}`", *(f"{ratio:.1f}×" for cost in larger for ratio in cost / base)]

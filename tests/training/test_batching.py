@@ -197,7 +197,7 @@ def test_the_trials_of_each_built_in_loss_share_a_call_and_score_as_they_do_alon
     arguments, recordings, end = {"trials": 3, "overrides": {"epochs": 2, "batch_size": 4}, **PROBE}, [], Recording.end
     monkeypatch.setattr(Recording, "end", lambda self, outputs: recordings.append(self) or end(self, outputs))
     tiny_grid(tmp_path / "a", linear_methods(), **arguments)
-    assert len(recordings) > 20 and any(recording.is_complete for recording in recordings)
+    assert len(recordings) > 20 and all(recording.is_complete for recording in recordings)
     batched = {
         record.method.name for record in read_results([tmp_path / "a"]) if record.environment["loss"] == "batched"
     }
