@@ -111,7 +111,9 @@ class Cell:
 
     @property
     def need(self) -> Need:
-        return Need.of(self.method)
+        method = self.method
+        learns = method.trains or self.gives_prior or (method.head and hasattr(method.head.target, "solve"))
+        return Need.of(method)._replace(scored_only=method.raw_features and not learns)
 
     @property
     def cohort(self) -> tuple[Any, ...]:

@@ -17,7 +17,7 @@ from ..base.labels import Rows
 from ..data.images import CheckedImages
 from ..method.interface import Method
 from ..models.backbone import GIVEN_FEATURES, Backbone
-from ..models.scaling import fit_scaling
+from ..models.scaling import Scaling, fit_scaling
 from ..models.stages import CutBackbone, Layout
 from ..recipes import Recipe
 from .cache import CachedView, fill_cache
@@ -54,6 +54,8 @@ class Need(NamedTuple):
     """Whether it is told where its views lie."""
     summary: Summary | None = None
     """With cached features, it is computed once for each image, and given in place of the maps."""
+    scored_only: bool = False
+    """Whether it takes nothing from the training images, not even their mean."""
 
     @staticmethod
     def of(method: Method) -> "Need":
@@ -246,6 +248,8 @@ def cached_views(
     if spec.backbone.name == GIVEN_FEATURES:
         return {}
     wanted = {(part, 0): any(need.maps for need in needs) for part in spec.parts}
+    if all(need.scored_only for need in needs):
+        del wanted["train", 0]
     if strong := [need for need in needs if need.strong_view]:
         views = range(1, spec.recipe.cached_strong_views + 1)
         wanted |= {("train", view): any(need.maps for need in strong) for view in views}
@@ -274,8 +278,11 @@ class FeatureStream(Stream):
         }
         if spec.backbone.name == GIVEN_FEATURES:
             self._arrays = {(name, 0, False): np.asarray(part.images.images) for name, part in spec.parts.items()}
-        pooled, rows = self._arrays["train", 0, False], spec.parts["train"].rows
-        self.scaling = fit_scaling(pooled, rows, spec.recipe.standardise, self.device)
+        if ("train", 0, False) in self._arrays:
+            pooled, rows = self._arrays["train", 0, False], spec.parts["train"].rows
+            self.scaling = fit_scaling(pooled, rows, spec.recipe.standardise, self.device)
+        else:
+            self.scaling = Scaling(torch.zeros(spec.backbone.map_shape[0]), torch.ones(()))
         self._summaries: dict[tuple[str, int, Summary | None], np.ndarray] = {}
 
     def _inputs(self, part: str, batches: Sequence[Rows], needs: Needs, epoch: int | None) -> Iterator[Inputs]:

@@ -54,6 +54,15 @@ def test_tagclip_scores_each_test_image_once_and_no_training_image(tmp_path, mon
     assert list(results["status"]) == ["done"] * 4 and len(seen) == TINY["shapes.test_images"]
 
 
+def test_zero_shot_clip_caches_no_training_image_and_is_exported(tmp_path, command, monkeypatch, empty_cache):
+    filled, extract = [], cache._extract
+    monkeypatch.setattr(cache, "_extract", lambda view, *rest: filled.append(view) or extract(view, *rest))
+    tiny_grid(tmp_path / "runs", "clip-zero-shot", overrides=VIT, recipe="probe")
+    assert command("export", tmp_path / "runs", "--out", tmp_path / "model", "--devices", "cpu")[0] == 0
+    assert [len(view.images.images) for view in filled] == [TINY["shapes.test_images"]]
+    assert_scores_as_recorded(tmp_path, atol=1e-4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["probe", "demo"])
 def test_an_exported_tagclip_needs_no_weights_file(tmp_path, command, monkeypatch, empty_cache, recipe):
