@@ -69,7 +69,8 @@ def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
 def true_float32(device: torch.device) -> Iterator[None]:
     """By default a GPU rounds the factors of a float32 convolution to TF32, which has 10 bits."""
     allowed: list[Any] = []
-    for library in (torch.backends.cudnn, torch.backends.cuda.matmul) if device.type == "cuda" else ():
+    libraries: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul] if device.type == "cuda" else []
+    for library in libraries:
         with suppress(RuntimeError):  # a caller who has chosen through `fp32_precision` keeps that choice
             if library.allow_tf32:
                 library.allow_tf32 = False

@@ -25,7 +25,8 @@ def activation_bytes(backbone: Backbone, images: int, precision: torch.dtype, re
 def recompute_activations(stages: nn.Module) -> None:
     """The gradients and BatchNorm's statistics stay the same, and so do the names in `state_dict`."""
     for block in _blocks(stages):
-        block.__class__ = _recomputing(type(block))
+        kind: Any = type(block)
+        block.__class__ = _recomputing(kind)
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:

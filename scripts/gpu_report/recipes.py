@@ -85,7 +85,7 @@ def _measure_cohort(cohort: Cohort, window: float) -> float:
     return step_seconds
 
 
-def _seconds_a_step(step: Callable[[], None], window: float) -> float:
+def _seconds_a_step(step: Callable[[], object], window: float) -> float:
     for _ in range(_WARM_UP_STEPS):
         step()
     repeats = max(1, min(round(window / seconds(step)), 200))
