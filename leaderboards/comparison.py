@@ -27,6 +27,9 @@ from .statistics.intervals import (
 INTERVALS = {"seeds": "seeds", "images": "test images", "both": "seeds and test images"}
 """What each is over."""
 NO_INTERVAL = "One seed cannot say which differences are real. Run more --seeds, or use --interval images."
+_SHARED_BIAS = 1.0
+"""In points, if every row has blanks. Both readings rest on the same known positives, which may be unlike the others.
+In trials with labels in blocks, both overrated a method by up to this much."""
 _POWER = 1.4
 """A true difference of so many margins is found four times in five."""
 
@@ -183,7 +186,11 @@ class Comparison:
         if entry.resample and base.resample and (self.interval != "seeds" or self.readings):
             noises.append(self._image_noise(label, other, reading, of_new_images=self.interval != "seeds"))
         gap = Difference(round(float(by_seed.mean()), 12), noises, self._family)
-        return gap.no_surer_than(self._least_variance.get(reading, 0)) if label != other else gap
+        if label == other:
+            return gap
+        if entry.resample and self.readings and not reading.sample:
+            gap = replace(gap, bias=_SHARED_BIAS * entry.resample().share)
+        return gap.no_surer_than(self._least_variance.get(reading, 0))
 
     def _image_noise(self, label: str, other: str, reading: Reading, of_new_images: bool) -> Noise:
         entries = self._read[reading][label], self._read[reading][other]

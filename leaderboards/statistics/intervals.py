@@ -35,6 +35,8 @@ class Difference:
     noises: Sequence[Noise]
     comparisons: int
     """The size of its family. Šidák's correction makes all their intervals hold at once."""
+    bias: float = 0
+    """How far its mean may be off for a cause that no noise shows."""
     others: Sequence["Difference"] = ()
     """The same difference with blank labels read in other ways. Its interval spans theirs."""
     sample: int = 0
@@ -52,7 +54,8 @@ class Difference:
 
     def _margin_at(self, tail: float) -> float:
         """The sources' margins add in quadrature (Banerjee, 1960). With few seeds, Welch's interval is too narrow."""
-        return math.hypot(*(_quantile(noise.freedom, tail) * math.sqrt(noise.variance) for noise in self.noises))
+        margins = (_quantile(noise.freedom, tail) * math.sqrt(noise.variance) for noise in self.noises)
+        return self.bias + math.hypot(*margins)
 
     @cached_property
     def margin(self) -> float:
@@ -97,6 +100,8 @@ class Difference:
         def beyond_zero(log_tail: float) -> float:
             return self._margin_at(math.exp(log_tail)) - abs(self.mean)
 
+        if abs(self.mean) <= self.bias:
+            return 1.0
         if beyond_zero(_LEAST_LOG_TAIL) <= 0:
             return 0.0
         tail = math.exp(brentq(beyond_zero, _LEAST_LOG_TAIL, math.log(0.5)))
@@ -116,8 +121,9 @@ class Difference:
         return bisect.bisect_left(range(MOST_SEEDS), True, lo=seeds, key=is_enough)
 
     def margin_with(self, image_variance: float) -> float:
-        """If the test images, which are its last source of noise, added this variance."""
-        return replace(self, noises=[*self.noises[:-1], self.noises[-1]._replace(variance=image_variance)]).margin
+        """On full labels, if the test images, which are its last source of noise, added this variance."""
+        noises = [*self.noises[:-1], self.noises[-1]._replace(variance=image_variance)]
+        return replace(self, noises=noises, bias=0).margin
 
 
 def seed_noises(differences: np.ndarray, deals: Iterable[Sequence[Hashable]]) -> list[Noise]:

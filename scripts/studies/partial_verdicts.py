@@ -73,14 +73,14 @@ def tally(results: Sequence[Result], labels: np.ndarray, truth: np.ndarray) -> C
     asked: dict[int, list[tuple[str, str]]] = {}
     for pair, comparison in pairs(entries_on(results, labels)):
         judge("both readings", pair, comparison)
-        if (rows := comparison.rows_needed(pair[1])) and rows < len(labels):
+        if (rows := comparison.rows_needed(pair[1])) and rows <= len(labels) / 3:
             # Sizes are rounded, so that pairs share the bootstrap of a sample.
             size = FEWEST_ROWS * _SAMPLE_STEP ** round(math.log(rows / FEWEST_ROWS, _SAMPLE_STEP))
             asked.setdefault(size, []).append(pair)
     (order,) = read_scores(results[0], "test/order")
     for size, undecided in asked.items():
         is_sampled = np.isin(np.arange(len(labels)), order[:size])
-        counts["asked for a sample"] += len(undecided)
+        counts["asked for a small sample"] += len(undecided)
         for pair, comparison in pairs(entries_on(results, np.where(is_sampled[:, None], truth, labels))):
             judge("after it" if pair in undecided else "beside it", pair, comparison)
     return counts
