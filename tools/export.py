@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag(which, "--cell ID", "export this cell, given by its id or its folder in cells/")
     flag(which, "--select RULE", "what picks the epoch: partial-validation (default), clean-validation or last")
     flag(which, "--ema", "export the EMA of the weights, or the raw weights", action=argparse.BooleanOptionalAction)
-    thresholds = parser.add_argument_group("thresholds (default: those with the best F1 on validation)")
-    flag(thresholds, "--target-precision SHARE", "those with the highest recall at this precision, such as 0.9")
+    thresholds = parser.add_argument_group("thresholds (default: those with the best expected F1)")
+    flag(thresholds, "--target-precision SHARE", "those with the most recall at this precision, such as 0.9")
     flag(thresholds, "--threshold SCORE", "use one fixed probability for all classes")
     add_moved(parser)
 

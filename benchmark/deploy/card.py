@@ -9,14 +9,13 @@ import numpy as np
 
 from ..base.console import count
 from ..base.errors import some
-from ..base.labels import count_by_class, known_by_class
+from ..base.labels import count_by_class, known_by_class, never_empty_note
 from ..base.markup import escape, text_table
 from ..models.backbone import GIVEN_FEATURES, UNTRAINED
 from ..planning.cells import Cell
 from ..results.best_model import Choice
 from ..results.metrics import average_precision, by_class
 from .folder import MANIFEST, ONNX, Manifest
-from .thresholds import Thresholds
 
 SAME_WEIGHTS = 0.01
 """Beyond this difference in any score, retraining has arrived at another model."""
@@ -25,33 +24,54 @@ _FEWEST_TEST_POSITIVES = 5
 """With fewer, one image decides a class's AP, precision and recall."""
 
 
-def model_card(manifest: Manifest, cell: Cell, choice: Choice, thresholds: Thresholds, logits: np.ndarray) -> str:
-    """`logits` are those of the test images."""
+def model_card(manifest: Manifest, cell: Cell, choice: Choice, odds: np.ndarray, cut: float) -> str:
+    """`odds` are the log odds of the test images, and `cut` is the threshold as log odds."""
     few = f"A class with under {_FEWEST_TEST_POSITIVES} test positives is not measured."
     sections = {
+        "What to expect": escape(expectations(manifest)),
         "Use": _use(manifest),
         "Training": _bullets(_training(cell, choice)),
         "Test scores": _scores(manifest.provenance, cell),
         "Checks at export": _bullets(verification(manifest.provenance)),
-        "Limits": _bullets(_limits(manifest, cell, choice, thresholds)),
-        "Classes": f"{escape(thresholds.summary)} {few}\n\n{_classes(manifest, cell, thresholds, logits)}",
+        "Limits": _bullets(_limits(manifest, cell, choice)),
+        "Classes": f"The scores are on {tested_on(cell)}. {few}\n\n{_classes(manifest, cell, odds, cut)}",
     }
-    title = f"# {escape(cell.data.name)}: an image tagger with {len(manifest.classes):,} tags"
+    title = f"# {escape(cell.data.name)}: an image tagger with {count(len(manifest.classes), 'tag')}"
     return "\n\n".join([title, *(f"## {heading}\n\n{text}" for heading, text in sections.items())])
+
+
+def expectations(manifest: Manifest) -> str:
+    provenance, figures = manifest.provenance, []
+    for name, value in manifest.expected.items():
+        low, high = provenance["expected_ranges"][name]
+        figures.append(f"{value:.0f} % {name} ({math.floor(low)} to {math.ceil(high)})")
+    return (
+        f"{provenance['thresholds']} On new images like the training images, expect {' and '.join(figures)}. These "
+        f"95 % ranges and the calibration come from {provenance['calibrated_on']}, blanks included."
+    )
+
+
+def tested_on(cell: Cell) -> str:
+    images, counts = count(len(cell.data.dataset.test), "test image"), cell.data.description.test_labels
+    if counts.unknown:
+        return f"the known labels of {images}, which are partly labelled and may be far from a fair sample"
+    if cell.data.options.get("blank") == "negative-in-test":
+        return f"{images}, which are partly labelled and have their blanks counted as absent"
+    return f"{images}, which are fully labelled"
 
 
 def verification(provenance: Mapping[str, Any]) -> list[str]:
     checks, now, then = provenance["checks"], provenance["test"]["mAP"], provenance["recorded_mAP"]
-    sentences = ["The weights were retrained." if checks["retrained"] else "The weights are those that the run kept."]
+    sentences = ["The weights were retrained."] if checks["retrained"] else []
     if (difference := checks["from_record"]) is None:
         sentences.append("The run's scores had been deleted, and could not be compared.")
     else:
-        sentences.append(f"Their test and validation scores {_agreement(difference)} the run's.")
+        sentences.append(f"Before calibration, the test and validation scores {_agreement(difference)} the run's.")
     if (difference or 0) > SAME_WEIGHTS:
         cause = "A GPU, other hardware or other cells beside it" if checks["retrained"] else "Other hardware"
         sentences.append(f"{cause} can change the rounding. The thresholds and the card are of the exported weights.")
-    if now is not None and then is not None:
-        sentences.append(f"Test mAP is {now:.2f}, and was {then:.2f} in the run.")
+        if now is not None and then is not None:
+            sentences.append(f"On the known test labels, mAP has moved by {now - then:+.2f}.")
     images = count(checks["reloaded_images"], "test image")
     sentences.append(f"Loaded from the folder, the model's scores of {images} {_agreement(checks['reloaded'])} these.")
     if checks["onnx"] is not None:
@@ -84,7 +104,7 @@ def _use(manifest: Manifest) -> str:
         onnx_input = f"`pixels`, float32 [batch, 3, {side}, {side}] from 0 to 255, and normalises them itself"
     text = (
         f"```sh\nplbench predict THIS_FOLDER {given} --out tags.csv{plugin}\n```\n\n"
-        f"{reading}. It gets a score from 0 to 1 for each class, and a tag where that reaches the class's "
+        f"{reading}. It gets a probability for each class, and a tag where that reaches the class's "
         f"threshold in `{MANIFEST}`. It was evaluated in {manifest.architecture.precision}."
     )
     if borrowed and plugin:
@@ -106,9 +126,9 @@ def _training(cell: Cell, choice: Choice) -> list[str]:
         frozen, length = "frozen", "with no gradient step"
     choosing = "Nothing was chosen on validation." if math.isnan(choice.merit) else "Chosen on validation."
     if cell.tuning and cell.tuning.trial:
-        choosing = "Its values and thresholds come from trials that held images out, and it then trained on all."
+        choosing = "Its values come from trials that held images out, and it then trained on all."
     if record.folds:
-        choosing = f"Its values, calibration and thresholds come from {len(record.folds)}-fold cross-validation."
+        choosing = f"Its values come from {len(record.folds)}-fold cross-validation."
     return [
         f"Data: {cell.data.name}, setting {record.setting.title}, "
         f"with {record.mask.known_share:.0%} of the labels known. "
@@ -134,27 +154,21 @@ def _scores(provenance: Mapping[str, Any], cell: Cell) -> str:
     kinds = {"this model's": provenance["test"], "0.5": provenance["test_at_0.5"]}
     rows = [[title, *(_number(metrics[name]) for name in _METRICS)] for title, metrics in kinds.items()]
     return (
-        f"{text_table(['thresholds', *_METRICS], rows, 'pipe')}\n\nIn per cent, on the known labels of "
-        f"{count(len(cell.data.dataset.test), 'test image')}, which chose nothing. P is precision and R recall, "
-        "over all labels (O) or averaged over classes (C); CF1 is the harmonic mean of CP and CR."
+        f"{text_table(['thresholds', *_METRICS], rows, 'pipe')}\n\nIn per cent, on {tested_on(cell)}. They chose "
+        "nothing. P is precision and R recall, over all labels (O) or averaged over classes (C); CF1 is the harmonic "
+        "mean of CP and CR."
     )
 
 
-def _limits(manifest: Manifest, cell: Cell, choice: Choice, thresholds: Thresholds) -> list[str]:
-    if manifest.architecture.calibrated:
-        limits = [
-            "Scores are probabilities for images like those that it trained on. Where few labels say absent, they "
-            "rest on an estimate of how often a present class was left blank, and are rougher."
-        ]
-    else:
-        limits = [
-            "Scores rank images. They are not calibrated probabilities, and nothing was measured on other images."
-        ]
-        if "fixed" not in thresholds.sources and not thresholds.is_fallback:
-            limits.append(
-                "Thresholds were fitted on known labels only. If present classes were labelled more readily than "
-                "absent ones, precision in use is lower than it was on validation."
-            )
+def _limits(manifest: Manifest, cell: Cell, choice: Choice) -> list[str]:
+    limits = ["Scores are probabilities only for images like those that it trained on."]
+    if not cell.mask.annotation.random_sample:
+        limits.append(
+            "They and the ranges assume that a class is labelled no more readily where it is easy to see. If it is, "
+            "images hold more classes than they say, and recall is lower."
+        )
+    if cell.origin.table and not cell.method.scores_by_names:
+        limits += filter(None, [never_empty_note(cell.mask.visible)])
     seldom, known = manifest.provenance["seldom_tagged"], known_by_class(cell.mask.labels)
     unlabelled = [name for name, labels in zip(manifest.classes, known, strict=True) if not labels]
     if unlabelled and cell.method.scores_by_names:
@@ -167,20 +181,17 @@ def _limits(manifest: Manifest, cell: Cell, choice: Choice, thresholds: Threshol
     return [*limits, *(f"Note: {note}." for note in notes)]
 
 
-def _classes(manifest: Manifest, cell: Cell, thresholds: Thresholds, logits: np.ndarray) -> str:
+def _classes(manifest: Manifest, cell: Cell, odds: np.ndarray, cut: float) -> str:
     labels, rows = cell.data.dataset.test.labels, []
-    precisions, taught = average_precision(logits, labels), count_by_class(cell.mask.labels, 1)
-    for column, (truth, scores) in enumerate(by_class(labels, logits)):
-        name, tagged = manifest.classes[column], (scores >= thresholds.cuts[column]) & (truth != 0)
+    precisions, taught = average_precision(odds, labels), count_by_class(cell.mask.labels, 1)
+    for column, (truth, scores) in enumerate(by_class(labels, odds)):
+        tagged = (scores >= cut) & (truth != 0)
         hits, positives = int((tagged & (truth == 1)).sum()), int((truth == 1).sum())
         precision = hits / tagged.sum() if tagged.any() and (truth == -1).any() else math.nan
         measures = [precisions[column], precision, hits / max(positives, 1)]
         figures = [_number(100 * share if positives >= _FEWEST_TEST_POSITIVES else None) for share in measures]
-        threshold = f"{manifest.thresholds[name]:.3g}"
-        counts = f"{taught[column]:,}", f"{positives:,}"
-        rows.append([escape(name), threshold, thresholds.sources[column], *counts, *figures])
-    headers = ["class", "threshold", "kind", "training positives", "test positives", "AP", "precision", "recall"]
-    return text_table(headers, rows, "pipe")
+        rows.append([escape(manifest.classes[column]), f"{taught[column]:,}", f"{positives:,}", *figures])
+    return text_table(["class", "training positives", "test positives", "AP", "precision", "recall"], rows, "pipe")
 
 
 def _number(value: float | None) -> str:

@@ -12,26 +12,27 @@ from torch import Tensor
 from .. import __version__
 from ..base.console import say, warn
 from ..base.errors import InputError, refusing
-from ..base.labels import Labels
+from ..base.labels import dense_rows
 from ..method.registry import METHODS
 from ..models.backbone import GIVEN_FEATURES
 from ..planning.cells import Cell
-from ..planning.inputs import visible_entries
+from ..planning.folds import split_units
 from ..results.best_model import Choice
-from ..results.calibration import calibrate
-from ..results.metrics import defined, evaluate
-from ..results.rescoring import fitting_labels, validation_split
+from ..results.metrics import defined, evaluate, logit
 from ..results.score_files import SCORES, read_scores, scores_name
 from ..results.selection import Rule
 from ..training.hardware import autocast
 from ..training.pixels import load_checked
 from ..training.streams import FeatureStream
-from .card import SAME_WEIGHTS, model_card, seldom_tagged_advice, verification
+from .calibration import Calibration, Calibrator
+from .card import SAME_WEIGHTS, expectations, model_card, seldom_tagged_advice, tested_on, verification
+from .expectation import Expectation, expect
 from .folder import ONNX, Architecture, Borrowed, Manifest, Preprocessing, drafting, write_manifest, write_weights
+from .held_out import HeldOut, held_out
 from .model import BATCH_SIZE, probabilities
 from .onnx_file import write_onnx
 from .scorer import PREPARED, Scorer, build_scorer, deployed, open_scorer, pattern_logits
-from .thresholds import Goal, Thresholds, fit_thresholds, seldom_tagged
+from .thresholds import Goal, Threshold, choose_threshold, seldom_tagged
 from .trained import Trained, trained_network
 
 _CHECKED_IMAGES = 64
@@ -39,25 +40,26 @@ _ROUNDING = {"float32": 0.01, "bfloat16": 0.1, "float16": 0.1}
 """Beyond these a difference is a fault. A GPU's float32 convolutions round to 10 bits."""
 
 
+def calibrate(
+    cell: Cell, choice: Choice, trained: Trained, thresholds: np.ndarray
+) -> tuple[HeldOut, Calibration, Expectation]:
+    """From training images alone."""
+    held, calibrator = held_out(cell, choice.evaluation, trained), Calibrator.of(cell)
+    labels, units = dense_rows(cell.mask.visible, held.rows), split_units(cell.data.dataset)[held.rows]
+    calibration = calibrator.fit(held.logits, labels)
+    return held, calibration, expect(calibrator, calibration, held.logits, labels, units, thresholds)
+
+
 def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device: torch.device, onnx: bool) -> None:
-    labels, entries = _validation_labels(cell, rule)
-    scores = None
-    if cell.tuning and cell.tuning.trial:  # it trained on every image, so its thresholds come from its search
-        scores, labels = validation_split(choice.record, choice.evaluation, rule)
-    goal.check(labels)
-    trained = trained_network(cell, choice, device)
-    # Fitted and measured on the scores of the weights at hand, which retraining may have moved from the record's.
-    if "validation" in trained.logits:
-        scores = trained.logits["validation"][entries]
-    tested, tensors = trained.logits["test"], _tensors_of(cell, trained)
-    if is_calibrated := bool(choice.record.folds):
-        assert scores is not None and isinstance(labels, np.ndarray)
-        calibration = calibrate(scores, labels, on_one_scale=cell.method.scores_by_names)
-        scores, tested = calibration.log_odds(scores), calibration.log_odds(tested)
-        tensors |= {name: torch.tensor(getattr(calibration, name)).float() for name in ("slopes", "offsets")}
-    thresholds = fit_thresholds(goal, len(cell.data.dataset.classes), scores, labels, is_calibrated)
-    (warn if thresholds.is_fallback else say)(f"Thresholds: {thresholds.summary}")
-    manifest = _manifest_of(cell, trained, thresholds.cuts, is_calibrated)
+    trained, by_names = trained_network(cell, choice, device), cell.method.scores_by_names
+    logits = {part: trained.evaluated(part) for part in trained.stream.spec.parts if part != "train"}
+    held, calibration, expectation = calibrate(cell, choice, trained, goal.candidates)
+    threshold = choose_threshold(goal, expectation)
+    cut, tested = logit(threshold.probability), _test_odds(cell, calibration, logits["test"])
+
+    tensors = _tensors_of(cell, trained)
+    tensors |= {name: torch.tensor(getattr(calibration, name)).float() for name in ("slopes", "offsets")}
+    manifest = _manifest_of(cell, trained, threshold)
     advice = "A head must accept blank labels, and the shapes of its parameters and buffers must not depend on them."
     with refusing(f"{cell.method.name} cannot be rebuilt without its training data", advice):
         manifest.pattern_logits = pattern_logits(build_scorer(manifest, tensors), manifest)
@@ -66,40 +68,43 @@ def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device
         scorer, pixels = open_scorer(draft, manifest), _sample_pixels(trained)
         differences = {
             "retrained": trained.retrained,
-            "from_record": _against_record(choice, trained.logits),
+            "from_record": _against_record(choice, logits),
             "reloaded": _against_evaluation(scorer, trained, tested, pixels),
             "reloaded_images": len(pixels),
             "onnx": write_onnx(draft / ONNX, scorer, pixels) if onnx else None,
         }
-        provenance = manifest.provenance = _provenance(cell, choice, rule, tested, thresholds) | {"checks": differences}
-        provenance["seldom_tagged"] = seldom_tagged(
-            manifest.classes, thresholds, scores, cell.mask.labels, cell.method.scores_by_names
-        )
-        write_manifest(draft, manifest, model_card(manifest, cell, choice, thresholds, tested))
+        seldom = seldom_tagged(manifest.classes, calibration.log_odds(held.logits), cut, cell.mask.labels, by_names)
+        provenance = _provenance(cell, choice, rule, tested, threshold)
+        manifest.provenance = provenance | {
+            "calibrated_on": held.source,
+            "checks": differences,
+            "seldom_tagged": seldom,
+        }
+        write_manifest(draft, manifest, model_card(manifest, cell, choice, tested, cut))
+
     has_drifted = (differences["from_record"] or 0) > SAME_WEIGHTS
-    (warn if has_drifted else say)(" ".join(verification(provenance)))
+    (warn if has_drifted else say)(" ".join(verification(manifest.provenance)))
+    say(expectations(manifest))
     if (test := provenance["test"])["OP"] is not None:
-        say(f"On known test labels, its tags have {test['OP']:.1f} % precision and {test['OR']:.1f} % recall.")
-    if provenance["seldom_tagged"]:
-        warn(seldom_tagged_advice(provenance["seldom_tagged"], len(manifest.classes)))
+        say(f"It has {test['OP']:.1f} % precision and {test['OR']:.1f} % recall on {tested_on(cell)}.")
+    if seldom:
+        warn(seldom_tagged_advice(seldom, len(manifest.classes)))
 
 
-def _validation_labels(cell: Cell, rule: Rule) -> tuple[Labels | None, Any]:
-    """Those that thresholds may see, and where their scores are among the evaluation's."""
-    if not len(rows := cell.mask.validation_rows):
-        return None, ...
-    visible, clean = cell.mask.visible[rows], cell.data.dataset.train.labels[rows]
-    return (clean, ...) if fitting_labels(rule) == "clean_labels" else (visible, visible_entries(visible, clean))
+def _test_odds(cell: Cell, calibration: Calibration, logits: np.ndarray) -> np.ndarray:
+    """In the layout of the test labels, which may be sparse."""
+    labels = cell.data.dataset.test.labels
+    return calibration.log_odds(logits, slice(None) if isinstance(labels, np.ndarray) else labels.indices)
 
 
-def _manifest_of(cell: Cell, trained: Trained, cuts: np.ndarray, calibrated: bool) -> Manifest:
-    """`cuts` are the thresholds as logits."""
+def _manifest_of(cell: Cell, trained: Trained, threshold: Threshold) -> Manifest:
     backbone, classes, classifier = cell.backbone, list(cell.data.dataset.classes), trained.network.classifier
     steps: dict[str, Any] = {"size": backbone.image_size, "mean": backbone.mean, "std": backbone.std}
     steps["white"] = cell.data.train_images.whites._asdict()
     return Manifest(
         classes=classes,
-        thresholds={name: float(f"{cut:.12g}") for name, cut in zip(classes, probabilities(cuts), strict=True)},
+        thresholds=dict.fromkeys(classes, threshold.probability),
+        expected=threshold.expected,
         preprocessing=None if backbone.name == GIVEN_FEATURES else Preprocessing.model_validate(steps),
         architecture=Architecture(
             backbone=backbone.name,
@@ -107,9 +112,9 @@ def _manifest_of(cell: Cell, trained: Trained, cuts: np.ndarray, calibrated: boo
             cached_features=trained.stream.spec.recipe.cache_features,
             scaled_per_image=cell.recipe.standardise == "per-image" and not cell.need.raw,
             bias=classifier is not None and classifier.bias is not None,
-            borrowed=_borrowed(cell, trained.prior),
+            borrowed=_borrowed(cell, trained.conditions.prior),
             precision=str(trained.stream.precision).removeprefix("torch."),  # type: ignore[arg-type]
-            calibrated=calibrated,
+            calibrated=True,
         ),
     )
 
@@ -156,7 +161,7 @@ def _prepared(cell: Cell) -> dict[str, Any]:
     return dict(cell.prepared.values) if piece and "prepared" in piece.keys else {}
 
 
-def _provenance(cell: Cell, choice: Choice, rule: Rule, tested: np.ndarray, thresholds: Thresholds) -> dict[str, Any]:
+def _provenance(cell: Cell, choice: Choice, rule: Rule, tested: np.ndarray, threshold: Threshold) -> dict[str, Any]:
     """No path is part of it, since a model is passed on."""
     labels = cell.data.dataset.test.labels
     return {
@@ -169,8 +174,9 @@ def _provenance(cell: Cell, choice: Choice, rule: Rule, tested: np.ndarray, thre
         "weights": choice.evaluation.weights,
         "epochs": choice.evaluation.epoch + 1,
         "select": None if math.isnan(choice.merit) else rule.name,
-        "thresholds": thresholds.summary,
-        "test": defined(evaluate(tested, labels, thresholds.cuts)),
+        "thresholds": threshold.summary,
+        "expected_ranges": threshold.ranges,
+        "test": defined(evaluate(tested, labels, logit(threshold.probability))),
         "test_at_0.5": defined(evaluate(tested, labels, 0.0)),
         "recorded_mAP": choice.evaluation.test["mAP"],
     }

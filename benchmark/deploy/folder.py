@@ -21,7 +21,7 @@ from ..data.decoding import Whites
 from ..results.migrations import upgrade_model
 
 FORMAT, VERSION = "plbench-model", 3
-"""Version 2 added calibration and models of features, and version 3 `white` and `scaled_per_image`."""
+"""Version 2 added calibration and models of features, and version 3 `white`, `scaled_per_image` and `expected`."""
 MANIFEST, WEIGHTS, CARD, ONNX = "model.json", "model.safetensors", "README.md", "model.onnx"
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -83,6 +83,8 @@ class Manifest(_Section):
     version: int = VERSION
     classes: Annotated[list[str], Field(min_length=1)]
     thresholds: dict[str, Probability]
+    expected: dict[str, float] = {}
+    """The precision and recall, in per cent, that export expected of its thresholds on new images."""
     preprocessing: Preprocessing | None
     """None for a model that takes feature vectors."""
     architecture: Architecture

@@ -18,7 +18,7 @@ FOLDS = 5
 
 def assign_folds(dataset: Dataset, folds: int, seed: int) -> tuple[Rows, Rows]:
     """The fold of each training and each test image. No label has a say."""
-    units = _units(dataset)
+    units = split_units(dataset)
     sizes = np.bincount(units[: len(dataset.train)], minlength=units.max() + 1)
     if np.count_nonzero(sizes) < 2:
         raise InputError("The training images are all of one group, so none can be held out. Add other groups.")
@@ -28,7 +28,7 @@ def assign_folds(dataset: Dataset, folds: int, seed: int) -> tuple[Rows, Rows]:
 
 def validation_folds(dataset: Dataset, seed: int) -> Rows:
     """The fold of each training image. The first is what a run with this seed holds out, so the two can be compared."""
-    units = _units(dataset)[: len(dataset.train)]
+    units = split_units(dataset)[: len(dataset.train)]
     is_first = np.isin(units, units[hold_out(dataset, 1 / FOLDS, seed)[1]])
     if is_first.all():
         return assign_folds(dataset, FOLDS, seed)[0]
@@ -46,7 +46,7 @@ def _deal(sizes: np.ndarray, folds: int, seed: int) -> Rows:
     return fold_of
 
 
-def _units(dataset: Dataset) -> Rows:
+def split_units(dataset: Dataset) -> Rows:
     """For the training and then the test images, a number that is equal for those joined by groups and copies."""
     splits = dataset.train, dataset.test
     contents = [content for split in splits for content in Survey(split.images, "images").contents]

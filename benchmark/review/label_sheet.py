@@ -3,7 +3,6 @@
 After Figure 2 of the appendix of Wang et al. (ICCV 2023) and Figure 5 of Shen et al. (ACM MM 2024).
 """
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -23,7 +22,6 @@ from ..base.pictures import drawing
 from ..data.decoding import thumbnail
 from ..deploy.trained import trained_network
 from ..planning.cells import Cell
-from ..planning.inputs import MaskedLabels
 from ..results.best_model import Choice, choose
 from ..results.comparability import training_key
 from ..results.metrics import logit
@@ -44,7 +42,7 @@ class Tag(NamedTuple):
 
 def choose_models(folder: Path, flags: Mapping[str, Any]) -> list[Choice]:
     """One for each method, all trained on the same labels of the same images."""
-    records = [record for record in read_results([folder]) if record.status == "done"]
+    records = [record for record in read_results([folder]) if record.status == "done" and not record.method.imported]
     if not records:
         raise InputError(f"{folder} holds no finished cell. Run the grid to its end first.")
     for flag, field in _KINDS.items():
@@ -84,9 +82,7 @@ def sample_rows(cell: Cell, images: int) -> Rows:
 
 def training_logits(cell: Cell, choice: Choice, rows: Rows, device: torch.device) -> np.ndarray:
     """The chosen model's logits for some of the images that it trained on."""
-    # Validation images take no part in training, so others can be scored in their place.
-    mask = MaskedLabels(cell.mask.setting, cell.data.dataset, cell.mask.visible, (cell.mask.training_rows, rows))
-    return trained_network(dataclasses.replace(cell, mask=mask), choice, device).logits["validation"]
+    return trained_network(cell, choice, device).logits_of("train", rows)
 
 
 def columns_of(

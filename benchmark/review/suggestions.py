@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from ..base.console import count, say, show
 from ..base.errors import InputError
@@ -19,10 +19,10 @@ from ..base.labels import is_sparse, never_labelled
 from ..data.dataset import Dataset
 from ..data.label_table import LabelTable
 from ..data.loading import open_table
+from ..deploy.calibration import Calibrator
 from ..launch.launcher import Launch
 from ..planning.cells import Cell
 from ..planning.folds import FOLDS, assign_folds, fold_masks, on_masks
-from ..results.calibration import calibrate
 from ..results.reproduce import assignments, command_line
 from ..results.schema import Evaluation
 from ..results.score_files import read_scores, scores_name
@@ -82,11 +82,15 @@ def refuse_sparse(dataset: Dataset) -> None:
         raise InputError("These labels are stored sparsely, and their blanks are never scored. Use fewer classes.")
 
 
-def calibrated(scores: Scores, train: np.ndarray, test: np.ndarray, on_one_scale: bool = False) -> Scores:
-    """Log odds that each class is present, fitted to the `train` labels. A blank's allow for its being left blank."""
-    calibration = calibrate(scores.train, train, on_one_scale)
-    pairs, shifts = zip(scores, (train, test), strict=True), calibration.blank_shifts
-    return Scores(*(calibration.log_odds(logits) + shifts * (labels == 0) for logits, labels in pairs))
+def calibrated(scores: Scores, train: np.ndarray, test: np.ndarray, calibrator: Calibrator) -> Scores:
+    """Log odds that each class is present, fitted to the `train` labels. A blank's allow for all that its row shows."""
+    calibration = calibrator.fit(scores.train, train)
+
+    def odds(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        of_blanks = logit(calibration.chances(logits, labels).clip(1e-6, 1 - 1e-6))
+        return np.where(labels == 0, of_blanks, calibration.log_odds(logits))
+
+    return Scores(odds(scores.train, train), odds(scores.test, test))
 
 
 def rank(odds: np.ndarray, labels: np.ndarray, top: int, rejected: Collection[Change] = ()) -> list[Suggestions]:
@@ -119,7 +123,7 @@ def write_suggestions(out: Path, cell: Cell, scores: Scores, top: int, with_test
     table, dataset = _table_of(cell), cell.data.dataset
     splits = [dataset.train, dataset.test] if with_test_rows else [dataset.train]
     known = np.asarray(cell.mask.visible), np.asarray(dataset.test.labels)
-    odds = calibrated(scores, known[0], known[1], cell.method.scores_by_names)
+    odds = calibrated(scores, known[0], known[1], Calibrator.of(cell))
     logits, labels = (np.concatenate(parts[: len(splits)]) for parts in (odds, known))
     rejected = _rejected(table, [name for split in splits for name in split._names]) if table else ()
     places = [

@@ -11,6 +11,7 @@ from tabulate import tabulate
 from plbench.base.hashing import generator_for
 from plbench.data.dataset import Dataset
 from plbench.data.loading import find_readers
+from plbench.deploy.calibration import Calibrator
 from plbench.grid import run_grid
 from plbench.launch.launcher import Launch
 from plbench.planning.rebuilding import cell_of
@@ -78,7 +79,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     choice = choose(read_results([runs]))
     cell = cell_of(choice.record)
     scores = out_of_fold(cell, choice.evaluation, Launch.local(runs / FOLDER, options.devices))
-    scores = calibrated(scores, np.asarray(cell.mask.visible), np.asarray(cell.data.dataset.test.labels))
+    scores = calibrated(
+        scores, np.asarray(cell.mask.visible), np.asarray(cell.data.dataset.test.labels), Calibrator.of(cell)
+    )
     row_of = {image: row for row, image in enumerate([*source.train.images, *source.test.images])}
     train, test = splits = cell.data.dataset.train, cell.data.dataset.test
     train_truth, test_truth = (whole[[row_of[image] for image in split.images]] for split in splits)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import scipy.sparse
 from scipy.special import expit
 
 import plbench
 from plbench.datasets.shapes import shapes
-from plbench.deploy import trained
+from plbench.deploy import expectation, held_out, trained
 from plbench.deploy.heatmaps import heat_of
 from plbench.launch.scorekeeper import Scorekeeper
 from plbench.method.registry import METHODS
@@ -59,12 +60,18 @@ def provenance(folder):
     return json.loads((folder / "model/model.json").read_text())["provenance"]
 
 
+def calibrated(folder, logits):
+    weights = safetensors.numpy.load_file(folder / "model/model.safetensors")
+    return weights["slopes"] * logits + weights["offsets"]
+
+
 def assert_scores_as_recorded(folder, atol=1e-5, **loading):
     about = provenance(folder)
     (record,) = [record for record in read_results([folder / "runs"]) if record.id == about["cell"]]
     stored, _ = stored_split(record, Evaluation(weights=about["weights"], epoch=about["epochs"] - 1, test={}), "test")
     model = plbench.load_model(folder / "model", device="cpu", **loading)
-    np.testing.assert_allclose(model.predict(TEST_IMAGES)[model.classes], expit(stored), rtol=0, atol=atol)
+    expected = expit(calibrated(folder, stored))
+    np.testing.assert_allclose(model.predict(TEST_IMAGES)[model.classes], expected, rtol=0, atol=atol)
 
 
 def files_of(folder):
@@ -94,14 +101,12 @@ def prefer(folder, weights, epoch):
     ],
 )
 def test_a_model_gives_the_stored_scores_and_only_a_linear_head_is_not_retrained(
-    tmp_path, export, empty_cache, monkeypatch, method, recipe, values, is_linear
+    tmp_path, export, empty_cache, method, recipe, values, is_linear
 ):
     plugins = write_plugin(tmp_path, HEAD) if method == "headed" else None
     tiny_grid(tmp_path / "runs", method, overrides={**EXACT, **values}, seeds=[2], plugins=plugins, **recipe)
     before = files_of(tmp_path / "runs")
-    if is_linear:
-        monkeypatch.setattr(trained, "_train", None)
-    export()
+    assert ("weights were not kept" in export()) != is_linear
     assert_scores_as_recorded(tmp_path)
     assert files_of(tmp_path / "runs") == before
     assert ("The weights were retrained" in (tmp_path / "model/README.md").read_text()) != is_linear
@@ -137,14 +142,18 @@ def test_an_earlier_epoch_is_retrained_on_the_whole_schedule(tmp_path, export, e
     next(tmp_path.glob("runs/cells/*/scores.npz")).unlink()
     assert "--select last" in export() and "could not be compared" in (tmp_path / "model/README.md").read_text()
     model = plbench.load_model(tmp_path / "model")
-    np.testing.assert_allclose(model.predict(TEST_IMAGES)[model.classes], expit(seen["ema", 1]), atol=1e-6)
+    np.testing.assert_allclose(
+        model.predict(TEST_IMAGES)[model.classes], expit(calibrated(tmp_path, seen["ema", 1])), atol=1e-6
+    )
 
     monkeypatch.setattr(trained, "_train", None)  # neither of these trains
     assert "an earlier export" in export("--threshold", "0.3")
     assert set(plbench.load_model(tmp_path / "model").thresholds.values()) == {0.3}
-    assert "those that the run kept" in export("--select", "last", "--no-ema")
+    assert "retrained" not in export("--select", "last", "--no-ema")
     model = plbench.load_model(tmp_path / "model")
-    np.testing.assert_allclose(model.predict(TEST_IMAGES)[model.classes], expit(seen["raw", 2]), atol=1e-6)
+    np.testing.assert_allclose(
+        model.predict(TEST_IMAGES)[model.classes], expit(calibrated(tmp_path, seen["raw", 2])), atol=1e-6
+    )
 
 
 def test_an_interrupted_export_goes_on_from_its_checkpoint(tmp_path, export, empty_cache, monkeypatch):
@@ -212,19 +221,17 @@ def test_sparse_labels_give_the_same_model(tmp_path, command):
             command("export", tmp_path / name, "--out", tmp_path / f"{name}-model", "--select", "last", "--no-ema")[0]
             == 0
         )
-    thin, dense = (plbench.load_model(tmp_path / f"{name}-model").thresholds for name in ("thin", "dense"))
-    assert thin == pytest.approx(dense) and 0.5 not in thin.values()
+    thin, dense = (plbench.load_model(tmp_path / f"{name}-model") for name in ("thin", "dense"))
+    assert thin.thresholds == pytest.approx(dense.thresholds)
+    np.testing.assert_allclose(*(model.predict(TEST_IMAGES)[model.classes] for model in (thin, dense)), atol=1e-3)
 
 
-def test_without_validation_or_negatives_no_precision_is_promised(tmp_path, export):
+def test_without_validation_a_fold_calibrates_and_a_poor_model_promises_no_precision(tmp_path, export):
     tiny_grid(tmp_path / "runs", "an", "single-positive", {"epochs": 1})
-    assert "validation=0.2" in export("--target-precision", "0.9", expect=2)
-    assert "Warning: Thresholds: Left at 0.5" in export()
-    tiny_grid(tmp_path / "runs", "an", "single-positive", {**HELD_OUT, "epochs": 1})
-    refusal = export("--target-precision", "0.9", expect=2)
-    assert "positives only" in refusal and "Training" not in refusal
-    assert "positives only" in export()
-    assert 0.5 not in plbench.load_model(tmp_path / "model").thresholds.values()
+    assert "90 % cannot be promised" in export("--target-precision", "0.9", expect=2)
+    assert not (tmp_path / "model").exists()
+    assert "9 training images held out in 1 fold" in export()
+    assert_scores_as_recorded(tmp_path)
 
 
 def test_a_plugins_loss_is_not_needed_and_neither_is_the_network_or_the_cache(tmp_path, export, monkeypatch):
@@ -308,7 +315,7 @@ def test_a_table_is_exported_and_tagged_in_new_processes(tmp_path):
     shutil.rmtree(tmp_path / "runs")
     result = run_process(*PLBENCH, "predict", "model", *images, "--format", "jsonl", cwd=tmp_path)
     found = [[json.loads(line)["scores"][name] for name in classes] for line in result.stdout.splitlines()]
-    np.testing.assert_allclose(found, expit(stored), atol=1e-3)
+    np.testing.assert_allclose(found, expit(calibrated(tmp_path, stored)), atol=1e-3)
     assert run_process(*PLBENCH, "predict", "model", "data", "--out", "tags.csv", cwd=tmp_path).returncode == 0
     scoring = run_process(*PLBENCH, "score", "--scores", "tags.csv", "--labels", table, "--json", cwd=tmp_path)
     assert list(json.loads(scoring.stdout)["AP"]) == classes and not scoring.stderr
@@ -325,7 +332,9 @@ def every_method():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "recipe"), every_method())
-def test_every_method_exports(tmp_path, export, method, recipe):
+def test_every_method_exports(tmp_path, export, monkeypatch, method, recipe):
+    monkeypatch.setattr(held_out, "ENOUGH_ROWS", 12)  # two folds
+    monkeypatch.setattr(expectation, "_REFITS", 1)
     values = {"backbone": "small-cnn", **small([method]), **EXACT}
     if any(str(value).startswith("clip-") for value in values.values()):
         pytest.importorskip("open_clip")
@@ -368,6 +377,7 @@ def test_onnxruntime_gives_the_stored_scores(tmp_path, export, method, recipe):
     scores, logits = session.run(["scores", "logits"], {"pixels": TEST_IMAGES.transpose(0, 3, 1, 2).astype("float32")})
     choice = choose(read_results([tmp_path / "runs"]))
     stored, _ = stored_split(choice.record, choice.evaluation, "test")
+    stored = calibrated(tmp_path, stored)
     np.testing.assert_allclose(logits, stored, atol=1e-3)
     np.testing.assert_allclose(scores, expit(stored), atol=1e-4)
     assert b"scorer.py" not in (tmp_path / "model/model.onnx").read_bytes()

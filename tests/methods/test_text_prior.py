@@ -13,8 +13,9 @@ import plbench
 from plbench.base.annotation import find_annotation
 from plbench.methods import text_prior
 from plbench.models import clip_text
-from plbench.results.calibration import best_expected_f1_cut, calibrate
+from plbench.results.metrics import logit
 from plbench.results.reading import read_results
+from tests.deploy.test_calibration import calibrator_of
 from tests.helpers import tiny_grid
 from tests.label_kinds import KINDS, collected, hide
 
@@ -103,8 +104,8 @@ def test_a_class_with_no_label_is_tagged_as_well_as_the_others_once_calibrated()
     labels = thinned(truth, 0.5) * (np.arange(CLASSES) > 0)
     head = solved(texts, maps[:150], labels[:150])
     held_out = logits_of(head, maps[150:])
-    calibration = calibrate(held_out, labels[150:], on_one_scale=True)
-    tags = calibration.log_odds(logits_of(head, new_maps)) >= best_expected_f1_cut(calibration.log_odds(held_out))
+    calibration = calibrator_of(labels[150:], on_one_scale=True).fit(held_out, labels[150:])
+    tags = calibration.log_odds(logits_of(head, new_maps)) >= logit(0.4)
     unlabelled, *others = f1_score(new_truth, tags, average=None)
     assert unlabelled > np.mean(others) - 0.1 > 0.3
 

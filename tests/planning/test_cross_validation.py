@@ -10,11 +10,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import expit
-from sklearn.metrics import f1_score
 
 import plbench
-from plbench.deploy.thresholds import Thresholds, seldom_tagged
 from plbench.leaderboards.tables.recommendation import recommend
 from plbench.planning.building import CellBuilder
 from plbench.planning.folds import validation_folds
@@ -22,7 +19,6 @@ from plbench.planning.inputs import hold_out
 from plbench.planning.search import with_winners
 from plbench.planning.shortlist import plan_shortlist
 from plbench.results.best_model import choose
-from plbench.results.calibration import best_expected_f1_cut, calibrate
 from plbench.results.reading import read_results
 from plbench.results.rescoring import validation_split
 from plbench.results.schema import Evaluation
@@ -143,23 +139,3 @@ def test_the_export_is_calibrated_and_says_what_it_cannot_do(compared, command, 
     for name in ("red", "stripes"):
         share = np.mean([tags[name] for tags in truth.values()])
         assert np.mean([float(row[name]) for row in rows]) == pytest.approx(share, abs=0.08)
-
-
-@pytest.mark.parametrize(("if_present", "if_absent"), [(0.4, 0.4), (0.6, 0.05), (0.5, 0), (1, 1), ("own", "own")])
-def test_calibration_finds_the_probabilities_however_labels_go_missing(if_present, if_absent):
-    rng = np.random.default_rng(0)
-    odds = rng.normal(np.linspace(-5, 0, 6), 2.5, (4000, 6))
-    present = rng.logistic(size=odds.shape) < odds
-    known = np.linspace(0.2, 1, 6) if if_present == "own" else np.where(present, if_present, if_absent)
-    labels = np.where(present, 1, -1) * (rng.random(odds.shape) < known)
-    logits = odds * rng.uniform(0.05, 3, 6) + rng.normal(size=6)
-    found = calibrate(logits, labels).log_odds(logits)
-    assert abs(expit(found) - expit(odds)).mean() < 0.02
-    best = max(f1_score(present.ravel(), odds.ravel() >= cut) for cut in np.linspace(-2, 1, 7))
-    assert f1_score(present.ravel(), found.ravel() >= best_expected_f1_cut(found)) > best - 0.01
-
-
-def test_classes_that_are_seldom_tagged_are_named():
-    labels, scores = -np.ones((100, 3), np.int8), np.full((100, 3), -1.0)
-    labels[:20, :2], scores[:10, 0], scores[:2, 1] = 1, 1, 1
-    assert seldom_tagged(["a", "b", "c"], Thresholds(np.zeros(3), [], ""), scores, labels) == {"b": 20, "c": 0}

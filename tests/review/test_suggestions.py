@@ -15,6 +15,7 @@ from plbench.results.best_model import choose
 from plbench.results.reading import read_results
 from plbench.review.suggestions import Scores, calibrated, out_of_fold, rank
 from scripts.studies.suggestion_precision import damage, precisions
+from tests.deploy.test_calibration import calibrator_of
 from tests.tables import QUICK, rows_in, shapes_table
 
 
@@ -47,13 +48,14 @@ def test_calibration_recovers_the_true_odds_from_any_scale():
     labels = np.where(rng.logistic(size=odds.shape) < odds, 1, -1) * (rng.random(odds.shape) < 0.5)
     labels[labels[:, 2] == -1, 2] = 0  # positives only
     scores = odds * [0.2, 3, 1, 1] + [4, -9, 0, 0]
-    found = calibrated(Scores(scores, scores[:5]), labels, labels[:5])
+    found = calibrated(Scores(scores, scores[:5]), labels, labels[:5], calibrator_of(labels))
     np.testing.assert_allclose(expit(found.train[:, :2]), expit(odds[:, :2]), atol=0.04)
     # Where half of the positives and no negative are labelled, a blank halves the odds.
     blank = labels[:, 2] == 0
     np.testing.assert_allclose(expit(found.train[blank, 2]), expit(odds[blank, 2] - np.log(2)), atol=0.05)
-    assert np.array_equal(found.test, found.train[:5])
-    backwards = calibrated(Scores(-scores[:500], -scores[:500]), labels[:500], np.ones((500, 4))).test
+    np.testing.assert_allclose(found.test, found.train[:5], atol=1e-5)
+    backwards = Scores(-scores[:500], -scores[:500])
+    backwards = calibrated(backwards, labels[:500], np.ones((500, 4)), calibrator_of(labels)).test
     assert np.array_equal(backwards.argsort(axis=0), (-scores[:500]).argsort(axis=0))  # the model's order stays
 
 
