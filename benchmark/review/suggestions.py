@@ -27,6 +27,7 @@ from ..results.reproduce import assignments, command_line
 from ..results.schema import Evaluation
 from ..results.score_files import read_scores, scores_name
 from ..table.sheet import typed_name
+from .doubts import doubtful
 from .merging import copy_suffix
 from .review_table import ASKED, Line, check_destination, read_rejections, write_review
 from .writing import Change
@@ -96,8 +97,8 @@ def calibrated(scores: Scores, train: np.ndarray, test: np.ndarray, calibrator: 
 def rank(odds: np.ndarray, labels: np.ndarray, top: int, rejected: Collection[Change] = ()) -> list[Suggestions]:
     """Up to `top` each of blanks that look present, absent labels that do, and present labels that look absent.
 
-    Each must be likelier than not, by its log `odds`. To doubt a known label takes more: an absent one must outscore
-    half of the class's known positives, and a present one must score below half of the other images.
+    Each must be likelier than not, by its log `odds`. A known label must also be `doubtful`. An absent one must then
+    outscore half of the class's known positives, and a present one must score below half of the other images.
     """
     is_likely, looks_present, looks_absent = np.zeros((3, *labels.shape), bool)
     is_unlabelled = never_labelled(labels)
@@ -108,6 +109,8 @@ def rank(odds: np.ndarray, labels: np.ndarray, top: int, rejected: Collection[Ch
         if positive.any() and not positive.all():
             looks_present[:, column] = class_odds > max(np.median(class_odds[positive]), 0)
             looks_absent[:, column] = class_odds < min(np.median(class_odds[~positive]), 0)
+    looks_present &= doubtful(odds, labels, suggested=1)
+    looks_absent &= doubtful(odds, labels, suggested=-1)
     for row, column, label in rejected:
         for looks in (is_likely, looks_present) if label == 1 else (looks_absent,):
             looks[row, column] = False

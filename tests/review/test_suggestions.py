@@ -59,6 +59,15 @@ def test_calibration_recovers_the_true_odds_from_any_scale():
     assert np.array_equal(backwards.argsort(axis=0), (-scores[:500]).argsort(axis=0))  # the model's order stays
 
 
+def test_known_labels_are_doubted_as_far_as_labellers_err():
+    rng = np.random.default_rng(0)
+    odds = rng.normal(-4, 4, (4000, 10))
+    truth = np.where(rng.logistic(size=odds.shape) < odds, 1, -1)
+    careful, careless = (precisions(odds, damage(truth, 0.5, flipped, 0), truth, 5000) for flipped in (0, 0.1))
+    assert sum(listed for _, listed, *_ in careful[1:]) < 15
+    assert all(listed > 100 and right > 50 for _, listed, right, *_ in careless[1:])  # likelier than not
+
+
 def test_the_measured_table_is_damaged_as_described():
     truth = np.where(np.random.default_rng(0).random((500, 20)) < 0.2, 1, -1)
     labels = damage(truth, 0.7, 0.1, seed=0)
