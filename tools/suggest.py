@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
         # No model has a say, so any cell of the latest run will do.
         trained = (result for result in results if not result.method.imported)
         latest = max(trained, key=lambda result: (result.status == "done", result.written), default=None)
-        record = choose(results, cell=options.cell or (latest and latest.id)).record
+        record = choose(results, cell=options.cell or (latest.id if latest else None)).record
         write_sample(out, cell_of(record, **moved(options)), max(size, FEWEST_ROWS))
         return 0
     choice = choose_in([folder], method=options.method, recipe=options.recipe, cell=options.cell)
