@@ -19,6 +19,7 @@ from plbench.results.reading import read_results
 
 from .claims import CLAIMS, tuning_luck_table, verdict_tables
 from .correlations import correlation_table
+from .likelihood import FOLDER as _LIKELIHOOD, likelihood_tables
 from .new_method import PROPORTIONS, best_candidate, confirmation_claims, validation_table
 from .study import ImageSamples, Score, Study
 
@@ -58,6 +59,8 @@ def pages(studies: Mapping[str, Study]) -> dict[str, str]:
     tables["claims.md"] = [*claims, tuning_luck_table(searches), correlation_table(main)]
     if _CANDIDATES in studies:
         tables[f"{_NEW_METHOD}README.md"] = _new_method_tables(studies)
+    if any(name.startswith(_LIKELIHOOD) for name in studies):
+        tables[f"{_LIKELIHOOD}README.md"] = likelihood_tables(studies)
     return {
         path: f"{_GENERATED}\n\n{render_markdown([table for table in page if table.rows and table.columns])}\n"
         for path, page in tables.items()
@@ -82,7 +85,7 @@ def add_grid(grid: Path, results: Path, name: str) -> None:
     earlier = read_results([folder]) if any(folder.glob(f"*{SUFFIX}")) else []
     latest = {copy_key(record): record for record in [*earlier, *read_results([grid])]}
     study = Study(name, newest_versions(latest.values()), _read_samples(folder))
-    if name.startswith(_NEW_METHOD):
+    if name.startswith((_NEW_METHOD, _LIKELIHOOD)):
         methods = {record.method.name for record in study.records if name != _CANDIDATES}
         study.resample(Score(method, proportion) for method in methods for proportion in PROPORTIONS)
     elif study.condition(None):
