@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import __version__
+from ..base.annotation import Annotation
 from ..base.console import say, warn
 from ..base.errors import InputError, refusing
 from ..base.labels import dense_rows
@@ -152,6 +153,7 @@ def _borrowed(cell: Cell, prior: list[float] | None) -> Borrowed | None:
         num_epochs=cell.recipe.epochs,
         initial_bias=cell.recipe.initial_bias,
         prior=prior if "prior" in piece.keys else None,
+        annotation=cell.annotation if "annotation" in piece.keys else Annotation(),
         prepared={name: value for name, value in _prepared(cell).items() if not isinstance(value, np.ndarray)},
     )
 

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from torch import Tensor
 
 from ..base import files
+from ..base.annotation import Annotation
 from ..base.errors import InputError, check_version, refusing, some
 from ..base.options import Count, Positive, PositiveCount, Probability
 from ..data.decoding import Whites
@@ -59,6 +60,7 @@ class Borrowed(_Section):
     num_epochs: Count
     initial_bias: float
     prior: list[float] | None
+    annotation: Annotation = Annotation()
     prepared: dict[str, Any]
     """Its arrays are among the weights."""
 

@@ -128,6 +128,7 @@ def _setup(manifest: Manifest, borrowed: Borrowed, backbone: Backbone, tensors: 
     return Setup(
         train_labels=from_entries(no_entries, shape, sparse=math.prod(shape) > MOST_DENSE_ENTRIES),
         prior=None if borrowed.prior is None else torch.tensor(borrowed.prior),
+        annotation=borrowed.annotation,
         class_names=tuple(manifest.classes),
         num_features=backbone.map_shape[0],
         num_epochs=borrowed.num_epochs,
