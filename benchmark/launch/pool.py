@@ -127,7 +127,7 @@ class Pool:
     """Its workers last until its outermost `with` ends, since each takes seconds to start."""
 
     def __init__(self) -> None:
-        self._workers: dict[tuple[int, Sequence[torch.device]], _Worker] = {}
+        self._workers: dict[tuple[int, tuple[torch.device, ...]], _Worker] = {}
         self._users = 0
 
     def __enter__(self) -> Self:

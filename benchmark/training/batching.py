@@ -78,7 +78,7 @@ class _SharedCall:
         def report(**values: Any) -> None:
             for name, value in values.items():
                 if value is not None:
-                    value = outputs.new_zeros(()) + value if type(value) is PerCell else value
+                    value = self.call.tensor(value.of_cells, [outputs]) if type(value) is PerCell else value
                     kept = value.detach().bool() if name in MASK_REPORTS else one_number(name, value)
                     reported[name] = kept if isinstance(kept, Tensor) else outputs.new_full((), kept)
 

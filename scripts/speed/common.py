@@ -42,7 +42,8 @@ def data_parser(description: str | None) -> argparse.ArgumentParser:
 def grid_of(options: argparse.Namespace, overrides: Mapping[str, Any] | None = None, **fields: Any) -> Grid:
     """With the options of `data_parser`."""
     overrides = {**(overrides or {}), **read_assignments(options.set, "--set")}
-    return Grid(data_root=options.data_root, weights=options.weights, overrides=overrides, **fields)
+    fields |= {"weights": options.weights} if options.weights else {}
+    return Grid(data_root=options.data_root, overrides=overrides, **fields)
 
 
 def seconds(work: Callable[[], Any]) -> float:

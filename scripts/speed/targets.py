@@ -10,7 +10,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -76,9 +78,11 @@ def main() -> None:
     print("| work | reference | plbench | gain |\n|---|---:|---:|---:|")
     if "grid" in options.parts:
         compared("The 96-cell grid", run(earlier, grid), untuned := run(ours, grid))
-        # The plain loop trains one cell at a time, so one setting and one seed stand for all twelve.
-        sample = plan_cells(grid_of(options, methods=METHODS, settings=["bdl"], datasets=["coco2014"]))
-        row("The same, against a plain loop", time_plain_loop(sample) * untuned.cells / len(sample), untuned.seconds)
+        # The plain loop trains one cell at a time, so a fifth of one setting and one seed stands for all.
+        cells = plan_cells(grid_of(options, methods=METHODS, settings=["bdl"], datasets=["coco2014"]))
+        sample = [replace(cell, recipe=replace(cell.recipe, epochs=max(1, cell.recipe.epochs // 5))) for cell in cells]
+        scale = untuned.cells * cells[0].recipe.epochs / (len(sample) * sample[0].recipe.epochs)
+        row("The same, against a plain loop", time_plain_loop(sample) * scale, untuned.seconds)
     if "tuned" in options.parts:
         tuned = [*grid, "--settings=bdl", "--tune=16"]
         compared("Eight tuned methods", run(earlier, tuned), run(ours, [*tuned, "--searches=1"]))
@@ -92,7 +96,7 @@ def main() -> None:
         counting = [str(Path(__file__).with_name("operations.py")), ",".join(METHODS)]
         trials = [*coco, "--settings=bdl", "--trials=16"]
         before, now = (json.loads(run(python, trials, counting).output) for python in (earlier, ours))
-        row("Tensor operations in a step of 16 trials", *(sum(of.values()) / len(of) for of in (before, now)), unit="")
+        row("Tensor operations in a step of 16 trials", fmean(before.values()), fmean(now.values()), unit="")
         print(f"  ({', '.join(f'{name} {before[name]} and {now[name]}' for name in now)})", file=sys.stderr)
     if "growth" in options.parts:
         headers = ["command", *(f"{cost}, 10× {size}" for size in ("rows", "classes") for cost in ("time", "memory"))]
