@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from ..base.annotation import Annotation
 from ..base.hashing import generator_for
 from .calibration import Calibration, Calibrator
 
 THRESHOLDS = np.arange(1, 1000) / 1000
 _REFITS, _T_QUANTILE = 16, 2.12
-_DRIFT, _DRIFT_WITHOUT_NEGATIVES = 0.015, 0.035
-"""Standard deviations of the error that no refit shows. The exported model is not that of any fold. And where blanks
-hide most negatives of the likeliest tags, the number of those rests on the shape of the fitted lines."""
+_LABELS_OF_DOUBT = 5
+"""Refits agree if a handful of labels all do, which proves little. So a range spans at least this many labels."""
 
 
 class Estimates(NamedTuple):
@@ -62,11 +62,20 @@ def expect(
         half = rng.permutation(units.max() + 1)[units] <= units.max() // 2
         errors.append(shares(half, calibrator.fit(logits[half], labels[half], 1 / half.mean(), rng)) - whole)
 
-    annotation, tags = calibrator.annotation, above(everything)[1:]
-    likely = above(everything, expit(odds))
-    drift = _DRIFT_WITHOUT_NEGATIVES if annotation.by_positive or annotation.keep_absent == 0 else _DRIFT
-    # Refits agree if a handful of tags are all right. By the rule of three, that proves little.
-    sizes = np.stack([tags, np.full(len(tags), likely[0])]).clip(1)
-    margins = np.sqrt(_T_QUANTILE**2 * np.mean(np.square(errors), axis=0) + (1.96 * drift) ** 2 + (3 / sizes) ** 2)
+    tags, likely = above(everything)[1:], above(everything, expit(odds))
+    sizes = np.stack([tags, np.full(len(tags), np.inf)]).clip(max=(labels == 1).sum()).clip(1)
+    of_refits = _T_QUANTILE**2 * np.mean(np.square(errors), axis=0)
+    margins = np.sqrt(of_refits + _allowance(calibrator.annotation, labels) ** 2 + (_LABELS_OF_DOUBT / sizes) ** 2)
     precision, recall = map(Estimates, whole, (whole - margins).clip(0), (whole + margins).clip(max=1))
     return Expectation(thresholds, precision, recall, 2 * likely[1:] / (tags + likely[0]))
+
+
+def _allowance(annotation: Annotation, labels: np.ndarray) -> float:
+    """For the error that no refit shows, as measured on photos whose full labels are known.
+
+    The exported model is not that of any fold. And the fewer of the likeliest tags' negatives are labelled, the more
+    their number rests on the shape of the fitted lines.
+    """
+    if 10 * (labels == -1).sum() < (labels == 1).sum():
+        return 0.11
+    return 0.08 if annotation.favours_positives else 0.04

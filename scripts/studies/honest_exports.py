@@ -26,6 +26,8 @@ from tests.label_kinds import KINDS, collected, generated, hide
 
 _ROWS = {"generated": (800, 4000), "voc2012": (320, 436), "coco2014": (1600, 2000)}
 """How many train, and how many stand for new images."""
+_FIRST_SEED = 20
+"""The earlier ones set the allowances in the ranges."""
 
 
 def write_table(folder: Path, source: str, kind: str, seed: int, data_root: Path | None, training: int = 0) -> Path:
@@ -87,7 +89,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--backbone")
     parser.add_argument("--rows", type=int, default=0, metavar="N", help="how many train")
     options, rows = parser.parse_args(arguments), []
-    for seed, kind in itertools.product(range(options.draws), KINDS):
+    for seed, kind in itertools.product(range(_FIRST_SEED, _FIRST_SEED + options.draws), KINDS):
         folder = options.out / f"{kind}-{seed}"
         table, runs = write_table(folder, options.source, kind, seed, options.data_root, options.rows), folder / "runs"
         with silenced():
