@@ -84,7 +84,7 @@ class Trained(NamedTuple):
 
 def trained_network(cell: Cell, choice: Choice, device: torch.device) -> Trained:
     """Nothing in the folder of results is written to."""
-    record, evaluation, precision = choice.record, choice.evaluation, cell.recipe.precision
+    record, evaluation, precision = choice.record, choice.evaluation, str(cell.recipe.precision)
     if precision == "auto":
         precision = str(usable_precision(record.environment["precision"], device)).removeprefix("torch.")
     threads = min(record.environment["threads"], usable_cores())

@@ -22,7 +22,7 @@ from plbench.deploy.trained import trained_network
 from plbench.grid import run_grid
 from plbench.planning.rebuilding import cell_of
 from plbench.results.best_model import choose_in
-from tests.label_kinds import KINDS, collected, generated, hide
+from scripts.studies.label_kinds import KINDS, collected, generated, hide
 
 _ROWS = {"generated": (800, 4000), "voc2012": (320, 436), "coco2014": (1600, 2000)}
 """How many train, and how many stand for new images."""

@@ -22,7 +22,7 @@ from plbench.results.reading import read_results
 from plbench.results.readings import FEWEST_ROWS
 from plbench.results.schema import Result
 from plbench.results.score_files import pack_labels, read_scores, stored_split, write_labels
-from tests.label_kinds import KINDS, collected, generated, hide
+from scripts.studies.label_kinds import KINDS, collected, generated, hide
 
 METHODS = "ai,an,asl,hill,pasl,em,ridge,logistic"
 _QUICK = {"validation": 0, "batch_size": 256, "epochs": 10, "lr": 1e-2, "evaluate_every": 10}

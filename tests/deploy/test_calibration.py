@@ -12,7 +12,7 @@ from plbench.base.annotation import find_annotation
 from plbench.deploy.calibration import Calibrator
 from plbench.deploy.expectation import expect
 from scripts.studies.honest_exports import write_table
-from tests.label_kinds import KINDS, collected, hide
+from scripts.studies.label_kinds import KINDS, collected, hide
 
 
 def calibrator_of(labels, on_one_scale=False):

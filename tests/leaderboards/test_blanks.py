@@ -11,9 +11,9 @@ import plbench
 from plbench.leaderboards.tables.recommendation import _wins
 from plbench.results.reading import read_results
 from plbench.results.readings import labelled_sample
+from scripts.studies.label_kinds import KINDS, generated, hide
 from scripts.studies.partial_verdicts import study
 from tests.boards import cells_of
-from tests.label_kinds import KINDS, generated, hide
 from tests.tables import QUICK, rows_in, shapes_table
 
 IS_TEST = np.arange(2400) >= 1200

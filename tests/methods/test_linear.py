@@ -14,8 +14,8 @@ from plbench.methods import linear
 from plbench.methods.linear import LogisticHead, RidgeHead
 from plbench.results.metrics import mean_average_precision
 from plbench.results.reading import read_results
+from scripts.studies.label_kinds import generated, hide
 from tests.helpers import PROBE, assert_same_scores, tiny_grid
-from tests.label_kinds import generated, hide
 
 RANDOM = Annotation(random_sample=True)
 

@@ -9,7 +9,7 @@ from plbench.base.annotation import find_annotation
 from plbench.methods.linear import PrincipalAxes
 from plbench.methods.ridge_likelihood import StackedRidge, left_out_ridge
 from plbench.results.metrics import mean_average_precision
-from tests.label_kinds import KINDS, generated, hide
+from scripts.studies.label_kinds import KINDS, generated, hide
 
 
 @torch.no_grad()

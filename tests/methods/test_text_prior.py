@@ -15,9 +15,9 @@ from plbench.methods import text_prior
 from plbench.models import clip_text
 from plbench.results.metrics import logit
 from plbench.results.reading import read_results
+from scripts.studies.label_kinds import KINDS, collected, hide
 from tests.deploy.test_calibration import calibrator_of
 from tests.helpers import tiny_grid
-from tests.label_kinds import KINDS, collected, hide
 
 CLASSES, WIDTH = 6, 48
 TINY_CLIP = {"recipe": "probe", "backbone": "clip-vit-tiny"}

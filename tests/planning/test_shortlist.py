@@ -17,8 +17,8 @@ from plbench.recipes import RECIPES, fitted_to
 from plbench.results.best_model import choose, ranked_candidates
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
+from scripts.studies.label_kinds import generated, hide
 from tests.helpers import plan
-from tests.label_kinds import generated, hide
 from tests.tables import QUICK, printed_commands, shapes_table
 
 
