@@ -17,6 +17,15 @@ from .packing import published_rule, shown_picks
 from .tables.suite_runs import in_suites, records_of
 
 
+def check_scores_held(records: Sequence[Result], runs: Sequence[SuiteRun]) -> Iterator[Finding]:
+    """If a pack holds any scores, it must hold those of every table, ablations and sensitivity curves included."""
+    if any(record.label_files for record in records):
+        for record, evaluation in shown_picks(records, published_rule(runs)):
+            if scores_name("test", evaluation) not in stored_names(record):
+                yield Finding(REFUSED, "The pack holds scores, but not those of a number in its tables", record)
+        yield Finding(UNCHECKED, "The metrics of any other epochs and trials, which another --select would show")
+
+
 def check_rows(
     records: Sequence[Result], runs: Sequence[SuiteRun], published: Sequence[Result], published_runs: Sequence[SuiteRun]
 ) -> Iterator[Finding]:
@@ -34,10 +43,6 @@ def check_rows(
         if record.recipe.shared and id(record) not in of_suites:
             text = f"Recipe values were set for one method alone: {some(sorted(record.recipe.shared))}"
             yield Finding(REFUSED, text, record)
-    if any(record.label_files for record in records):
-        for record, evaluation in shown_picks(records, rule):
-            if scores_name("test", evaluation) not in stored_names(record):
-                yield Finding(REFUSED, "The pack holds scores, but not those of a number in its tables", record)
     yield from _check_suites(records, runs)
 
     def row(record: Result) -> tuple[str, ...]:

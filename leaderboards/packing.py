@@ -8,6 +8,7 @@ import numpy as np
 
 from plbench.base.errors import InputError
 from plbench.base.hashing import digest
+from plbench.results.frame import choose_trial
 from plbench.results.packs import write_pack
 from plbench.results.reading import unfinished_notes
 from plbench.results.records import stored_form
@@ -25,14 +26,16 @@ def published_rule(runs: Sequence[SuiteRun]) -> Rule:
 
 
 def shown_picks(records: Sequence[Result], rule: Rule) -> list[Pick]:
-    """The trials and epochs that stand in the main tables. All of a sweep's would make a pack many times larger."""
-    picks = (
+    """The trials and epochs that stand in the tables. All of a sweep's would make a pack many times larger."""
+    picks = [
         pick
         for condition in conditions_of(arrange([record for record in records if not record.variant], rule))
         for label in condition.trials
         for weights in WEIGHTS
         for pick in condition.picks(label, rule, weights).values()
-    )
+    ]
+    of_variants = (choose_trial([record], rule, weights) for record in records if record.variant for weights in WEIGHTS)
+    picks += [Pick(*pick) for pick in of_variants if pick]
     return list({(pick.record.id, scores_name("test", pick.evaluation)): pick for pick in picks}.values())
 
 

@@ -63,7 +63,7 @@ def packs_of(leaderboard: Path) -> list[Path]:
 def verify(pack: Path, board: Sequence[Path] = (), root: Path | None = None) -> list[Any]:
     """The findings. `board` has the packs of the leaderboard that it is to join, and may include this one."""
     from plbench.base.errors import refusing
-    from plbench.leaderboards.admission import check_rows
+    from plbench.leaderboards.admission import check_rows, check_scores_held
     from plbench.leaderboards.hashes import check_hashes
     from plbench.results.findings import REFUSED, UNCHECKED, Finding
     from plbench.results.reading import packed_runs, read_results, unpack
@@ -73,13 +73,14 @@ def verify(pack: Path, board: Sequence[Path] = (), root: Path | None = None) -> 
     is_ours = pack.resolve().parent.parent.name == STUDIES
     others = [path for path in board if not (is_ours and path.parent.parent.name == SUBMISSIONS)]
     others = [path for path in others if not filecmp.cmp(path, pack, shallow=False)]
-    records, published = unpack(pack), read_results(others)
+    records, runs, published = unpack(pack), packed_runs([pack]), read_results(others)
     if not (rows := [record for record in records if not (record.variant or record.was_first_stage)]):
         return [Finding(REFUSED, "It holds no result")]
     with refusing(f"{pack} holds records that do not fit together", "Pack its results again."):
         findings = [*check_records(pack, records), *(on_data := list(check_data(records, root)))]
         findings += check_hashes(records, recomputed={finding.cell.id for finding in on_data if finding.cell})
-        findings += check_rows(rows, packed_runs([pack]), published, packed_runs(others))
+        findings += check_scores_held([record for record in records if not record.was_first_stage], runs)
+        findings += check_rows(rows, runs, published, packed_runs(others))
     if plugins := sorted({record.method.name for record in records if record.method.source}):
         findings.append(Finding(UNCHECKED, f"The code of {', '.join(plugins)}, which a pack does not hold"))
     return [*findings, Finding(UNCHECKED, _NEVER_CHECKED)]

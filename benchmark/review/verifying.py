@@ -26,6 +26,8 @@ from ..results.score_files import scores_name, stored_classes, stored_labels, st
 _TOLERANCE = 2e-4
 """A pack keeps four decimals."""
 _MOST_GENERATED_IMAGES = 20_000
+_SIZES = {"classes", "train_images", "test_images", "official"}
+"""Captions give them, but no hash covers them."""
 
 
 def check_records(pack: Path, records: Sequence[Result]) -> Iterator[Finding]:
@@ -120,6 +122,9 @@ def check_data(records: Sequence[Result], root: Path | None) -> Iterator[Finding
         data = Data(reader.name, reader.family, options, *load(reader, root, options, skip_bad_images=skips))
         if data.description.hash == described.hash:
             yield Finding(CHECKED, f"The images and labels of {reader.name} have the hash that they have here")
+            for cell in cells:
+                if cell.dataset.model_dump(include=_SIZES) != data.description.model_dump(include=_SIZES):
+                    yield Finding(REFUSED, f"The sizes that it states are not those of {reader.name}", cell)
         elif reader.name == BUILT_IN_DATASET:
             yield Finding(REFUSED, f"The hash of {reader.name} is not that of the built-in data")
         else:  # the labels must still agree, or the masks would not
@@ -140,8 +145,9 @@ def _check_mask(data: Data, cells: Sequence[Result]) -> Iterator[Finding]:
         return
     with refusing(f"The mask of {cells[0].title} cannot be drawn", "Pack its results again."):
         options = resolve(setting.name, setting.options, spec.options)
-        drawn = label_hash(setting.hide(data.dataset, spec.proportion, cells[0].seed, options))
+        labels = setting.hide(data.dataset, spec.proportion, cells[0].seed, options)
+    drawn = {"hash": label_hash(labels), **label_counts(labels)}
     for cell in cells:
-        is_same = cell.mask.hash == drawn
+        is_same = cell.mask.model_dump(include=set(drawn)) == drawn
         text = f"The mask {'is' if is_same else 'is not'} the one that its setting and seed draw from the labels"
         yield Finding(CHECKED if is_same else REFUSED, text, cell)

@@ -92,6 +92,8 @@ def test_an_edit_is_refused_even_without_scores(command, edit):
         (lambda record: record["evaluations"][0]["test"].update(OF1=99), "does not fit its precision"),
         (lambda record: record["evaluations"].append(record["evaluations"][-1] | {"epoch": 9}), "but not those of"),
         (swap_mask, "The mask is not the one that its setting and seed draw"),
+        (lambda record: record["mask"].update(unknown=10**6), "The mask is not the one that its setting"),
+        (lambda record: record["dataset"].update(official=True), "The sizes that it states are not those"),
         (lambda record: record["dataset"].update(hash="0" * 16), "not that of the built-in data"),
         (lambda record: record["recipe"]["values"].update(dropout=0.5), "without saying so, in dropout"),
         (lambda record: record.update(status="failed"), "A cell failed"),
@@ -99,6 +101,20 @@ def test_an_edit_is_refused_even_without_scores(command, edit):
 )
 def test_a_forgery_is_refused(command, edit, message):
     rewrite(edit)
+    status, report, _ = command("verify", PACK)
+    assert status == 1 and message in report
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [(raise_map, "do not give the recorded mAP"), (lambda record: record.update(label_files=[]), "but not those of")],
+)
+def test_a_forged_ablation_is_refused(command, edit, message):
+    tiny_grid(Path("ablated"), ["apl"], settings=["bdl"], ablate=["apl.lr=0.001"], **PROBE)
+    command("pack", "ablated", "--scores", "--out", PACK)
+    status, report, _ = command("verify", PACK)
+    assert status == 0 and "that the tables show (2 cells)" in report and "any other epochs" in report
+    rewrite(lambda record: record["variant"] and edit(record))
     status, report, _ = command("verify", PACK)
     assert status == 1 and message in report
 
