@@ -144,7 +144,8 @@ def _no_table(path: Path, start: str, expected: str, fault: InputError | None) -
         return InputError(f"{path} is XML, which is not read. Export it as COCO JSON, or as CSV with {expected}.")
     if re.search(rf"(?mi)^\S+{IMAGE_FILE.pattern}( +[^\s,;|]+)+\s*$", start):
         return InputError(f"The columns of {path} are separated by spaces. Save it as CSV, with {expected}.")
-    return fault or InputError(f"{path} has no header row. Its first row should name the columns: {expected}.")
+    cause = f"{path} has no header row, or one that lacks a name"
+    return fault or InputError(f"{cause}. Its first row should name the columns: {expected}.")
 
 
 def read_bytes(path: Path) -> bytes:

@@ -103,6 +103,7 @@ def describe_seeds_left_out(seeds: Collection[int]) -> Iterator[str]:
 def _about_imports(records: Sequence[Result]) -> Iterator[str]:
     """What was stated of each imported row, beside what the trained rows had."""
     trained = [backbone_title(record.backbone.name) for record in records if not record.method.imported]
+    holds_out = any(record.mask.validation_images for record in records if not record.method.imported)
     statements: dict[str, None] = {}
     for record in records:
         if imported := record.method.imported:
@@ -115,6 +116,8 @@ def _about_imports(records: Sequence[Result]) -> Iterator[str]:
                 parts.append("its mask was not checked")
             statements[f"{record.method.shown.title}, as stated at import: {'; '.join(parts)}."] = None
     yield from sorted(statements)
+    if statements and holds_out:
+        yield "The trained rows held out validation images, which an imported row may have trained on."
 
 
 def describe_training(record: Result) -> str:

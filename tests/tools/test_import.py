@@ -103,6 +103,7 @@ def test_it_is_ranked_and_marked_in_every_format(importing, command):
     lines, caption = next(iter(tables.values()))
     assert lines[1][0] == "Mine (imported)" and len(lines) == 4 and "**" in lines[1][1]
     assert "where the trained rows have Small CNN; tuning: 50 trials; its mask was not checked" in caption
+    assert "held out validation images, which an imported row may have trained on" in caption
     assert "UNEQUAL" not in caption and "Small CNN, untrained and frozen" in caption
     rows = csv.DictReader(io.StringIO(command("leaderboard", "runs", "--format", "csv")[1]))
     assert {row["marks"] for row in rows if row["row"] == "mine"} == {"(imported)"}
@@ -211,3 +212,9 @@ def test_on_a_partly_labelled_table_its_pack_holds_all_that_verdicts_need(comman
     assert read_scores(read_results(["all.records.xz"])[0], "test/order")[0].shape == images.shape
     packed, original = (plbench.compare(place, interval="images") for place in ("all.records.xz", "runs"))
     pd.testing.assert_frame_equal(packed, original, atol=2e-3)
+
+
+def test_a_file_whose_column_of_images_has_no_name_is_told_so(importing):
+    pd.DataFrame(DATA.test.labels, columns=DATA.classes).to_csv("s0.csv")
+    status, _, errors = importing()
+    assert status == 2 and "or one that lacks a name" in errors
