@@ -88,9 +88,8 @@ def floats(table: Table) -> Iterable[tuple[slice, slice]]:
 
 def comments(table: Table) -> list[str]:
     """Its whole caption, with no character that could end a comment."""
-    sentences = (
-        " ".join(text.split()).replace("±", "+-").encode("ascii", "backslashreplace") for text in table.caption
-    )
+    unaccented = (re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text)) for text in table.caption)
+    sentences = (" ".join(text.split()).replace("±", "+-").encode("ascii", "backslashreplace") for text in unaccented)
     return [line for sentence in sentences for line in textwrap.wrap(sentence.decode(), 118)]
 
 
