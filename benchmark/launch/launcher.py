@@ -63,11 +63,17 @@ class Launch:
 
     def search(self, requests: Sequence[Request]) -> list[Request]:
         expected, number = typical_trials(requests), len(searches_of(requests))
-        if number and self.ranks.leads:
-            searches = f"{number} searches" if number > 1 else "1 search"
-            say(f"Tuning: about {count(len(expected), 'trial')} in {searches}.")
+        searches, must_announce = f"{number} searches" if number > 1 else "1 search", self.ranks.leads
+
+        def train(trials: Sequence[Cell]) -> dict[str, Result]:
+            nonlocal must_announce
+            if must_announce and unfinished(trials, self.out / TUNING, quiet=True):  # not if they all ran before
+                must_announce = False
+                say(f"Tuning: about {count(len(expected), 'trial')} in {searches}.")
+            return self._train(trials, self.out / TUNING, bar)
+
         with self.pool, progress_bar("Tuning", unshared_work(expected)) as bar:
-            return with_winners(requests, lambda trials: self._train(trials, self.out / TUNING, bar))
+            return with_winners(requests, train)
 
     def train(self, cells: Sequence[Cell]) -> dict[str, Result]:
         """The record of each cell, by its id. Those that have finished are not trained again."""

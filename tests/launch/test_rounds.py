@@ -22,6 +22,14 @@ def test_tuning_shows_one_bar_that_ends_nearly_full(tmp_path, monkeypatch):
     assert 0.8 * first_total < bar.n <= bar.total < 1.1 * first_total
 
 
+def test_searches_that_have_ended_are_not_announced_again(tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr(launcher, "say", said.append)
+    for _ in range(2):
+        tiny_grid(tmp_path, ["an"], tune=2, **PROBE)
+        assert sum(line.startswith("Tuning: about") for line in said) == 1
+
+
 @pytest.mark.slow
 def test_the_same_workers_train_every_round_and_the_winners(tmp_path, monkeypatch):
     started, worker = [], pool._Worker
