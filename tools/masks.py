@@ -35,7 +35,7 @@ def read_draws(options: argparse.Namespace) -> tuple[Any, list[Any]]:
     from plbench.planning.building import CellBuilder, Condition, Files
     from plbench.plugins.registry import load_plugins
     from plbench.recipes import RECIPES
-    from plbench.results.schema import Origin
+    from plbench.results.info import Origin
     from plbench.review.importing import Draw
 
     load_plugins(options.plugins)

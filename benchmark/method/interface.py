@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from ..base.errors import unknown_name
 from ..base.options import REQUIRED, resolve
 from ..plugins.plugin import Plugin
-from ..results.schema import Shown
+from ..results.info import Shown
 from .about import About
 
 if TYPE_CHECKING:

@@ -26,9 +26,9 @@ from ..method.registry import METHODS
 from ..method.search_space import Point
 from ..models.backbone import GIVEN_FEATURES, Backbone, describe_backbone
 from ..recipes import RECIPES, Recipe
+from ..results.info import Origin
 from ..results.metrics import scorable
 from ..results.migrations import stored_ids, without_later_values
-from ..results.schema import Origin
 from ..results.spec import SettingSpec
 from .cells import Cell, Prepared, RecipeCode
 from .inputs import Data, MaskedLabels, hold_out, labelled_rows

@@ -18,10 +18,11 @@ from ..method.objective import Setup
 from ..models.backbone import WHOLE_IMAGE, Backbone, split_name
 from ..plugins.plugin import Plugin
 from ..recipes import Recipe, changed_values
+from ..results.info import BackboneInfo, MethodInfo, Origin, RecipeInfo
 from ..results.migrations import former_id
 from ..results.records import cell_folder
 from ..results.runs import Listing, Place
-from ..results.schema import BackboneInfo, CellInfo, Description, MethodInfo, Origin, RecipeInfo, Tuning
+from ..results.schema import CellInfo, Description, Tuning
 from ..training.contract import TRAINING_REVISION
 from ..training.streams import Need, Part, StreamSpec, batch_edges
 from .inputs import Data, MaskedLabels

@@ -15,8 +15,8 @@ from ..base.labels import Labels, Rows, count_by_class, has_positive, keep_entri
 from ..data.dataset import Dataset
 from ..data.images import CheckedImages
 from ..data.published import cole_validation_order
+from ..results.info import DatasetInfo, LabelCounts, MaskInfo
 from ..results.metrics import frequency_floor, unscored_note
-from ..results.schema import DatasetInfo, LabelCounts, MaskInfo
 from ..results.spec import SettingSpec
 
 _in_use: weakref.WeakValueDictionary[tuple[object, str], Any] = weakref.WeakValueDictionary()

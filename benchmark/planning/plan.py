@@ -17,7 +17,8 @@ from ..method.interface import Method
 from ..method.registry import METHODS
 from ..models.backbone import GIVEN_FEATURES, UNTRAINED
 from ..recipes import PHOTO_BACKBONE, Recipe
-from ..results.schema import SEARCHES_APART, Origin
+from ..results.info import Origin
+from ..results.schema import SEARCHES_APART
 from ..suites.description import DEFAULT_SEARCHES, Grid
 from ..training.streams import batch_edges
 from .assignments import Assignments

@@ -20,8 +20,9 @@ from ..method.registry import METHODS
 from ..models.backbone import MEAN, UNTRAINED
 from ..plugins.registry import load_plugins
 from ..recipes import RECIPES
+from ..results.info import Origin
 from ..results.migrations import dataset_options, original_paths
-from ..results.schema import Origin, Result
+from ..results.schema import Result
 from ..table.values import read_label_values
 from .building import CellBuilder, Condition, Configuration, Files
 from .cells import Cell

@@ -15,7 +15,7 @@ from ..base.console import format_bytes
 from ..base.errors import InputError, refusing
 from ..base.files import output_file
 from ..base.hashing import digest
-from .schema import Origin
+from .info import Origin
 
 SUFFIX = ".records.xz"
 _RUN, _ARRAY = "plbench-run", "plbench-array"

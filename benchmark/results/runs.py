@@ -12,10 +12,11 @@ from pydantic import BaseModel, Field
 from ..base.errors import check_version
 from ..base.files import PathName, unless_damaged, user_path, writable_folder, write_json
 from ..base.hashing import digest
+from .info import DatasetInfo, MaskInfo, Shown
 from .layout import Suite
 from .migrations import SUITE_RUNS_BEFORE, upgrade_run
 from .records import now
-from .schema import DatasetInfo, Description, MaskInfo, Result, Shown, Tuning, Variant, Weights
+from .schema import Description, Result, Tuning, Variant, Weights
 
 FOLDER, FORMAT, VERSION = "runs", "plbench-run", 2
 Described = TypeVar("Described", bound=Description)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .schema import DatasetInfo, MethodInfo, Result
+from .info import DatasetInfo, MethodInfo
+from .schema import Result
 
 BUILT_IN = Path(__file__).with_name("titles.json")
 """For old records, and datasets that a suite only names. Generated from the plugins, which would import torch."""

@@ -20,9 +20,10 @@ from ..data.dataset import Dataset
 from ..data.mask_files import tails, telling_depth
 from ..planning.inputs import Data, MaskedLabels
 from ..results.comparability import newest_versions
+from ..results.info import BackboneInfo, Imported, MethodInfo, Origin, RecipeInfo, Shown
 from ..results.metrics import calibration_metrics, defined, evaluate, logit
 from ..results.records import cell_folder, now, write_record
-from ..results.schema import BackboneInfo, Evaluation, Imported, MethodInfo, Origin, RecipeInfo, Record, Result, Shown
+from ..results.schema import Evaluation, Record, Result
 from ..results.score_files import pack_classes, pack_labels, scores_name, write_labels
 from ..table.locate import NameFinder, portable
 from ..table.sheet import fold

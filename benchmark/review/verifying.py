@@ -17,10 +17,11 @@ from ..planning.inputs import Data
 from ..recipes import RECIPES, build_recipe
 from ..results.comparability import grouped
 from ..results.findings import CHECKED, REFUSED, UNCHECKED, Finding
+from ..results.info import LabelCounts
 from ..results.metrics import METRICS, calibration_metrics, defined, evaluate
 from ..results.migrations import former_id
 from ..results.packs import checksum, read_pack
-from ..results.schema import Evaluation, LabelCounts, Result
+from ..results.schema import Evaluation, Result
 from ..results.score_files import scores_name, stored_classes, stored_labels, stored_names, stored_split
 
 _TOLERANCE = 2e-4

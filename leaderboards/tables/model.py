@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from plbench.results.info import MethodInfo, Shown
 from plbench.results.metrics import DEFAULT_THRESHOLD
 from plbench.results.rescoring import Threshold
-from plbench.results.schema import MethodInfo, Shown
 from plbench.results.selection import RULES, WEIGHTS, Rule
 from plbench.results.titles import retitled
 

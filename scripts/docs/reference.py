@@ -24,7 +24,7 @@ from typing import NamedTuple
 import plbench
 from plbench import toolkit
 from plbench.leaderboards import verdicts
-from plbench.results import frame, records, schema, spec
+from plbench.results import frame, info, records, schema, spec
 from plbench.tools.cli import COMMANDS
 
 _WIDTH = 120
@@ -286,7 +286,7 @@ def _columns(meanings: Mapping[str, str]) -> str:
 
 def _record_part(model: str, path: str) -> Iterator[str]:
     """A table of the stored fields of one class of the schema, and then of each class within it."""
-    defined = _defined_in(spec) | _defined_in(schema)
+    defined = _defined_in(spec) | _defined_in(info) | _defined_in(schema)
     stored = getattr(defined[model].module, model)
     classes = [defined[base.__name__] for base in reversed(stored.__mro__) if base.__name__ in defined]
     fields = {field.name: field for parent in classes for field in parent.members if field.name in stored.model_fields}

@@ -5,8 +5,9 @@ import pytest
 
 from plbench.leaderboards.formats.markdown import render_markdown
 from plbench.leaderboards.report import build_report, read_report_options
+from plbench.results.info import Shown
 from plbench.results.reading import read_results
-from plbench.results.schema import Evaluation, Shown
+from plbench.results.schema import Evaluation
 from tests.helpers import tiny_grid
 
 
