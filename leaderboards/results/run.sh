@@ -60,9 +60,22 @@ long-coco-resnet18() {
         --recipe finetune --backbone resnet18.a1_in1k --set freeze=stage3 --set image_size=96 --set batch_size=128
 }
 
+annotation-likelihood() {
+    part() {
+        study=annotation-likelihood/$1 grid "${@:2}" --settings bdl --seeds 10-14 \
+            --methods an,splc,apl,gr-loss,ridge,annotation-likelihood,ridge-likelihood
+    }
+    local clip=(--backbone clip-vit-b-32.openai) small=(--datasets voc2012 --set batch_size=32 --set evaluate_every=30)
+    part coco-clip --datasets coco2014 --tune 8 "${clip[@]}"
+    part coco-resnet18 --datasets coco2014 --tune 4
+    part voc-clip "${small[@]}" --tune 4 "${clip[@]}"
+    part voc-resnet18 "${small[@]}" --tune 4
+}
+
 studies=("$@")
 if [ $# = 0 ]; then
     studies=(probe-{coco-defaults,coco-resnet18,coco-dinov2,voc-resnet18,features} long-{shapes,coco-resnet18})
+    studies+=(annotation-likelihood)
 fi
 for study in "${studies[@]}"; do
     "$study"
