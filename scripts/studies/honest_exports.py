@@ -30,7 +30,9 @@ _FIRST_SEED = 20
 """The earlier ones set the allowances in the ranges."""
 
 
-def write_table(folder: Path, source: str, kind: str, seed: int, data_root: Path | None, training: int = 0) -> Path:
+def write_table(
+    folder: Path, source: str, kind: str, seed: int, data_root: Path | None, training: int = 0, codes: bool = False
+) -> Path:
     """Its test rows are fully labelled. They are the truth, and export reads none of their labels."""
     rng, blocks = np.random.default_rng([seed, KINDS.index(kind)]), None
     training, new = training or _ROWS[source][0], _ROWS[source][1]
@@ -51,7 +53,8 @@ def write_table(folder: Path, source: str, kind: str, seed: int, data_root: Path
     if source == "generated":
         np.savez(folder / "table.npz", features=inputs[rows], labels=values, split=split)
         return folder / "table.npz"
-    frame = pd.DataFrame(values, pd.Index(inputs[rows], name="image"), list(dataset.classes)).astype("Int8")
+    names = [f"k{column:02}" if codes else name for column, name in enumerate(dataset.classes)]
+    frame = pd.DataFrame(values, pd.Index(inputs[rows], name="image"), names).astype("Int8")
     frame.assign(split=split).to_csv(folder / "table.csv")
     return folder / "table.csv"
 
@@ -88,10 +91,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--methods", help="default: the shortlist, at its default values")
     parser.add_argument("--backbone")
     parser.add_argument("--rows", type=int, default=0, metavar="N", help="how many train")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--codes", action="store_true", help="in place of the class names")
     options, rows = parser.parse_args(arguments), []
-    for seed, kind in itertools.product(range(_FIRST_SEED, _FIRST_SEED + options.draws), KINDS):
+    for seed, kind in itertools.product(range(_FIRST_SEED, _FIRST_SEED + options.draws), options.kinds):
         folder = options.out / f"{kind}-{seed}"
-        table, runs = write_table(folder, options.source, kind, seed, options.data_root, options.rows), folder / "runs"
+        table = write_table(folder, options.source, kind, seed, options.data_root, options.rows, options.codes)
+        runs = folder / "runs"
         with silenced():
             run_grid(options.methods, datasets=table, backbone=options.backbone, trials=1, devices="cpu", out=runs)
             rows.append({"kind": kind, **measure(runs)})
