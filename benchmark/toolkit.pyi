@@ -24,6 +24,7 @@ from .data.dataset import (
 from .data.features import read_cole_folder as read_cole_folder
 from .data.fetching import Remote as Remote
 from .data.mask_files import Blocks as Blocks, read_blocks as read_blocks, read_descriptions as read_descriptions
+from .method.sorting import sorted_values as sorted_values
 from .models.backbone import NOT_FETCHED as NOT_FETCHED, UNTRAINED as UNTRAINED, Backbone as Backbone, clip as clip
 from .models.clip_text import (
     TextEncoder as TextEncoder,

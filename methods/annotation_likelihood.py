@@ -121,7 +121,6 @@ def _mixed(log_probability: Tensor, weight: float, otherwise: float) -> Tensor:
     mixable=False,
     about=About(
         citation="plbench's own, for the block-diagonal labels of Shen et al. (2024).",
-        defaults="It has no hyperparameter.",
         verified="equations",
     ),
 )

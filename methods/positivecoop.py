@@ -78,7 +78,7 @@ def prepare(*, class_names: Sequence[str], backbone: Backbone, context_length: i
     about=about_clip(
         url="https://arxiv.org/abs/2409.08381",
         defaults="The authors' example for VOC. The recipe's learning rate is that of the prompts, so their "
-        "`--lr 0.5` is `lr=0.005`, with SGD and no weight decay.",
+        "0.5 is `lr=0.005`, with SGD and no weight decay.",
         departures=AS_DUALCOOP,
         check_with={
             "context_length": 2,

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from plbench import Annotation, Decline
+from plbench.toolkit import sorted_values
 
 Penalised = tuple[Tensor, float, Tensor]
 """A parameter, its L2 penalty, and roughly the curvature that the loss adds to that."""
@@ -45,22 +45,12 @@ def batch_normalised_bce(logits: Tensor, labels: Tensor) -> Tensor:
     return known_bce(logits, labels) / labels.abs().sum().clamp(min=1)
 
 
-@torch.library.custom_op("plbench::sorted_values", mutates_args=())
-def _sorted(values: Tensor) -> Tensor:
-    """In rising order, with no gradient. On a CPU, NumPy sorts four times as fast as torch selects."""
-    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
-
-
-_sorted.register_fake(torch.empty_like)
-_sorted.register_vmap(lambda info, dims, values: (_sorted(values.movedim(dims[0], 0)), 0))
-
-
 def largest_unknowns(logits: Tensor, unknown: Tensor, k: int) -> Tensor:
     """A mask of the min(k, |U|) unknown entries with the highest logits in the batch. Ties go to the lower index."""
     if k <= 0 or k >= logits.numel():
         return unknown * (k > 0)
     scores = (logits.detach() - (1 - unknown) * torch.finfo(logits.dtype).max).flatten()
-    sides = (scores - _sorted(scores)[-k]).sign()  # of the k-th largest
+    sides = (scores - sorted_values(scores)[-k]).sign()  # of the k-th largest
     above, tied = sides.clamp(min=0), 1 - sides.abs()
     return (above + tied * (tied.cumsum(0) <= k - above.sum())).view_as(unknown) * unknown
 
