@@ -3,6 +3,7 @@
 After Figure 2 of the appendix of Wang et al. (ICCV 2023) and Figure 5 of Shen et al. (ACM MM 2024).
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -22,6 +23,7 @@ from ..base.pictures import drawing
 from ..data.decoding import thumbnail
 from ..deploy.trained import trained_network
 from ..planning.cells import Cell
+from ..planning.inputs import MaskedLabels
 from ..results.best_model import Choice, choose
 from ..results.comparability import training_key
 from ..results.metrics import logit
@@ -82,7 +84,9 @@ def sample_rows(cell: Cell, images: int) -> Rows:
 
 def training_logits(cell: Cell, choice: Choice, rows: Rows, device: torch.device) -> np.ndarray:
     """The chosen model's logits for some of the images that it trained on."""
-    return trained_network(cell, choice, device).logits_of("train", rows)
+    # Validation images take no part in training, so others can be scored in their place.
+    mask = MaskedLabels(cell.mask.setting, cell.data.dataset, cell.mask.visible, (cell.mask.training_rows, rows))
+    return trained_network(dataclasses.replace(cell, mask=mask), choice, device).evaluated("validation")
 
 
 def columns_of(

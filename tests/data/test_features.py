@@ -19,6 +19,7 @@ from plbench.planning.rebuilding import cell_of
 from plbench.results.reading import read_results
 from plbench.results.reproduce import command_for
 from tests.boards import cells_of
+from tests.deploy.test_exporting import calibrated
 from tests.helpers import assert_same_scores, built_in_methods, plan, stored_arrays
 from tests.layouts import load_checked, vectors, write_cole_folder
 from tests.tables import rows_in
@@ -154,7 +155,7 @@ def test_a_model_of_features_is_exported_and_predicts_its_test_scores(tmp_path, 
     assert "a vector of 12 features" in (model / "README.md").read_text()
     weights = json.loads((model / "model.json").read_text())["provenance"]["weights"]
     record = next(record for record in read_results([out]) if record.status == "done")
-    expected = 1 / (1 + np.exp(-stored_arrays(record.folder)[f"test/{weights}/2"]))
+    expected = 1 / (1 + np.exp(-calibrated(tmp_path, stored_arrays(record.folder)[f"test/{weights}/2"])))
     loaded = plbench.load_model(model, device="cpu")
     np.testing.assert_allclose(loaded.predict(FEATURES[160:])[loaded.classes], expected, atol=1e-5)
     assert list(loaded.predict(FEATURES[0].tolist())["image"]) == [0]

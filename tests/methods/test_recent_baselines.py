@@ -58,8 +58,8 @@ def test_zero_shot_clip_caches_no_training_image_and_is_exported(tmp_path, comma
     filled, extract = [], cache._extract
     monkeypatch.setattr(cache, "_extract", lambda view, *rest: filled.append(view) or extract(view, *rest))
     tiny_grid(tmp_path / "runs", "clip-zero-shot", overrides=VIT, recipe="probe")
-    assert command("export", tmp_path / "runs", "--out", tmp_path / "model", "--devices", "cpu")[0] == 0
     assert [len(view.images.images) for view in filled] == [TINY["shapes.test_images"]]
+    assert command("export", tmp_path / "runs", "--out", tmp_path / "model", "--devices", "cpu")[0] == 0
     assert_scores_as_recorded(tmp_path, atol=1e-4)
 
 

@@ -165,14 +165,14 @@ def test_the_winners_can_be_reused_edited_and_taken_to_another_recipe(tuned, tmp
     assert "values from a file of winners" in command("leaderboard", tmp_path)[1]
 
 
-def test_thresholds_and_the_export_take_their_validation_from_the_search(tuned, tmp_path, command):
+def test_fitted_thresholds_and_the_choice_of_an_export_take_their_validation_from_the_search(tuned, tmp_path, command):
     out, frame = tuned
     fitted = plbench.load_results(out, "partial-validation", threshold="fitted")
     assert list(fitted["mAP"]) == list(frame["mAP"]) and fitted["OF1"].notna().all()
     status, _, errors = command("export", out, "--out", tmp_path / "model")
     assert status == 0 and "the last trial of tuning" in errors, errors
     about = json.loads((tmp_path / "model/model.json").read_text())["provenance"]
-    assert about["thresholds"].startswith("Fitted") and about["checks"]["from_record"] < 1e-3
+    assert "held out" in about["calibrated_on"] and about["checks"]["from_record"] < 1e-3
 
 
 def test_a_tuned_cells_command_gives_that_cell(tuned, command):

@@ -195,7 +195,7 @@ def test_every_argument_of_the_decorator_that_moves_a_score_is_in_the_id():
         "prepare": dict_of_nothing,
         "trains": False,
     }
-    of_a_head = {"pooled": True, "raw_features": True}
+    of_a_head = {"pooled": True, "raw_features": True, "pixels": True}
     # Views are hashed as functions, and a search's range is in the search's id. The rest allow, refuse or name.
     others = {"views", "search", "name", "title", "about", "composable", "mixable", "same_scores", "unknown"}
     assert {*moving, *of_a_head, *others} == set(inspect.signature(plbench.register_method).parameters)

@@ -150,7 +150,8 @@ def run_alone(monkeypatch, out, methods, **arguments):
 
 def test_the_path_of_each_built_in_loss(tmp_path):
     tiny_grid(tmp_path, linear_methods(), overrides={"epochs": 2}, **TWO_MASKS)
-    assert paths(tmp_path) == {name: ALONE.get(name, "batched") for name in linear_methods()}
+    alone = ALONE | {"annotation-likelihood": "alone"}  # each mask has its own annotation
+    assert paths(tmp_path) == {name: alone.get(name, "batched") for name in linear_methods()}
 
 
 def test_a_loss_that_cannot_be_batched_runs_alone_with_a_note(tmp_path, monkeypatch, capsys):
