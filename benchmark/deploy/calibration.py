@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..base.annotation import Annotation
+from ..base.hashing import generator_for
 from ..base.labels import count_by_class
 from ..method.registry import METHODS
 from ..planning.cells import Cell
@@ -31,7 +32,7 @@ class Calibration(NamedTuple):
     slopes: np.ndarray
     offsets: np.ndarray
     chances: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    """From logits and labels [N, C]: each class's probability of being present, given all that its row shows."""
+    """From logits and labels [N, C]: each class's chance of being present, given what its row was drawn to show."""
 
     def log_odds(self, logits: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
         return self.slopes[columns] * logits + self.offsets[columns]
@@ -60,7 +61,7 @@ class Calibrator:
         """
         centres, spreads, frequencies = self._starts(logits)
         (mean, deviation), classes = _ON_ONE_SCALE if self.on_one_scale else _STANDARDISED, labels.shape[1]
-        scores, known = _tensor((logits - centres) / spreads), _tensor(labels)
+        scores, known = _tensor((logits - centres) / spreads), _tensor(_as_drawn(self.annotation, labels))
         process = _Process(self.annotation, labels)
         shared, by_class, start = torch.zeros(2, 1), torch.zeros(2, classes), _tensor(mean)[:, None]
         curvature = 0.3 * weight * (known == 1).sum(dim=0)
@@ -89,7 +90,8 @@ class Calibrator:
         slopes, offsets = in_units_of_logits()
 
         def chances(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-            return process.chances(_tensor(slopes * logits + offsets), _tensor(labels)).numpy()
+            shown = _as_drawn(self.annotation, labels)
+            return process.chances(_tensor(slopes * logits + offsets), _tensor(shown)).numpy()
 
         # A model scores each class by itself, so its lines must take in what the process says of whole rows.
         completed = _tensor(chances(logits, labels))
@@ -103,6 +105,25 @@ class Calibrator:
         spreads = logits.std(axis=0, dtype=float)
         frequencies = np.log((self.positives + 0.5) / (self.positives.mean() + 0.5))
         return logits.mean(axis=0, dtype=float), np.where(spreads < 1e-6, 1, spreads), frequencies
+
+
+def _as_drawn(annotation: Annotation, labels: np.ndarray) -> np.ndarray:
+    """Without the labels that partial rows have beyond their blocks, such as accepted suggestions or a second tag.
+
+    Those are known for being positive, which the draw of blocks does not explain. They would pass for a random sample.
+    """
+    if not annotation.by_positive:
+        return labels
+    members, known = annotation.members(labels.shape[1]), labels != 0
+    sizes = members.sum(axis=1)
+    wide, is_alone = members[np.flatnonzero(sizes > 1)], members[np.flatnonzero(sizes == 1)].sum(axis=0) > 0
+    held = known @ wide.T >= annotation.HELD * wide.sum(axis=1)
+    kept = (held @ wide > 0) | known[:, members.sum(axis=0) > 0].all(axis=1, keepdims=True)
+    # Blocks of one class take the places that are left, positives first and otherwise by lot.
+    singles = known & is_alone & ~kept
+    lots = np.where(singles, generator_for("as drawn").random(labels.shape) - labels, np.inf)
+    places = annotation.per_image - held.sum(axis=1, keepdims=True)
+    return labels * (kept | singles & (lots.argsort(axis=1).argsort(axis=1) < places))
 
 
 class _Process:

@@ -11,6 +11,7 @@ from .calibration import Calibration, Calibrator
 
 THRESHOLDS = np.arange(1, 1000) / 1000
 _REFITS, _T_QUANTILE = 16, 2.12
+_MOST_ALLOWANCE, _COMMONEST_CLASSES = 0.3, 100
 _LABELS_OF_DOUBT = 5
 """Refits agree if a handful of labels all do, which proves little. So a range spans at least this many labels."""
 
@@ -65,7 +66,10 @@ def expect(
     tags, likely = above(everything)[1:], above(everything, expit(odds))
     sizes = np.stack([tags, np.full(len(tags), np.inf)]).clip(max=(labels == 1).sum()).clip(1)
     of_refits = _T_QUANTILE**2 * np.mean(np.square(errors), axis=0)
-    margins = np.sqrt(of_refits + _allowance(calibrator.annotation, labels) ** 2 + (_LABELS_OF_DOUBT / sizes) ** 2)
+    allowance = _allowance(calibrator.annotation, labels)
+    if calibrator.annotation.by_positive:
+        allowance = max(allowance, min(_dependence(expit(odds), labels), _MOST_ALLOWANCE))
+    margins = np.sqrt(of_refits + allowance**2 + (_LABELS_OF_DOUBT / sizes) ** 2)
     precision, recall = map(Estimates, whole, (whole - margins).clip(0), (whole + margins).clip(max=1))
     return Expectation(thresholds, precision, recall, 2 * likely[1:] / (tags + likely[0]))
 
@@ -79,3 +83,18 @@ def _allowance(annotation: Annotation, labels: np.ndarray) -> float:
     if 10 * (labels == -1).sum() < (labels == 1).sum():
         return 0.11
     return 0.08 if annotation.favours_positives else 0.04
+
+
+def _dependence(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The correlation of a class's errors with those of its closest other class, averaged over the positives.
+
+    The draw of blocks takes classes to be independent given the scores. If they come together, each drawn block shows
+    many, so the other blocks seem fuller than they are. Precision is then too high by roughly this correlation.
+    """
+    columns = np.argsort(-(labels == 1).sum(axis=0), kind="stable")[:_COMMONEST_CLASSES]
+    known, positive = labels[:, columns] != 0, labels[:, columns] == 1
+    errors = (positive - probabilities[:, columns]) * known
+    squares = np.square(errors).T @ known
+    correlations = errors.T @ errors / (np.sqrt(squares * squares.T) + _LABELS_OF_DOUBT)
+    np.fill_diagonal(correlations, 0)
+    return float(correlations.max(axis=1) @ positive.sum(axis=0) / max(positive.sum(), 1))
