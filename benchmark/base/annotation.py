@@ -74,8 +74,11 @@ def find_annotation(labels: Labels) -> Annotation:
 
     in_blocks = Annotation(keep_present=1.0, keep_absent=1.0, skipped=empty)
     is_single = (np.diff(partial.indptr) == 1) & (partial.sum(axis=1) == 1)
+    # Tags that were each kept by chance leave some rows with two, and more with none.
+    with_several = int(((partial == 1).sum(axis=1) > 1).sum())
+    is_thinned = max(10, 0.02 * partial.shape[0]) <= with_several < empty * len(sizes)
     # Where most rows are empty, they are more likely to show nothing than to have been skipped.
-    if is_single.any() and is_single.mean() >= 0.85 and empty < 0.5:
+    if is_single.any() and is_single.mean() >= 0.85 and empty < 0.5 and not is_thinned:
         singles = tuple((column,) for column in asked.tolist())
         return replace(in_blocks, blocks=singles, by_positive=1.0, favours_positives=1.0)
     found = replace(in_blocks, blocks=_recurring_blocks(partial, int((sizes >= len(asked)).sum())))

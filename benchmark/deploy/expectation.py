@@ -78,8 +78,10 @@ def _allowance(annotation: Annotation, labels: np.ndarray) -> float:
     """For the error that no refit shows, as measured on photos whose full labels are known.
 
     The exported model is not that of any fold. And the fewer of the likeliest tags' negatives are labelled, the more
-    their number rests on the shape of the fitted lines.
+    their number rests on the shape of the fitted lines. With one positive an image, so does the number of all others.
     """
+    if annotation.by_positive and max(map(len, annotation.blocks)) == 1:
+        return 0.25
     if 10 * (labels == -1).sum() < (labels == 1).sum():
         return 0.11
     return 0.08 if annotation.favours_positives else 0.04

@@ -103,6 +103,13 @@ def test_common_classes_are_told_from_favoured_positives(seed, images):
     assert find_annotation(rare * (rng.random(rare.shape) < np.where(rare == 1, 0.7, 0.07))).favours_positives > 0.8
 
 
+@pytest.mark.parametrize("proportion", [0.6, 0.8])
+def test_tags_kept_by_chance_are_not_single_positives_where_few_images_have_two(proportion):
+    rng = np.random.default_rng(0)
+    labels = np.where(rng.random((1500, 6)).argsort(axis=1) <= (rng.random((1500, 1)) < 0.1), 1, -1).astype(np.int8)
+    assert find_annotation(positives_only(labels, rng=rng, proportion=proportion)).blocks == ()
+
+
 def test_classes_that_occur_together_are_no_block():
     rng = np.random.default_rng(0)
     labels = np.repeat(truth(rng, 2000, 4), 3, axis=1)

@@ -92,3 +92,36 @@ def test_an_export_tells_the_truth_about_new_rows(tmp_path, command, kind):
         assert low < 100 * metric(present.ravel(), tags) < high and high - low < 30
         assert f"{about['expected'][name]:.0f} % {name}" in message
     assert precision_score(present.ravel(), exported("--target-precision", "0.9")[2]) >= 0.85
+
+
+def test_a_few_second_tags_do_not_pass_for_a_sample_of_many():
+    rng = np.random.default_rng(3)
+    logits = rng.normal(0, 2, (2000, 6))
+    places = (logits + rng.gumbel(size=logits.shape)).argsort(axis=1).argsort(axis=1)
+    present = places >= 5 - (rng.random((2000, 1)) < 0.08)
+    labels = present.astype(np.int8)
+    calibrator = calibrator_of(labels)
+    calibration = calibrator.fit(logits, labels)
+    assert expit(calibration.log_odds(logits)).sum() == pytest.approx(present.sum(), rel=0.15)
+    precision = expect(calibrator, calibration, logits, labels, np.arange(2000), np.array([0.5])).precision
+    assert precision.low < precision.value - 0.2
+
+
+def test_merged_suggestions_do_not_move_the_calibration():
+    _, truth, logits = world(rng := np.random.default_rng(4), 1000)
+    labels = hide("bdl", truth, rng, np.arange(6).reshape(2, 3))
+    merged = np.where((truth == 1) & (rng.random((1000, 1)) < 0.3), 1, labels).astype(np.int8)
+    merged[merged.all(axis=1)] = labels[merged.all(axis=1)]
+    before, after = (expit(calibrator_of(each).fit(logits, each).log_odds(logits)).sum() for each in (labels, merged))
+    assert after == pytest.approx(before, rel=0.01)
+
+
+def test_the_range_holds_if_the_classes_of_a_block_come_together():
+    rng = np.random.default_rng(5)
+    _, truth, logits = world(rng, 1000)
+    truth, logits = truth.repeat(2, axis=1), (logits + rng.normal(size=logits.shape) * logits.std(axis=0)).repeat(2, 1)
+    labels = hide("bdl", truth, rng)
+    calibrator = calibrator_of(labels)
+    calibration = calibrator.fit(logits, labels)
+    found = expect(calibrator, calibration, logits, labels, np.arange(1000), np.array([0.5])).precision
+    assert found.low < (truth[calibration.log_odds(logits) > 0] == 1).mean() < found.high
