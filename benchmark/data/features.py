@@ -3,7 +3,7 @@
 import math
 import zipfile
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 import psutil
@@ -25,7 +25,11 @@ _SAVE = "np.savez(FILE, features=X, labels=Y)"
 
 
 def read_npz(
-    reader: FileReader, root: Path | None, test_share: OpenShare = TEST_SHARE, split_seed: Count = 0
+    reader: FileReader,
+    root: Path | None,
+    test_share: OpenShare = TEST_SHARE,
+    split_seed: Count = 0,
+    blank: Literal["unknown", "negative", "negative-in-test"] | None = None,
 ) -> Dataset:
     """Your own feature vectors and labels."""
     path = reader.path
@@ -50,6 +54,9 @@ def read_npz(
     else:
         is_test = SeededSplit(path, test_share, split_seed).of_vectors(features, groups, labels)
         notes = [f"a seeded split, with {is_test.mean():.0%} of the rows for testing"]
+    if blank in ("negative", "negative-in-test"):
+        labels[(labels == 0) & (is_test | (blank == "negative"))[:, None]] = -1
+        notes = [*notes, f"blank labels{'' if blank == 'negative' else ' of the test rows'} are taken as negatives"]
     train, test = (
         Split(features[side], labels[side], [groups[row] for row in side] if any(groups) else None, file_rows=side)
         for side in (np.flatnonzero(~is_test), np.flatnonzero(is_test))
