@@ -31,6 +31,7 @@ def run(options: argparse.Namespace) -> int:
     from plbench.deploy.model import one_device
     from plbench.deploy.onnx_file import require_onnx
     from plbench.deploy.thresholds import read_goal
+    from plbench.models.backbone import GIVEN_FEATURES
     from plbench.planning.rebuilding import cell_of
     from plbench.results.best_model import choose_in
     from plbench.results.selection import DEFAULT_RULE, WEIGHTS, find_rule
@@ -44,7 +45,9 @@ def run(options: argparse.Namespace) -> int:
     weights = WEIGHTS if options.ema is None else ["ema" if options.ema else "raw"]
     choice = choose_in(options.folders, select=rule.name, weights=weights, **narrowing)
     say("\n".join([f"Exporting {choice}.", *choice.notes]))
-    export(cell_of(choice.record, **moved(options)), choice, rule, goal, out, device, options.onnx)
-    example = shlex.join(["plbench", "predict", str(out), "IMAGES", "--out", "tags.csv"])
+    cell = cell_of(choice.record, **moved(options))
+    export(cell, choice, rule, goal, out, device, options.onnx)
+    given = "features.npy" if cell.backbone.name == GIVEN_FEATURES else "IMAGES"
+    example = shlex.join(["plbench", "predict", str(out), given, "--out", "tags.csv"])
     say(f"Wrote {out}; {CARD} there is its model card. To use it: {example}")
     return 0

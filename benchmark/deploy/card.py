@@ -42,6 +42,11 @@ def model_card(manifest: Manifest, cell: Cell, choice: Choice, odds: np.ndarray,
 
 def expectations(manifest: Manifest) -> str:
     provenance, figures = manifest.provenance, []
+    if not manifest.expected:
+        return (
+            f"{provenance['thresholds']} No training label is positive, so the scores are not calibrated, and the "
+            "precision and recall to expect are unknown."
+        )
     for name, value in manifest.expected.items():
         low, high = provenance["expected_ranges"][name]
         figures.append(f"{value:.0f} % {name} ({math.floor(low)} to {math.ceil(high)})")
@@ -83,7 +88,7 @@ def seldom_tagged_advice(positives: Mapping[str, int], classes: int) -> str:
     named = [f"{name} ({count(number, 'known positive')})" for name, number in positives.items()]
     return (
         f"{len(named):,} of {classes:,} classes will hardly ever be tagged: {some(named, 10)}. Label more images that "
-        "show them, try a larger --backbone, or lower their thresholds in model.json."
+        "show them, use stronger features, or lower their thresholds in model.json."
     )
 
 
@@ -161,14 +166,15 @@ def _scores(provenance: Mapping[str, Any], cell: Cell) -> str:
 
 
 def _limits(manifest: Manifest, cell: Cell, choice: Choice) -> list[str]:
-    limits = ["Scores are probabilities only for images like those that it trained on."]
-    if not cell.mask.annotation.random_sample:
+    limits = ["Scores are probabilities only for images like those that it trained on."] if manifest.expected else []
+    if manifest.expected and not cell.mask.annotation.random_sample:
         limits.append(
             "They and the ranges assume that a class is labelled no more readily where it is easy to see. If it is, "
             "images hold more classes than they say, and recall is lower."
         )
-    if cell.origin.table and not cell.method.scores_by_names:
-        limits += filter(None, [never_empty_note(cell.mask.visible)])
+    if cell.origin.table and (note := never_empty_note(cell.mask.visible)):
+        of_names = "No row is empty of all classes. If some new images are, precision will be lower than expected."
+        limits.append(of_names if cell.method.scores_by_names else note)
     seldom, known = manifest.provenance["seldom_tagged"], known_by_class(cell.mask.labels)
     unlabelled = [name for name, labels in zip(manifest.classes, known, strict=True) if not labels]
     if unlabelled and cell.method.scores_by_names:

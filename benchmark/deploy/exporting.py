@@ -43,10 +43,13 @@ _ROUNDING = {"float32": 0.01, "bfloat16": 0.1, "float16": 0.1}
 
 def calibrate(
     cell: Cell, choice: Choice, trained: Trained, thresholds: np.ndarray
-) -> tuple[HeldOut, Calibration, Expectation]:
-    """From training images alone."""
+) -> tuple[HeldOut, Calibration, Expectation | None]:
+    """From training images alone. With no known positive there is nothing to fit, and the scores stay as they are."""
     held, calibrator = held_out(cell, choice.evaluation, trained), Calibrator.of(cell)
     labels, units = dense_rows(cell.mask.visible, held.rows), split_units(cell.data.dataset)[held.rows]
+    if not calibrator.positives.any():
+        ones = np.ones(labels.shape[1])
+        return held, Calibration(ones, 0 * ones, lambda logits, _: probabilities(logits)), None
     calibration = calibrator.fit(held.logits, labels)
     return held, calibration, expect(calibrator, calibration, held.logits, labels, units, thresholds)
 
@@ -77,7 +80,7 @@ def export(cell: Cell, choice: Choice, rule: Rule, goal: Goal, out: Path, device
         seldom = seldom_tagged(manifest.classes, calibration.log_odds(held.logits), cut, cell.mask.labels, by_names)
         provenance = _provenance(cell, choice, rule, tested, threshold)
         manifest.provenance = provenance | {
-            "calibrated_on": held.source,
+            "calibrated_on": held.source if expectation else None,
             "checks": differences,
             "seldom_tagged": seldom,
         }

@@ -38,6 +38,9 @@ def held_out(cell: Cell, evaluation: Evaluation, trained: Trained) -> HeldOut:
     if len(cell.mask.validation_rows) >= wanted:
         rows = at_most(most_rows, cell.mask.validation_rows)
         return HeldOut(rows, trained.logits_of("validation", rows), count(len(rows), "validation image"))
+    if cell.need.scored_only:  # it has learnt from no image
+        rows = at_most(min(ENOUGH_ROWS, most_rows), cell.mask.training_rows)
+        return HeldOut(rows, trained.logits_of("train", rows), count(len(rows), "training image"))
     masks = fold_masks(cell, assign_folds(cell.data.dataset, FOLDS, cell.seed)[0])
     folds = on_masks(cell, masks)[: math.ceil(wanted / len(masks[0].validation_rows))]
     say(f"Calibrating: training again for {count(len(folds), 'fold')}, to score images that a model has not seen.")

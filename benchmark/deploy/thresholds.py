@@ -49,8 +49,14 @@ def read_share(flag: str, value: Any) -> float | None:
         raise InputError(f"Bad {flag} '{value}'. Give a share above 0 and below 1: write 0.9 for 90 %.") from None
 
 
-def choose_threshold(goal: Goal, expectation: Expectation) -> Threshold:
-    """`expectation` is that of the goal's candidates."""
+def choose_threshold(goal: Goal, expectation: Expectation | None) -> Threshold:
+    """`expectation` is that of the goal's candidates, or None if no training label is positive."""
+    if expectation is None:
+        if goal.precision is not None:
+            raise InputError(
+                "No precision can be promised with no positive label. Label some images, or drop the flag."
+            )
+        return Threshold(goal.fixed or 0.5, f"A tag needs a score of {goal.fixed or 0.5:g}.", {}, {})
     if goal.precision is not None:
         place = _lowest_with_precision(goal.precision, expectation)
         aim = f"for the most recall at a precision of {100 * goal.precision:g} %"
@@ -76,7 +82,7 @@ def _lowest_with_precision(target: float, expectation: Expectation) -> int:
     lower = f"ask for --target-precision {most:g}" if most else "drop --target-precision"
     raise InputError(
         f"A precision of {100 * target:g} % cannot be promised for this model and these labels, so nothing was "
-        f"written. Label more images for every class, the absent ones too, try a larger --backbone, or {lower}."
+        f"written. Label more images for every class, the absent ones too, use stronger features, or {lower}."
     )
 
 

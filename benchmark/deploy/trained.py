@@ -106,7 +106,9 @@ def trained_to(
     devices = Devices([[device]], chosen_by_user=True)
     with borrowed(device, conditions.threads), redirect_stdout(sys.stderr):
         resources = devices.resources(recipe, device)
-        stream = build_stream([dataclasses.replace(cell, recipe=recipe)], Ranks(device), resources)
+        stream = build_stream(
+            [dataclasses.replace(cell, recipe=recipe)], Ranks(device), resources, scores_training=True
+        )
         name = digest(cell.id, epochs, recipe.precision, device_name(device), conditions.threads)
         spec = LearnerSpec(
             method=cell.method,

@@ -43,10 +43,11 @@ def cell_lock(cell: Cell, job: Job) -> FileLock:
     return FileLock(cell.folder(job.out) / ".lock", blocking=False)
 
 
-def build_stream(cells: Sequence[Cell], ranks: Ranks, resources: Resources) -> Stream:
+def build_stream(cells: Sequence[Cell], ranks: Ranks, resources: Resources, scores_training: bool = False) -> Stream:
     spec = cells[0].stream_spec()
     if spec.recipe.cache_features:
-        return FeatureStream(spec, ranks, resources, {cell.need for cell in cells})
+        needs = {cell.need._replace(scored_only=False) if scores_training else cell.need for cell in cells}
+        return FeatureStream(spec, ranks, resources, needs)
     return ImageStream(spec, ranks, resources)
 
 

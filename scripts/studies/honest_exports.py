@@ -66,6 +66,7 @@ def measure(runs: Path) -> dict[str, Any]:
     trained = trained_network(cell, choice, torch.device("cpu"))
     _, calibration, expectation = calibrate(cell, choice, trained, THRESHOLDS)
     scores, present = expit(calibration.log_odds(trained.evaluated("test"))), cell.data.dataset.test.labels == 1
+    assert expectation
     default = choose_threshold(Goal(), expectation)
     tagged = scores >= default.probability
     truths = {"precision": 100 * present[tagged].mean(), "recall": 100 * tagged[present].mean()}

@@ -162,6 +162,23 @@ def test_the_exported_model_needs_no_text_encoder_and_names_its_unlabelled_class
     assert average_precision_score(truth, scores["red"]) > 0.95
 
 
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_zero_shot_is_exported_and_calibrated_only_if_there_are_labels(table, command, is_labelled):
+    runs, model = table.parent / "runs", table.parent / "model"
+    if not is_labelled:
+        table.write_text("image,red,blue\n" + "".join(f"{number}.png,,\n" for number in range(60)))
+    values = {"image_size": 32, f"{table.stem}.blank": "negative-in-test"}
+    plbench.run_grid("clip-zero-shot", datasets=table, overrides=values, out=runs, devices="cpu", **TINY_CLIP)
+    status, _, message = command("export", runs, "--out", model, "--devices", "cpu")
+    assert status == 0 and "training again" not in message
+    assert bool(json.loads((model / "model.json").read_text())["expected"]) == is_labelled
+    if not is_labelled:
+        assert "not calibrated" in message
+        scores = plbench.load_model(model).predict([table.parent / "0.png"])
+        assert scores["red"][0] + scores["blue"][0] == pytest.approx(1, abs=1e-4)
+        assert command("export", runs, "--out", model, "--target-precision", "0.9")[0] == 2
+
+
 def test_a_description_stands_for_a_name_and_is_part_of_the_cell(table, command):
     def run(text):
         (table.parent / "words.csv").write_text(text)
