@@ -43,14 +43,6 @@ def all_labels(dataset):
     return np.concatenate([dataset.train.labels, dataset.test.labels])
 
 
-def test_the_answers_to_the_question_about_positives_only_work(tmp_path):
-    path, full = save(tmp_path, labels=np.where(PRESENT, 1, np.nan)), np.where(PRESENT, 1, -1)
-    with pytest.raises(InputError, match=r"mine\.blank=negative-in-test"):
-        load_checked(path)
-    assert np.array_equal(all_labels(read(path, blank="negative")), full)
-    assert np.array_equal(all_labels(read(path, blank="negative-in-test")), np.r_[PRESENT[:160], full[160:]])
-
-
 @pytest.mark.parametrize(
     ("present", "absent", "unknown", "label_values"),
     [

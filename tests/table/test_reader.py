@@ -247,6 +247,16 @@ def test_tables_get_names_that_set_can_use(tmp_path, table):
         find_readers(["coco214"])
 
 
+def test_positives_only_features_take_the_answers_that_are_offered(tmp_path):
+    path = tmp_path / "mine.npz"
+    np.savez(path, features=np.eye(2), labels=[[1, np.nan], [np.nan, 1]], split=["train", "test"])
+    with pytest.raises(InputError, match=r"mine\.blank=negative-in-test"):
+        load_checked(path)
+    for blank, in_training in (("negative", -1), ("negative-in-test", 0)):
+        dataset, *_ = load_checked(path, blank=blank)
+        assert (dataset.train.labels.tolist(), dataset.test.labels.tolist()) == ([[1, in_training]], [[-1, 1]])
+
+
 def test_positives_only_asks_for_labelled_test_rows(tmp_path, table):
     path = table("image,tags,split\na.jpg,cat,train\nb.jpg,,train\nc.jpg,cat,test\nd.jpg,dog,test")
     write_photos(tmp_path, [f"{name}.jpg" for name in "abcd"])
