@@ -63,7 +63,7 @@ long-coco-resnet18() {
 annotation-likelihood() {
     part() {
         study=annotation-likelihood/$1 grid "${@:2}" --settings bdl --seeds 10-14 \
-            --methods an,splc,apl,gr-loss,ridge,annotation-likelihood,ridge-likelihood
+            --methods an,splc,apl,gr-loss,ridge,logistic,annotation-likelihood,ridge-likelihood
     }
     local clip=(--backbone clip-vit-b-32.openai) small=(--datasets voc2012 --set batch_size=32 --set evaluate_every=30)
     part coco-clip --datasets coco2014 --tune 8 "${clip[@]}"
