@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import scipy.sparse
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import plbench
 from plbench.datasets.shapes import shapes
@@ -54,8 +54,10 @@ def assert_scores_as_recorded(folder, atol=1e-5, **loading):
     (record,) = [record for record in read_results([folder / "runs"]) if record.id == about["cell"]]
     stored, _ = stored_split(record, Evaluation(weights=about["weights"], epoch=about["epochs"] - 1, test={}), "test")
     model = plbench.load_model(folder / "model", device="cpu", **loading)
-    expected = expit(calibrated(folder, stored))
-    np.testing.assert_allclose(model.predict(TEST_IMAGES)[model.classes], expected, rtol=0, atol=atol)
+    # Calibration is undone, since it stretches the rounding of a barely trained model with its logits.
+    offsets, slopes = calibrated(folder, 0.0), calibrated(folder, 1.0) - calibrated(folder, 0.0)
+    found = (logit(model.predict(TEST_IMAGES)[model.classes].to_numpy()) - offsets) / slopes
+    np.testing.assert_allclose(expit(found), expit(stored), rtol=0, atol=atol)
 
 
 def files_of(folder):
