@@ -58,7 +58,8 @@ def run(groups, out):
 @pytest.mark.parametrize("methods", method_groups())
 def test_every_method_scores_the_same_alone_and_in_a_cohort(tmp_path, recipe, methods):
     cells = mixed_cells([*methods, "an"], *RECIPES[recipe])
-    assert run([cells], tmp_path / "together") == 1
+    # A head that takes pixels gets other batches.
+    assert run([cells], tmp_path / "together") == len({cell.method.pixels for cell in cells})
     assert run([[cell] for cell in cells], tmp_path / "alone") == len(cells)
     assert len(plbench.load_results(tmp_path / "alone").query("status == 'done'")) == len(cells)
     assert_same_scores(tmp_path / "alone", tmp_path / "together", atol=1e-5)
