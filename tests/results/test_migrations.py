@@ -290,6 +290,7 @@ def assert_same_but_for_calibration(scores, expected):
         assert slope > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", SECOND.EXPORTS)
 def test_an_old_run_exports_the_model_that_it_did(arguments, succeed):
     if arguments == "carried":

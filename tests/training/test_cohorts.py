@@ -53,7 +53,7 @@ def run(groups, out):
 
 
 @pytest.mark.parametrize(
-    "recipe", [pytest.param(name, marks=pytest.mark.slow if name == "whole network" else ()) for name in RECIPES]
+    "recipe", [pytest.param(name, marks=() if name == "stacked" else pytest.mark.slow) for name in RECIPES]
 )
 @pytest.mark.parametrize("methods", method_groups())
 def test_every_method_scores_the_same_alone_and_in_a_cohort(tmp_path, recipe, methods):
