@@ -61,6 +61,7 @@ def test_with_full_labels_the_expectation_is_what_the_rows_measure():
     assert f1[found.smooth_f1.argmax() // 25] > max(f1) - 0.02
 
 
+@pytest.mark.slow
 def test_copies_of_rows_do_not_narrow_the_ranges():
     _, truth, logits = world(np.random.default_rng(2), 40)
     truth, logits, calibrator = truth.repeat(20, axis=0), logits.repeat(20, axis=0), calibrator_of(truth)
@@ -94,6 +95,7 @@ def test_an_export_tells_the_truth_about_new_rows(tmp_path, command, kind):
     assert precision_score(present.ravel(), exported("--target-precision", "0.9")[2]) >= 0.85
 
 
+@pytest.mark.slow
 def test_a_few_second_tags_do_not_pass_for_a_sample_of_many():
     rng = np.random.default_rng(3)
     logits = rng.normal(0, 2, (2000, 6))
@@ -116,6 +118,7 @@ def test_merged_suggestions_do_not_move_the_calibration():
     assert after == pytest.approx(before, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_range_holds_if_the_classes_of_a_block_come_together():
     rng = np.random.default_rng(5)
     _, truth, logits = world(rng, 1000)

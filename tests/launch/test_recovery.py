@@ -57,6 +57,7 @@ def interrupt(monkeypatch):
 
 @pytest.mark.parametrize("arguments", [{}, PROBE], ids=["images", "stacked"])
 @pytest.mark.parametrize("methods", method_groups())
+@pytest.mark.slow
 def test_two_and_two_epochs_give_the_weights_of_four(tmp_path, interrupt, arguments, methods):
     methods = sorted({*methods, "ll-cp", "selective", "ai"})
     options = {

@@ -139,6 +139,7 @@ def test_a_scan_shows_each_training_image_once_with_its_visible_labels(tmp_path)
     assert same(only(tmp_path, "ai"), only(tmp_path, "scans"), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_plugin_with_a_head_passes_check(tmp_path, command):
     _, output, _ = command("check", "pairs+asks-for-all", "--plugin", write_plugin(tmp_path, HEAD_AND_MIXING))
     assert output.count("ok  ") >= 4, output

@@ -108,6 +108,7 @@ def test_a_stored_name_with_no_suffix_means_the_mean_of_the_map(tmp_path):
 @pytest.mark.parametrize(
     ("recipe", "values"), [("probe", {}), ("finetune", {"freeze": "stage2"}), ("finetune", {"freeze": "none"})]
 )
+@pytest.mark.slow
 def test_an_exported_model_keeps_the_head(tmp_path, command, recipe, values):
     """Export itself refuses a model that does not score as its cell did."""
     values = {"image_size": 64, "epochs": 1, "precision": "float32", **values}

@@ -141,6 +141,7 @@ def compared(tmp_path_factory):
     return table, folder / "runs"
 
 
+@pytest.mark.slow
 def test_the_printed_command_fine_tunes_what_export_would_take(compared, command, tmp_path):
     table, runs = compared[0], shutil.copytree(compared[1], tmp_path / "my runs")
     flags = ["--set", "epochs=3", "--set", "my-labels.test_share=0.3", "--seeds", "0,1,2", "--trials", "2"]

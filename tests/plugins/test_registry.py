@@ -218,6 +218,7 @@ def test_datasets_and_settings_register_alike(tmp_path):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/plugins.md"])
+@pytest.mark.slow
 def test_the_methods_in_the_docs_conform(tmp_path, command, page):
     examples = [
         code

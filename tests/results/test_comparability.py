@@ -144,6 +144,7 @@ def test_the_sr_st_suites_treat_voc_and_vg_as_the_authors_do(suite):
     assert values == {"voc2007": {"difficult": "unknown"}, "vg200": {"keep_without_positive": True}}
 
 
+@pytest.mark.slow
 def test_a_linear_head_as_the_docs_show_it_starts_like_the_built_in_classifier(command):
     page = (PROJECT / "docs/plugins.md").read_text(encoding="utf-8")
     example = page.partition("## A method with a head")[2].partition("```python\n")[2].partition("```")[0]

@@ -52,6 +52,7 @@ def test_a_cell_in_another_role_is_neither_trained_nor_written_again(tmp_path):
     assert before.items() < cell_files(tmp_path).items() and len(list(tmp_path.glob("cells/*"))) == 3
 
 
+@pytest.mark.slow
 def test_readers_say_what_a_stopped_run_lacks_and_export_does_not_choose(tmp_path, command):
     runs, arguments = tmp_path / "runs", {"seeds": [0, 1, 2], "overrides": HELD_OUT, **PROBE}
     stop_after_one_cell(runs, "an,apl,asl", **arguments)

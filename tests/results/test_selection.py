@@ -277,6 +277,7 @@ def test_diagnostics_count_the_true_positives_among_the_reported_labels(tmp_path
 
 
 @pytest.mark.parametrize("arguments", [{"recipe": "demo"}, PROBE], ids=["images", "features"])
+@pytest.mark.slow
 def test_sparse_labels_give_the_results_of_dense_ones(tmp_path, command, arguments):
     rng = np.random.default_rng(0)
     train, test = (split.labels * (rng.random(split.labels.shape) < 0.6) for split in (SOURCE.train, SOURCE.test))

@@ -85,6 +85,7 @@ def test_a_closed_pipe_never_hides_unfinished_work(both):
     assert status == (141 if both else 1)
 
 
+@pytest.mark.slow
 def test_after_an_edit_is_undone_export_and_suggest_work(command, project):
     table = project / "photos/labels.csv"
     original = table.read_text()
@@ -95,6 +96,7 @@ def test_after_an_edit_is_undone_export_and_suggest_work(command, project):
     assert command("suggest", "runs", "--out", "review.csv", "--folds", 2, "--devices", "cpu")[0] == 0
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_project_exports_from_its_own_table(command, project):
     assert command("run", "--datasets", project / "photos/labels.csv", *TABLE, "--out", project / "runs")[0] == 0
     shutil.copytree(project, "copy")

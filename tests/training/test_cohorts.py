@@ -66,6 +66,7 @@ def test_every_method_scores_the_same_alone_and_in_a_cohort(tmp_path, recipe, me
 
 
 @pytest.mark.parametrize("recipe", ["stacked", "stacked, sgd"])
+@pytest.mark.slow
 def test_a_stack_does_what_autograd_and_separate_optimisers_do(tmp_path, monkeypatch, recipe):
     cells = mixed_cells(linear_methods(), *RECIPES[recipe])
     run([cells], tmp_path / "stacked")

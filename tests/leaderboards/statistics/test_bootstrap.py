@@ -30,6 +30,7 @@ def test_the_bootstrap_covers_at_about_its_stated_rate():
     assert np.mean([gap.low <= truth <= gap.high for gap in gaps]) == pytest.approx(0.95, abs=0.04)
 
 
+@pytest.mark.slow
 def test_near_copies_make_no_false_verdicts():
     rng, groups, false = np.random.default_rng(0), np.arange(600) // 10, np.zeros(2)
     for _ in range(400):
