@@ -2,6 +2,9 @@
 
 It explores on one seed, in rounds. Its best few values then train on fresh seeds, with other masks and validation
 images, and the best mean wins.
+
+It does not use Optuna, whose study keeps state that would have to be synchronised with the records, and cannot repeat a
+trial on other validation images.
 """
 
 import math

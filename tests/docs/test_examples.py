@@ -78,13 +78,6 @@ def published_results(folder):
     (folder / "leaderboards").symlink_to(PROJECT / "leaderboards")
 
 
-def predictions(folder):
-    table(folder)
-    header, *rows = (folder / "labels.csv").read_text().splitlines()
-    scored = [",".join([row.split(",")[0], *"010101"]) for row in rows]
-    layouts.write_lines(folder / "predictions.csv", [header, *scored])
-
-
 def word_vectors(folder):
     names = [name.replace(" ", "_") for name in standard_classes("coco")]
     vectors = np.random.default_rng(0).normal(size=(len(names), 4))
@@ -108,7 +101,6 @@ def feature_files(folder):
     features, present = layouts.vectors(100)
     np.savez(folder / "embeddings.npz", features=features, labels=present)
     np.save(folder / "new.npy", features)
-    layouts.write_cole_folder(folder / "data/pascal")
 
 
 def pictures_folder(folder):
@@ -119,22 +111,20 @@ def pictures_folder(folder):
 READER_HAS = {
     "README.md": [standard_datasets, published_results],
     "CONTRIBUTING.md": [pictures_folder],
-    "docs/clip.md": [standard_datasets],
-    "docs/comparisons.md": [standard_datasets, predictions],
+    "docs/clip.md": [standard_datasets, table],
+    "docs/comparisons.md": [standard_datasets],
     "docs/datasets.md": [standard_datasets],
     "docs/export.md": [standard_datasets, results],
-    "docs/features.md": [feature_files],
     "docs/guide.md": [table, new_photos],
     "docs/leaderboards.md": [standard_datasets],
-    "docs/own-data.md": [table, tables_to_join],
+    "docs/methods.md": [standard_datasets, word_vectors],
+    "docs/own-data.md": [table, tables_to_join, feature_files],
     "docs/plugins.md": [birds],
     "docs/scale.md": [standard_datasets],
-    "docs/settings.md": [standard_datasets, table],
+    "docs/settings.md": [standard_datasets],
     "docs/submitting.md": [standard_datasets],
     "docs/suggestions.md": [standard_datasets, results],
-    "docs/text-prior.md": [table],
     "CHANGELOG.md": [table],
-    "docs/word-vectors.md": [standard_datasets, word_vectors],
 }
 
 
@@ -146,7 +136,7 @@ def shrunk(given):
     has_written_masks = Path("masks/dataset.json").exists()  # for the whole dataset
     if (datasets == ["shapes"] or not (datasets or is_papers_suite)) and not has_written_masks:
         small |= {"shapes.train_images": 43, "shapes.test_images": 21}
-    if any(name.endswith(".npz") or name.startswith("cole-") for name in datasets):
+    if any(name.endswith(".npz") for name in datasets):
         network = None
     if "vlpl" in given.methods:
         small["vlpl.clip_model"] = "clip-vit-tiny"
@@ -320,6 +310,6 @@ def test_the_sample_tables_say_the_same(tmp_path):
 
 
 def test_the_sample_of_groups_can_be_read(tmp_path):
-    (tmp_path / "groups.csv").write_text(block("docs/clip.md", "class,block"))
+    (tmp_path / "groups.csv").write_text(block("docs/settings.md", "class,block"))
     groups = read_blocks(tmp_path / "groups.csv", ["gull", "tern", "crow"])
     assert groups == {"seabird": ["gull", "tern"], "songbird": ["crow"]}
