@@ -163,17 +163,17 @@ def calibration_metrics(logits: np.ndarray, labels: Labels) -> dict[str, float]:
     `Brier_skill` is the share of the squared error of the class frequencies that they remove. `calibration` is 1 minus
     the expected calibration error over ten bins, which is divided by the share of positives because that is so small.
     """
-    from scipy.special import expit
-
-    if not scorable(labels).any():
-        return dict.fromkeys(CALIBRATION, math.nan)
-    values = label_values(labels)
-    probabilities = expit(logits[values != 0], dtype=np.float64)
-    errors = probabilities - (values[values != 0] == 1)
     present, absent = count_by_class(labels, 1).astype(float), count_by_class(labels, -1)
+    if not (present * absent).any():
+        return dict.fromkeys(CALIBRATION, math.nan)
+    values, logits = label_values(labels).ravel(), logits.ravel()
+    if not values.all():
+        values, logits = values[values != 0], logits[values != 0]
+    # This runs at every epoch. Sigmoids by tanh, and bins by comparisons, take a third of the time of the usual calls.
+    errors = (np.tanh(logits / 2) - values) / 2
+    bins = sum((logits >= logit(tenths / 10)).view(np.int8) for tenths in range(1, 10))
     of_frequencies = (present * absent / np.maximum(present + absent, 1)).sum()
-    by_bin = np.bincount(np.digitize(probabilities, np.arange(1, 10) / 10), errors)
-    losses = np.square(errors).sum() / of_frequencies, abs(by_bin).sum() / present.sum()
+    losses = np.square(errors).sum() / of_frequencies, abs(np.bincount(bins, errors)).sum() / present.sum()
     return {name: 100 * float(1 - loss) for name, loss in zip(CALIBRATION, losses, strict=True)}
 
 
@@ -205,29 +205,24 @@ def evaluate(
     return {"mAP": mean_per_cent(precisions), **decision_metrics(scores >= cut, labels), **by_group}
 
 
-def can_fit_alone(labels: np.ndarray, negatives: int = FEWEST_NEGATIVES) -> bool:
+def can_fit_alone(labels: np.ndarray) -> bool:
     """Whether one class has enough known labels for a threshold of its own.
 
     F1 rests on the positives. To ask for as many negatives would hand the commonest class the rare ones' threshold.
     """
-    return bool((labels == 1).sum() >= FEWEST_POSITIVES and (labels == -1).sum() >= negatives)
+    return bool((labels == 1).sum() >= FEWEST_POSITIVES and (labels == -1).sum() >= FEWEST_NEGATIVES)
 
 
-def possible_cuts(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Over the known labels, from the top down: each cut, how many scores it passes, and the positives among them.
+def best_f1_cut(scores: np.ndarray, labels: np.ndarray) -> float | None:
+    """The cut with the highest F1 on the known labels. None unless both kinds are known.
 
-    A cut lies midway between two scores, and never inside a tie. The last is the lowest score.
+    A cut lies midway between two scores, and never inside a tie. The lowest is the lowest score.
     """
+    if not can_rank(labels):
+        return None
     scores, labels = scores[labels != 0].astype(np.float64), labels[labels != 0]
     order = np.argsort(-scores)
     scores, hits = scores[order], (labels[order] == 1).cumsum()
     ends = np.flatnonzero(np.diff(scores, append=-np.inf))
-    return (scores[ends] + scores.take(ends + 1, mode="clip")) / 2, ends + 1, hits[ends]
-
-
-def best_f1_cut(scores: np.ndarray, labels: np.ndarray) -> float | None:
-    """The cut with the highest F1 on the known labels. None unless both kinds are known."""
-    if not can_rank(labels):
-        return None
-    cuts, passed, hits = possible_cuts(scores, labels)
-    return float(cuts[np.argmax(hits / (passed + (labels == 1).sum()))])
+    best = ends[np.argmax(hits[ends] / (ends + 1 + hits[-1]))]
+    return float((scores[best] + scores.take(best + 1, mode="clip")) / 2)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from .batching import BatchedLoss, gather_into_one, numbers_of, runs_of
 from .contract import Step
@@ -81,10 +80,11 @@ class Stack:
         reseed(step.network_seed, first.device)
         features = first.network.classifier_inputs(first.network.features(step.inputs[first.need]))
         inputs, (cells, classes, depth) = features.flatten(0, -2), self._values[0].shape
-        weights = self._values[0].view(-1, depth)
-        outputs = F.linear(inputs, weights, self._values[1].view(-1) if len(self._values) > 1 else None)
+        outputs = inputs @ self._values[0].view(-1, depth).T
         by_cell = outputs.view(*features.shape[:-1], cells, classes).movedim(-2, 0)
-        gradients = by_cell.clone(memory_format=torch.contiguous_format)
+        gradients = by_cell.new_empty(by_cell.shape)
+        biases = self._values[1].view(cells, *[1] * (by_cell.ndim - 2), classes) if len(self._values) > 1 else 0
+        torch.add(by_cell, biases, out=gradients)  # which also gives each cell's outputs a block of their own
         for run, loss in self._losses:
             loss.replace_by_gradients(gradients[run], step)
         if len(self._values) > 1:  # cell by cell, so that its rounding does not depend on the stack's size
