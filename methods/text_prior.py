@@ -64,6 +64,8 @@ class TextPriorHead(nn.Module):
     ) -> None:
         super().__init__()
         self.penalty, self.classes = penalty, num_classes
+        # `probe`'s learning rate is made for features that are about ten times as long as these.
+        self.lr_scale = 1.0 if backbone.trained_parameters else 10.0
         self.texts = nn.Buffer(text_embeddings(backbone, prepared["prompts"]))
         self.feature_mean = nn.Buffer(torch.zeros(num_features))
         self.score_mean, self.score_factor = nn.Buffer(torch.zeros(3)), nn.Buffer(torch.ones(3))
@@ -134,7 +136,7 @@ def prepare(
 @register_method(
     "text-prior",
     title="Text prior",
-    revision=2,
+    revision=3,
     head=TextPriorHead,
     raw_features=True,
     prepare=prepare,

@@ -1,6 +1,7 @@
 """`text-prior`, on made-up embeddings whose truth is known, and in whole runs on a tiny CLIP."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -41,7 +42,8 @@ def world(images, seed=0):
 def head_with(texts, penalty=0.15):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text_prior, "text_embeddings", lambda *_: torch.tensor(texts).float())
-        return text_prior.TextPriorHead(2 * WIDTH, CLASSES, None, {"prompts": []}, penalty)
+        frozen = SimpleNamespace(trained_parameters=0)
+        return text_prior.TextPriorHead(2 * WIDTH, CLASSES, frozen, {"prompts": []}, penalty)
 
 
 def solved(texts, maps, labels):
