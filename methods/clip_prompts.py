@@ -126,6 +126,7 @@ class Prompts(nn.Module):
 
     def forward(self, context: Tensor) -> Tensor:
         """Embeddings [C, E] from a context for each class [C, length, W], or one for all [1, length, W]."""
-        start, rest = self.words[:, :1], self.words[:, 1 + context.shape[1] :]
-        context = context.to(self.words.dtype).expand(self.words.shape[0], -1, -1)
-        return self.encoder.encode(torch.cat([start, context, rest], dim=1), self.ends)
+        beginnings = torch.cat([self.words[: len(context), :1], context.to(self.words.dtype)], dim=1)
+        if len(context) == 1:
+            return self.encoder.encode(self.words, self.ends, prefix=beginnings[0])
+        return self.encoder.encode(torch.cat([beginnings, self.words[:, beginnings.shape[1] :]], dim=1), self.ends)

@@ -1,12 +1,14 @@
 """CLIP's text encoder, for heads that turn class names into classifiers."""
 
 import copy
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..base.errors import InputError
@@ -17,7 +19,7 @@ from .weights import fetch_siglip_tokeniser
 
 _CONTEXT_LENGTH = 77
 _SHORTEN = "Shorten the class name, or what stands around it."
-_PROMPTS_AT_ONCE, _ENCODERS_KEPT = 256, 2
+_PROMPTS_AT_ONCE, _TAILS_IN_A_ROW, _ENCODERS_KEPT = 256, 32, 2
 
 
 def tokenise(prompts: Sequence[str]) -> Tensor:
@@ -76,9 +78,12 @@ class TextEncoder:
         tokens = tokenise(prompts)
         return self._vocabulary(tokens), tokens.argmax(dim=1)
 
-    def encode(self, words: Tensor, ends: Tensor) -> Tensor:
-        """The text embeddings [P, E] of what `words` gives. Gradients flow back to the token embeddings."""
-        return self.layers_for(words)(words, ends)
+    def encode(self, words: Tensor, ends: Tensor, prefix: Tensor | None = None) -> Tensor:
+        """The text embeddings [P, E] of what `words` gives. Gradients flow back to the token embeddings.
+
+        With CLIP, a `prefix` [S, W] takes the place of every prompt's first S tokens, and is encoded once for many.
+        """
+        return self.layers_for(words)(words, ends, prefix)
 
     def layers_for(self, words: Tensor) -> nn.Module:
         """The encoder's layers on the device and in the dtype of `words`. Each such copy is made once."""
@@ -107,12 +112,28 @@ class _Layers(nn.Module):
         self.bias = nn.Buffer(projection.bias.data if is_layer else torch.zeros(()))
         self.register_buffer("mask", model.attn_mask)
 
-    def forward(self, words: Tensor, ends: Tensor) -> Tensor:
+    def forward(self, words: Tensor, ends: Tensor, prefix: Tensor | None) -> Tensor:
         length = words.shape[1]
-        mask = None if self.mask is None else self.mask[:length, :length]
-        states = self.transformer(words + self.positions[:length], attn_mask=mask)
+        words, mask = words + self.positions[:length], None if self.mask is None else self.mask[:length, :length]
+        if prefix is None:
+            states = self.transformer(words, attn_mask=mask)
+        else:
+            shared = len(prefix)
+            states, ends = self._after(prefix + self.positions[:shared], words[:, shared:]), ends - shared
         at_ends = states.gather(1, ends[:, None, None].expand(-1, 1, self.norm.weight.shape[0]))[:, 0]
         return self.norm(at_ends) @ self.projection + self.bias
+
+    def _after(self, prefix: Tensor, tails: Tensor) -> Tensor:
+        """The states of the tails [P, T, W]. Several follow the prefix in one sequence, and do not see each other."""
+        (prompts, length, width), shared = tails.shape, len(prefix)
+        rows = math.ceil(prompts / _TAILS_IN_A_ROW)
+        tails = F.pad(tails, (0, 0, 0, 0, 0, -prompts % rows)).reshape(rows, -1, width)
+        places = torch.arange(-shared, tails.shape[1], device=tails.device)
+        owners = places.div(length, rounding_mode="floor")
+        is_hidden = (places > places[:, None]) | ((places >= 0) & (owners != owners[:, None]))
+        mask = tails.new_zeros(is_hidden.shape).masked_fill(is_hidden, -math.inf)
+        states = self.transformer(torch.cat([prefix.expand(rows, -1, -1), tails], dim=1), attn_mask=mask)
+        return states[:, shared:].reshape(-1, length, width)[:prompts]
 
 
 def _mean_region_offset(visual: Any, width: int) -> Tensor:

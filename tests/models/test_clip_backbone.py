@@ -8,6 +8,7 @@ import plbench
 from plbench.models.backbone import describe_backbone
 from plbench.models.clip import TINY
 from plbench.models.clip_catalogue import find_entry
+from plbench.models.clip_text import TextEncoder
 from plbench.recipes import build_recipe
 from tests.helpers import checkpoints, tiny_grid
 
@@ -42,6 +43,20 @@ def test_the_mean_feature_ends_with_open_clips_own_embedding(tmp_path, name, fre
     images = torch.randn(3, 3, size, size)
     maps = maps_of(described(name, tmp_path / "clip.safetensors", image_size=size, freeze=freeze), images)
     torch.testing.assert_close(maps.mean((2, 3))[:, 32:], model.encode_image(images), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 5, 32, 67])
+def test_prompts_that_share_a_prefix_get_open_clips_embeddings_and_their_own_gradients(tmp_path, count):
+    model = saved_clip(tmp_path / "clip.safetensors", "clip-vit-tiny")
+    prompts = [f"a photo of {'very ' * (number % 4)}{number} dogs." for number in range(count)]
+    encoder = TextEncoder(model)
+    words, ends = encoder.words(prompts)
+    prefix = words[0, :4].clone().requires_grad_()
+    shared = encoder.encode(words, ends, prefix)
+    apart = encoder.encode(torch.cat([prefix.expand(count, -1, -1), words[:, 4:]], dim=1), ends)
+    torch.testing.assert_close(shared, model.encode_text(open_clip.tokenize(prompts)), rtol=1e-4, atol=1e-5)
+    gradients = [torch.autograd.grad(embeddings.sin().mean(), prefix) for embeddings in (shared, apart)]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
 
 
 def test_with_mean_a_vits_regions_are_its_patch_tokens_in_their_places(tmp_path):
