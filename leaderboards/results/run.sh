@@ -4,55 +4,30 @@ set -euo pipefail
 data=$1 runs=$2
 shift 2
 
-baselines=ridge,logistic
-main=ai,an,asl,splc,ll-ct,selective,pasl,hpl,apl
-no_class_maps=$main,an-ls,bn-bce,em,epr,focal,gr-loss,hill,ll-r,ll-cp,partial-bce,plcl,role,s-bce,wan,logicmix,latent-noise
-in_claims=an,splc,ll-ct,selective,pasl,hpl,apl
-saliency=bn-bce,sr,sr-st
+losses=ai,an,asl,splc,ll-ct,selective,pasl,hpl,apl,gr-loss,gpr,hill,annotation-likelihood
+solved=ridge,logistic,ridge-likelihood
+# Zero-shot CLIP is the floor, so no label may choose its one option.
+clip=(--backbone clip-vit-b-32.openai --set clip-zero-shot.softmax=true)
 
-five_conditions=(--settings full,bdl,single-positive,partial --proportions 0.1,0.5)
-two_conditions=(--settings bdl,partial --proportions 0.1)
+grid() { plbench run --data-root "$data" --out "$runs/$study" "$@" >/dev/null; }
 
-resnet=(--datasets coco2014 --tune 16)
-dinov2=(--datasets coco2014 --tune 8 --backbone dinov2-small --set evaluate_every=30)
-# With 378 training images, the usual batch size would leave only 90 steps.
-voc=(--datasets voc2012 --tune 8 --set batch_size=32 --set evaluate_every=30)
-
-grid() { plbench run --data-root "$data" --out "$runs/$study" --devices cpu,cpu "$@" >/dev/null; }
-# These studies had a single search, and gave only the linear baselines features of one length.
-probe() { grid --seeds 0-9 --searches 1 --set standardise=true "$@"; }
-second_tune_seed() { study=second-tune-seed/$study probe --tune-seed 1 "$@"; }
-
-probe-coco-defaults() {
-    grid "${resnet[@]}" --seeds 0-9 --methods ai,an,asl,splc,ll-ct,selective,pasl,apl,ridge --settings bdl
+coco() {
+    grid --datasets coco2014 --seeds 0-9 "$@" --settings bdl,single-positive,partial --proportions 0.1 --searches 5
+    grid --datasets coco2014 --seeds 0-9 "$@" --settings full --searches 1
 }
 
-probe-coco-resnet18() {
-    probe "${resnet[@]}" --methods $no_class_maps,$baselines "${five_conditions[@]}"
-    second_tune_seed "${resnet[@]}" --methods $no_class_maps,$baselines "${two_conditions[@]}"
+coco-clip() {
+    coco --methods "$losses,$solved,text-prior,clip-zero-shot" "${clip[@]}" --tune 16 --set evaluate_every=30
 }
 
-probe-coco-dinov2() {
-    probe "${dinov2[@]}" --methods $no_class_maps,$baselines "${five_conditions[@]}"
-    second_tune_seed "${dinov2[@]}" --methods $in_claims "${two_conditions[@]}"
+# This head starts near its goal, and gained nothing from more epochs on held-out training photos.
+coco-text-prior() {
+    coco --methods "text-prior+${losses//,/,text-prior+},text-prior,clip-zero-shot" "${clip[@]}" --tune 8 \
+        --set epochs=10 --set evaluate_every=10
 }
 
-probe-voc-resnet18() {
-    probe "${voc[@]}" --methods $main,$saliency,$baselines \
-        --settings full,bdl,single-positive,partial --proportions 0.1,0.5,0.9
-    second_tune_seed "${voc[@]}" --methods $in_claims "${two_conditions[@]}"
-    second_tune_seed "${voc[@]}" --methods $saliency --settings partial --proportions 0.1,0.9
-}
-
-# These datasets have no blocks, so `bdl` does not apply.
-probe-features() {
-    probe --datasets "$data/scene.npz,$data/yeast.npz,$data/corel5k.npz" --tune 8 --methods $main,$baselines \
-        --settings full,single-positive,partial --proportions 0.1,0.5 --set evaluate_every=30
-}
-
-long-shapes() {
-    grid --methods $main --settings bdl --tune 4 --searches 1 --seeds 0-4 \
-        --set shapes.train_images=256 --set augmentation=none --set epochs=200 --set evaluate_every=10
+coco-resnet18() {
+    coco --methods "$losses,$solved" --tune 16 --set evaluate_every=30
 }
 
 long-coco-resnet18() {
@@ -60,22 +35,9 @@ long-coco-resnet18() {
         --recipe finetune --backbone resnet18.a1_in1k --set freeze=stage3 --set image_size=96 --set batch_size=128
 }
 
-annotation-likelihood() {
-    part() {
-        study=annotation-likelihood/$1 grid "${@:2}" --settings bdl --seeds 10-14 \
-            --methods an,splc,apl,gr-loss,ridge,logistic,annotation-likelihood,ridge-likelihood
-    }
-    local clip=(--backbone clip-vit-b-32.openai) small=(--datasets voc2012 --set batch_size=32 --set evaluate_every=30)
-    part coco-clip --datasets coco2014 --tune 8 "${clip[@]}"
-    part coco-resnet18 --datasets coco2014 --tune 4
-    part voc-clip "${small[@]}" --tune 4 "${clip[@]}"
-    part voc-resnet18 "${small[@]}" --tune 4
-}
-
 studies=("$@")
 if [ $# = 0 ]; then
-    studies=(probe-{coco-defaults,coco-resnet18,coco-dinov2,voc-resnet18,features} long-{shapes,coco-resnet18})
-    studies+=(annotation-likelihood)
+    studies=(coco-{clip,text-prior,resnet18} long-coco-resnet18)
 fi
 for study in "${studies[@]}"; do
     "$study"
