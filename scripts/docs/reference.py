@@ -66,6 +66,10 @@ _TUNING = """## `tuning`
 A record does not say why its cell ran. The run's file in `OUT/runs/` does, and so does a pack. For a tuned cell they
 hold `tuned`, the names that were searched with their ranges, and `tuning`, which has these fields."""
 
+_VARIANT = """## `variant`
+
+For a cell of `--ablate` or `--sensitivity`, the run's file and a pack also hold `variant`, which has these fields."""
+
 
 def pages() -> dict[str, str]:
     """The text of each page, by the name of its file."""
@@ -276,6 +280,7 @@ def _records() -> Iterator[str]:
     yield from _record_part("Record", "")
     yield _TUNING
     yield from _record_part("Tuning", "tuning.")
+    yield _VARIANT
     yield from _record_part("Variant", "variant.")
 
 
