@@ -26,9 +26,11 @@ def main() -> None:
         if not (gpus or options.rehearse):
             sys.exit(f"There is no GPU to measure. {problem} To rehearse on the CPU, add --rehearse.")
         bench = measurements.Bench(Path(scratch), gpus)
-        bench.write_photos()
         words = (options.only or "").split(",")
         chosen = [part for part in bench.parts() if any(word in part.name for word in words)]
+        if not chosen:
+            parser.error(f"--only names no part. They are: {', '.join(part.name for part in bench.parts())}.")
+        bench.write_photos()
         has_passed = parts.run_all(chosen, options.seconds, options.out, bench.heading())
     print(f"Wrote {options.out / parts.PAGE}")
     sys.exit(0 if has_passed else 1)

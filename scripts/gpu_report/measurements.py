@@ -16,7 +16,6 @@ import torch
 from PIL import Image
 
 import plbench
-import plbench.training.runner
 from plbench.datasets.standard import standard_classes
 from plbench.launch.devices import cuda_problem, gpu_problems, usable_gpus
 from plbench.planning.cells import Cell

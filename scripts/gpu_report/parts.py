@@ -1,6 +1,7 @@
 """Running each part of the report in a process of its own, so that a crash or a hang costs only that part.
 
-The processes are forked, which saves importing torch again. So this one must never start CUDA.
+The processes are forked, which saves importing torch again. So this one must never start CUDA, nor import mmengine,
+which asks whether CUDA is available.
 """
 
 import json

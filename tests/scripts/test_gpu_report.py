@@ -24,6 +24,23 @@ def test_the_rehearsal_fills_every_part_of_the_page(tmp_path):
     assert "on 2 of the devices" in page and page.count("; ratio ") >= 6 and re.search(r"\d+ skipped", page)
 
 
+@pytest.mark.slow
+def test_a_forked_part_may_still_start_cuda(tmp_path):
+    """With a CUDA build of torch, one question about CUDA in the parent forbids that, even on a machine with no GPU."""
+    script = f"""
+import sys, torch
+from scripts.gpu_report import __main__, measurements, parts
+probe = parts.Part("probe", "Forks", lambda: print("forbidden:", torch.cuda._is_in_bad_fork()))
+every_part = measurements.Bench.parts
+measurements.Bench.parts = lambda bench: every_part(bench) and [probe]
+sys.argv = ["report", "--rehearse", "--out", {str(tmp_path)!r}]
+__main__.main()
+"""
+    result = run_process(sys.executable, "-c", script, cwd=PROJECT)
+    assert result.returncode == 0, result.stderr
+    assert "forbidden: False" in (tmp_path / "report.md").read_text()
+
+
 def test_the_report_goes_on_after_an_error_a_crash_and_a_hang(tmp_path):
     def fail():
         tell(first_figure=12)
