@@ -1,8 +1,8 @@
 """Running one loss for the like cells of a stack: under `torch.vmap`, or for each cell alone.
 
-A loss is written for one cell and promises nothing. So its first call in each epoch is watched, and undone unless the
-loss proves to be a function of its tensors and numbers alone. Cells that cannot share a call are divided.
-The second call of a built-in loss is recorded, and the later ones replay it.
+A loss is written for one cell and promises nothing. So each call is watched, and undone unless the loss proves to be a
+function of its tensors and numbers alone. Cells that cannot share a call are divided. A built-in loss is watched only
+once: its second call is recorded, and the later ones replay it.
 """
 
 import functools
@@ -31,6 +31,8 @@ Results = tuple[Tensor, Tensor, dict[str, Tensor]]
 """The losses, their gradients and the reports, each with a row for each cell."""
 _STEPS_WORTH_RECORDING, _MOST_RECORDED_OUTPUTS = 8, 2**19
 """A recording holds all its tensors at once while it is made, and with large ones it would gain nothing."""
+_MOST_WATCHED_STATE = 2**17
+"""Numbers in a cell's buffers. A watched call copies them, which for more would cost more than sharing saves."""
 _say_once = functools.cache(say)
 # vmap runs an operation that it has no rule for in a loop, which is no matter for the user.
 warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented the batching rule")
@@ -134,8 +136,9 @@ class BatchedLoss:
         self._shares_labels = may_share_labels and len(set(self._masks)) == 1
         method = self._first.spec.method
         # Only a built-in loss is known to take its course from nothing but the epoch, the step and its numbers.
-        self._is_replayed = method.source.is_ours and "step" not in method.reserved
-        self._is_replayed &= "epoch" not in method.reserved or self._first.steps_per_epoch >= _STEPS_WORTH_RECORDING
+        self._is_steady = method.source.is_ours and "step" not in method.reserved
+        is_worth_it = "epoch" not in method.reserved or self._first.steps_per_epoch >= _STEPS_WORTH_RECORDING
+        self._is_replayed = self._is_steady and is_worth_it
         self._epoch, self._watched_sizes = -1, set[int]()
         self._shared: _SharedCall | None = None
         self._parts: list[tuple[slice, BatchedLoss]] = []
@@ -149,7 +152,7 @@ class BatchedLoss:
         if self._shared:
             try:
                 return self._run(self._shared, outputs, step)
-            except Exception as error:  # a loss with no state may fail at any step
+            except Exception as error:  # which may come at any step
                 self._fall_back(self._shared, error)
         if len(self.learners) == 1:
             outputs[0] = _gradient_alone(self._first, outputs[0], step)
@@ -164,7 +167,7 @@ class BatchedLoss:
         if len(runs := runs_of(map(loss_key, self.learners))) > 1:
             return self._divide(runs)
         try:
-            _refuse_unfit(self._first)
+            _refuse_unfit(self._first, self._is_steady)
             self._shared = _SharedCall(self.learners)
         except Exception as error:
             return self._divide(runs_of(self.learners), _reason(error))
@@ -190,17 +193,18 @@ class BatchedLoss:
         for learner in (part.learners[0] for _, part in self._parts if len(part.learners) == 1):
             learner.loss_path, method = f"alone: {reason}" if reason else "alone", learner.spec.method
             if reason and not method.built_in:
-                sentence = f"The loss of {method.name} runs for each cell {learner.loss_path.rstrip('.')}."
+                sentence = f"In some or all epochs, the loss of {method.name} runs {learner.loss_path.rstrip('.')}."
                 _say_once(f"{sentence} That is slower, with the same result.")
 
     def _run(self, shared: _SharedCall, outputs: Tensor, step: Step) -> None:
         if self._masks not in step.labels and not self._shares_labels:
             step.labels[self._masks] = torch.stack([step.labels[mask] for mask in self._masks])
         labels = step.labels[self._masks[0] if self._shares_labels else self._masks]
-        if len(step.indices) in self._watched_sizes:
+        # An epoch's last batch is watched too, since its size may lead to other code.
+        if self._is_steady and len(step.indices) in self._watched_sizes:
             run = shared.replay if self._is_replayed and outputs.numel() <= _MOST_RECORDED_OUTPUTS else shared.run
             losses, gradients, reported = run(self._state, outputs, labels, step)
-        else:  # also an epoch's last batch, whose size may lead to other code
+        else:
             losses, gradients, reported = self._watch(shared, outputs, labels, step)
         column = step.number % self._losses.shape[1]
         rows = slice(step.first_position, step.first_position + len(step.indices))
@@ -218,7 +222,8 @@ class BatchedLoss:
         if (python_state(shared.objective), _random_state()) != before:
             raise _Obstacle("it keeps state outside its buffers, or draws random numbers")
         # Nothing can hide from `type(gamma)` that it is no float, so a plugin is checked against its plain numbers.
-        for place in (0, -1) if shared.varies and not self._first.spec.method.built_in else ():
+        is_doubtful = shared.varies and not self._first.spec.method.built_in
+        for place in (0, -1) if is_doubtful and len(step.indices) not in self._watched_sizes else ():
             of_cell = [tensor[place][None].clone() for tensor in (outputs, *self._state)]
             own_labels = step.labels[self._masks[place]][None]
             expected = _SharedCall([self.learners[place]]).run(of_cell[1:], of_cell[0], own_labels, step)[1][0]
@@ -230,7 +235,7 @@ class BatchedLoss:
         return losses, gradients, reported
 
 
-def _refuse_unfit(learner: Learner) -> None:
+def _refuse_unfit(learner: Learner, is_steady: bool) -> None:
     objective = learner.objective
     if objective.hooks:
         raise _Obstacle(f"it has the hook {objective.hooks[0]}")
@@ -238,8 +243,8 @@ def _refuse_unfit(learner: Learner) -> None:
         raise _Obstacle("it has parameters")
     if has_aliases(objective):
         raise _Obstacle("it has two names for one buffer")
-    if list(objective.buffers()) and "step" in objective.method.reserved:
-        raise _Obstacle("it has state, and may run other code at each step")
+    if not is_steady and sum(buffer.numel() for buffer in objective.buffers()) > _MOST_WATCHED_STATE:
+        raise _Obstacle("its buffers are large")
 
 
 def _random_state() -> Any:
@@ -257,7 +262,7 @@ def _reason(error: Exception) -> str:
     if "randomness" in str(error):
         return "it draws random numbers"
     if "vmap" in str(error):
-        return "it reads a tensor's values, as `.item()`, `if tensor` and a boolean index do"
+        return "it needs a plain number, as `.item()`, `if tensor`, a boolean index and some of PyTorch's arguments do"
     return describe(error)[:100]
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -54,8 +55,8 @@ def numbers(objective: Objective) -> list[Slot]:
 
 
 def python_state(objective: Objective) -> list[Any]:
-    """Whatever a loss may change in itself, but for the values of its buffers."""
-    held = [(name, _content(holder[name], _version)) for holder, name in _attributes(objective)]
+    """Whatever a loss may change in itself, but for the values of its buffers. A pickle shows what a repr omits."""
+    held = [(name, _content(holder[name], _version, cloudpickle.dumps)) for holder, name in _attributes(objective)]
     return [*held, *(name for _, name in tensors(objective))]
 
 
@@ -101,12 +102,18 @@ def _values(tensor: Tensor) -> Any:
     return tensor.shape, tensor.dtype, hash(tensor.detach().double().cpu().numpy().tobytes())
 
 
-def _content(value: Any, of_tensor: Callable[[Tensor], Any] = _values) -> Any:
+def _without_addresses(value: Any) -> str:
+    return re.sub(r" at 0x\w+", "", repr(value))
+
+
+def _content(
+    value: Any, of_tensor: Callable[[Tensor], Any] = _values, of_other: Callable[[Any], Any] = _without_addresses
+) -> Any:
     def of_leaf(leaf: Any) -> Any:
         if type(leaf) is PerCell:
             return leaf.of_cells
         if isinstance(leaf, Tensor):
             return of_tensor(leaf)
-        return hash(leaf.tobytes()) if isinstance(leaf, np.ndarray) else re.sub(r" at 0x\w+", "", repr(leaf))
+        return hash(leaf.tobytes()) if isinstance(leaf, np.ndarray) else of_other(leaf)
 
     return torch.utils._pytree.tree_map(of_leaf, value)

@@ -14,7 +14,7 @@ ALONE = {
     **dict.fromkeys(["logicmix", "mean-teacher", "en-scl"], "alone"),  # these train outside a stack
 }
 AWKWARD = """
-import random
+import numpy as np
 TABLE = torch.linspace(1, 2, 24)
 
 def base(logits, labels):
@@ -34,6 +34,31 @@ class Counts(torch.nn.Module):
     def forward(self, logits, labels):
         self.calls += 1
         return base(logits - self.calls, labels)
+
+@plbench.register_method("draws-later")
+def draws_later(logits, labels, step):
+    return base(logits - (np.random.rand() if step % 2 else 0), labels)
+
+@plbench.register_method("decays")
+class Decays(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift, self.total = 2.0, torch.nn.Buffer(torch.zeros(()))
+
+    def forward(self, logits, labels, step):
+        self.total.add_(0.1)
+        if step == 1:
+            self.shift /= 4
+        return base(logits - self.shift - self.total, labels)
+
+@plbench.register_method("own-generator")
+class OwnGenerator(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.generator = np.random.default_rng(0)
+
+    def forward(self, logits, labels):
+        return base(logits - 3 * self.generator.random(), labels)
 
 @plbench.register_method("rebinds")
 class Rebinds(torch.nn.Module):
@@ -73,7 +98,7 @@ class Remembers(torch.nn.Module):
         return base(logits - 5 * self.share, labels)
 """
 NAMES = ["reads", "later", "draws", "in-place", "global", "stepping", "counts", "rebinds", "remembers"]
-NAMES += ["starts-empty", "fixes"]
+NAMES += ["starts-empty", "fixes", "draws-later", "decays", "own-generator"]
 
 WITH_GAMMA = """
 import math
@@ -164,11 +189,12 @@ def test_a_loss_that_cannot_be_batched_runs_alone_with_a_note(tmp_path, monkeypa
         "global",
         "stepping",
         "rebinds",
+        "decays",  # from its second epoch
         "starts-empty",  # from its second epoch
     }
-    assert "reads a tensor's values" in path_of["reads"] and "outside its buffers" in path_of["counts"]
-    assert message.count("The loss of draws runs for each cell alone: it draws random numbers") == 1
-    assert "The loss of later runs for each cell alone" in message
+    assert "needs a plain number" in path_of["reads"] and "outside its buffers" in path_of["counts"]
+    assert message.count("the loss of draws runs alone: it draws random numbers") == 1
+    assert "the loss of later runs alone" in message
     run_alone(monkeypatch, tmp_path / "b", NAMES, **arguments)
     assert_same_scores(tmp_path / "a", tmp_path / "b", atol=1e-5)
     batched, alone = (
@@ -186,7 +212,7 @@ def test_trials_share_a_call_unless_the_loss_needs_plain_numbers(tmp_path, monke
     assert list(results.query("status != 'done'")["method"]) == ["divides"]
     records = [record for record in read_results([tmp_path / "a"]) if record.status == "done"]
     assert {record.method.name for record in records if record.environment["loss"] != "batched"} == {*NOT_SHARING}
-    assert "The loss of numpy runs for each cell alone: it branches on a hyperparameter" in capsys.readouterr().err
+    assert "the loss of numpy runs alone: it branches on a hyperparameter" in capsys.readouterr().err
     for record in (record for record in records if record.method.name == "reports"):
         assert record.epochs[-1]["scalars"] == {"gamma": record.method.options["gamma"]}
     run_alone(monkeypatch, tmp_path / "b", names, **arguments)
