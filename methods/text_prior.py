@@ -64,7 +64,7 @@ class TextPriorHead(nn.Module):
     ) -> None:
         super().__init__()
         self.penalty, self.classes = penalty, num_classes
-        # `probe`'s learning rate is made for features that are about ten times as long as these.
+        # A linear probe's learning rate is made for features about ten times as long. It applies to the weighing too.
         self.lr_scale = 1.0 if backbone.trained_parameters else 10.0
         self.texts = nn.Buffer(text_embeddings(backbone, prepared["prompts"]))
         self.feature_mean = nn.Buffer(torch.zeros(num_features))

@@ -112,11 +112,13 @@ class _Layers(nn.Module):
         self.bias = nn.Buffer(projection.bias.data if is_layer else torch.zeros(()))
         self.register_buffer("mask", model.attn_mask)
 
-    def forward(self, words: Tensor, ends: Tensor, prefix: Tensor | None) -> Tensor:
+    def forward(self, words: Tensor, ends: Tensor, prefix: Tensor | None = None) -> Tensor:
         length = words.shape[1]
         words, mask = words + self.positions[:length], None if self.mask is None else self.mask[:length, :length]
         if prefix is None:
             states = self.transformer(words, attn_mask=mask)
+        elif mask is None:
+            raise InputError("SigLIP's tokens see the later ones too, so no prefix can be shared. Put it into `words`.")
         else:
             shared = len(prefix)
             states, ends = self._after(prefix + self.positions[:shared], words[:, shared:]), ends - shared

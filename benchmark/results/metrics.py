@@ -169,8 +169,8 @@ def calibration_metrics(logits: np.ndarray, labels: Labels) -> dict[str, float]:
     values, logits = label_values(labels).ravel(), logits.ravel()
     if not values.all():
         values, logits = values[values != 0], logits[values != 0]
-    # This runs at every epoch. Sigmoids by tanh, and bins by comparisons, take a third of the time of the usual calls.
-    errors = (np.tanh(logits / 2) - values) / 2
+    # This runs at every epoch. Sigmoids by tanh, and bins by comparisons, are quicker than the usual calls.
+    errors = (np.tanh(logits / 2, dtype=np.float64) - values) / 2
     bins = sum((logits >= logit(tenths / 10)).view(np.int8) for tenths in range(1, 10))
     of_frequencies = (present * absent / np.maximum(present + absent, 1)).sum()
     losses = np.square(errors).sum() / of_frequencies, abs(np.bincount(bins, errors)).sum() / present.sum()
