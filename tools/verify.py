@@ -18,7 +18,7 @@ _NEVER_CHECKED = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag(parser, "pack PACK", "a pack, or a folder such as leaderboards, for all the packs below it")
-    joined = "the leaderboard that it is to join, such as leaderboards/results/long-shapes"
+    joined = "the leaderboard that it is to join, such as leaderboards/results/coco-clip"
     flag(parser, "--leaderboard DIR", f"{joined} (default: the one that it lies in, if any)")
     flag(parser, "--data-root DIR", "the folder that holds the datasets, to hash them and draw the masks again")
 

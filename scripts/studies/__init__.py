@@ -1,1 +1,1 @@
-"""Our own studies: their candidates, their measurements, and the pages in leaderboards/results."""
+"""Our own studies: their measurements, and the pages in leaderboards/results."""

@@ -11,6 +11,7 @@ from plbench.leaderboards.tables.model import Row, Table
 from .study import BDL, PARTIAL, SINGLE_POSITIVE, Score, Study
 
 NOT_RUN = "not run"
+_VERDICTS = {"better": "holds", "worse": "does not hold", "equivalent": "no difference", "undecided": "undecided"}
 
 
 class Claim(NamedTuple):
@@ -22,15 +23,7 @@ class Claim(NamedTuple):
         """`interval` is "seeds" or "both"."""
         sides = {"higher": study.entry(self.higher) or Entry(), "lower": study.entry(self.lower) or Entry()}
         gap = Comparison(sides, interval, baseline="lower").differences.get("higher")
-        return f"{_judge(gap.low, gap.high)}: {gap.mean:+z.2f} ({gap.interval(2)})" if gap else NOT_RUN
-
-
-def _judge(low: float, high: float) -> str:
-    if low >= -EQUIVALENT and high <= EQUIVALENT:
-        return "no difference"
-    if low > 0:
-        return "holds"
-    return "does not hold" if high < 0 else "undecided"
+        return f"{_VERDICTS[gap.verdict]}: {gap.mean:+z.2f} ({gap.interval(2)})" if gap else NOT_RUN
 
 
 def _beats(better: str, rivals: Sequence[str], *settings: str) -> list[Claim]:
@@ -77,7 +70,8 @@ def verdict_tables(studies: Mapping[str, Study]) -> list[Table]:
                 Row(claim.text, "raw", [Entry(text=column[place]) for column in verdicts.values()])
                 for place, claim in enumerate(claims)
             ]
-            tables.append(Table(f"{source}, over {over}", list(verdicts), rows, _caption(studies), corner="Claim"))
+            caption = _caption({name: studies[name] for name in verdicts})
+            tables.append(Table(f"{source}, over {over}", list(verdicts), rows, caption, corner="Claim"))
     return tables
 
 
@@ -85,6 +79,7 @@ def _caption(studies: Mapping[str, Study]) -> list[str]:
     untuned = [name for name, study in studies.items() if not any(record.tuning for record in study.records)]
     return [
         f"The claimed gain in test mAP at the last epoch, with a {CONFIDENCE:.0%} paired interval.",
+        f"There is no difference if it includes 0 and lies within ±{EQUIVALENT}.",
         "The intervals are not corrected for the number of claims.",
         *(f"Those of {name} leave out tuning, since it had none." for name in untuned),
     ]

@@ -23,8 +23,8 @@ _INDEX = """<!DOCTYPE html>
 <title>plbench leaderboards</title>
 <style>body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 50em; margin: 2em auto; padding: 0 1em }}</style>
 <h1>plbench leaderboards</h1>
-<p>Every pack passed <code>plbench verify</code>. Open one to see what that could not check. Our own studies use small
-backbones on subsets of the data, so their scores cannot be compared with published ones.</p>
+<p>Every pack passed <code>plbench verify</code>. Open one to see what that could not check. Our own studies use small,
+mostly frozen backbones on subsets of the data, so their scores cannot be compared with published ones.</p>
 {}
 </html>
 """

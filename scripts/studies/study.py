@@ -1,4 +1,4 @@
-"""A study is a published grid: one recipe for each dataset, with the same seeds and tuning budget for every method."""
+"""A study is a published grid: one dataset, with the same seeds and tuning budget for every method in a table."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plbench.base.console import format_setting
 from plbench.base.errors import InputError
 from plbench.base.hashing import digest
-from plbench.leaderboards.conditions import Condition, arrange, conditions_of
+from plbench.leaderboards.admission import check_rows
+from plbench.leaderboards.conditions import arrange, conditions_of
 from plbench.leaderboards.entries import Entry
 from plbench.leaderboards.statistics.bootstrap import Resampled
 from plbench.leaderboards.tables import pivot
 from plbench.leaderboards.tables.model import ReportOptions
-from plbench.results.comparability import training_key
+from plbench.results.findings import REFUSED, sentences
 from plbench.results.schema import Result
 
 ImageSamples = Mapping[str, np.ndarray]
@@ -22,39 +22,37 @@ ImageSamples = Mapping[str, np.ndarray]
 
 A pack holds no predictions, so these are stored beside it for the intervals over images.
 """
+BDL, SINGLE_POSITIVE, PARTIAL, FULL = SETTINGS = "bdl", "single-positive", "partial 0.1", "full"
+"""By their titles."""
 
 
 class Score(NamedTuple):
-    """A method's test mAP under `bdl`, or under `partial` at a proportion."""
+    """A method's test score under a setting."""
 
     method: str
-    proportion: float | None = None
-    weights: str = "raw"
-
-
-def where(proportion: float | None) -> str:
-    return "under bdl" if proportion is None else f"at {proportion:.0%}"
+    setting: str = BDL
+    metric: str = "mAP"
 
 
 class Study:
     def __init__(self, name: str, records: Sequence[Result], samples: ImageSamples | None = None) -> None:
         self.records, self.samples = records, dict(samples or {})
         self.conditions = conditions_of(arrange(records, ReportOptions().rule))
-        self.datasets = {record.dataset.name for record in records}
-        self._refuse_unlike(name)
-        self._refuse_unfinished(name)
-
-    def condition(self, proportion: float | None) -> Condition | None:
-        """None also in a study of several datasets, where a setting has a condition for each."""
-        title = format_setting("bdl" if proportion is None else "partial", proportion)
-        found = [condition for condition in self.conditions if condition.first.setting.title == title]
-        return found[0] if len(found) == 1 else None
+        if refusals := sentences(list(check_rows(records, (), (), ())), REFUSED) if records else ["It is unfinished."]:
+            raise InputError(f"The study {name} may not be published. {refusals[0]}")
 
     def entry(self, score: Score) -> Entry | None:
-        """None unless every seed has a result. Its image samples are the stored ones, if there are any."""
-        condition = self.condition(score.proportion)
-        entry = pivot.score([condition], score.method, ReportOptions(weights=score.weights)) if condition else None
-        if not (entry and entry.is_whole):
+        """None unless it has one such row, with every seed. Its image samples are the stored ones, if there are any."""
+        rows = [
+            (condition, label)
+            for condition in self.conditions
+            for label in condition.trials
+            if (without_head(label), condition.first.setting.title) == score[:2]
+        ]
+        if len(rows) != 1:
+            return None
+        ((condition, label),) = rows
+        if not (entry := pivot.score([condition], label, ReportOptions(metrics=(score.metric,)))).is_whole:
             return None
         if (samples := self.samples.get(_sample_key(entry, score))) is not None:
             return replace(entry, resample=lambda: Resampled(samples, entry.records[0].dataset.test_images))
@@ -67,26 +65,11 @@ class Study:
             if (entry := self.entry(score)) and entry.resample:
                 self.samples[_sample_key(entry, score)] = entry.resample().samples.astype(np.float32)
 
-    def _refuse_unlike(self, name: str) -> None:
-        places = {condition.title for condition in self.conditions}
-        if len(set(map(training_key, self.records))) > len(self.datasets) or len(places) < len(self.conditions):
-            raise InputError(
-                f"The study {name} mixes recipes, masks or versions of a dataset. Give each its own folder."
-            )
-        tunings = [record.tuning for record in self.records if record.tuning]
-        if len({(tuning.trials, tuning.searches, tuning.tune_seed) for tuning in tunings}) > 1:
-            raise InputError(f"The study {name} mixes --tune, --searches or --tune-seed. Give each its own folder.")
 
-    def _refuse_unfinished(self, name: str) -> None:
-        seeds = {record.seed for record in self.records}
-        rows = [by_seed for condition in self.conditions for by_seed in condition.trials.values()]
-        runs = [by_seed.get(seed, []) for by_seed in rows for seed in seeds]
-        if all(runs) and max(map(len, runs)) > 1 and not any("lr" in record.tuned for record in self.records):
-            # At a fixed learning rate, further trials of a method with no hyperparameters would repeat its first.
-            runs = [trials for trials in runs if len(trials) > 1 or trials[0].method.declares_search]
-        if not all(runs) or len(set(map(len, runs))) > 1:
-            raise InputError(f"The study {name} lacks some methods' trials or seeds. Finish its grids first.")
+def without_head(method: str) -> str:
+    """The text prior has a study of its own, where `an` stands for `text-prior+an`."""
+    return method.removeprefix("text-prior+")
 
 
 def _sample_key(entry: Entry, score: Score) -> str:
-    return digest(sorted(record.id for record in entry.records), score.weights)
+    return digest(sorted(record.id for record in entry.records), score.metric)

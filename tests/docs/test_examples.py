@@ -109,7 +109,7 @@ def pictures_folder(folder):
 
 # What a page says that its reader has. Its own steps must make every other file.
 READER_HAS = {
-    "README.md": [standard_datasets, published_results],
+    "README.md": [standard_datasets, published_results, table, new_photos],
     "CONTRIBUTING.md": [pictures_folder],
     "docs/clip.md": [standard_datasets, table],
     "docs/comparisons.md": [standard_datasets],

@@ -17,7 +17,7 @@ from scripts.docs.method_sheets import titles
 from tests.boards import cells_of, hostile_results, pretend
 from tests.helpers import PROJECT, program, run_process, tiny_grid
 
-STUDY = PROJECT / "leaderboards/results/second-tune-seed/probe-coco-resnet18"
+STUDY = PROJECT / "tests/release/4323f4e/packs/coco.records.xz"
 GRID = {"methods": "an,ll-ct,splc", "settings": "bdl,partial", "proportions": [0.1, 0.5]}
 
 

@@ -16,7 +16,7 @@ from plbench.results.score_files import write_labels
 from tests.boards import cells_of, pretend
 from tests.helpers import PROBE, PROJECT, tiny_grid
 
-TUNED_ONCE = PROJECT / "leaderboards/results/probe-voc-resnet18"
+TUNED_ONCE = PROJECT / "tests/release/4323f4e/packs/voc.records.xz"
 PROVISO = "only for the hyperparameters that a single search chose"
 
 

@@ -12,9 +12,9 @@ from scipy import stats
 import plbench
 from plbench.results.reading import read_results
 from scripts.studies import results
-from scripts.studies.claims import CLAIMS, tuning_luck_table, verdict_tables
+from scripts.studies.claims import verdict_tables
 from scripts.studies.correlations import correlation_table
-from scripts.studies.new_method import best_candidate
+from scripts.studies.overview import overview_tables
 from scripts.studies.study import Study
 from tests.boards import pretend, stand_ins
 from tests.helpers import PROBE, PROJECT, tiny_grid
@@ -27,9 +27,9 @@ def study_of(folder):
     return Study(folder.name, read_results([folder]))
 
 
-def verdicts(*searches, interval=0):
-    table = verdict_tables("Claims", CLAIMS, {"study": searches})[interval]
-    return {row.label: row.entries[0].text for row in table.rows}
+def verdicts(study, over="seeds and searches"):
+    tables = [table for table in verdict_tables({"study": study}) if table.title.endswith(f"over {over}")]
+    return {row.label: entry.text for table in tables for row in table.rows for entry in row.entries}
 
 
 def made_up_study(folder, gains):
@@ -65,50 +65,29 @@ def test_a_pack_gives_the_results_of_its_grid_and_no_local_path(tmp_path, comman
 
 
 def test_claims_are_judged_by_their_intervals(tmp_path):
-    gains = {"pasl": [0, 0, 0], "hpl": [1.0, 1.1, 1.2], "apl": [2, 0, 1], "splc": [5, 3.1, 4.2], "bn-bce": [0, 0, 0]}
+    gains = {"pasl": [0, 0, 0], "hpl": [1.0, 1.1, 1.2], "apl": [2, 0, 1], "splc": [5, 3.1, 4.2], "an": [2, -0.1, 1]}
+    found = verdicts(made_up_study(tmp_path, gains))
+    low, high = stats.ttest_rel(gains["hpl"], gains["pasl"]).confidence_interval()
+    assert found["hpl beats pasl under bdl"] == f"holds: +1.10 ({low:+.2f} to {high:+.2f})"
+    assert found["apl beats hpl under bdl"].startswith("undecided: -0.10")
+    assert found["apl beats splc under bdl"].startswith("does not hold: -3.10")
+    assert found["apl beats an under bdl"].startswith("no difference: +0.03")
+    assert found["apl beats ll-ct under bdl"] == "not run"
+
+
+def test_the_overview_puts_each_setting_between_no_labels_and_all_labels(tmp_path):
+    scores = {"bdl": 60, "partial": 50, "full": 70}
 
     def score(cell):
-        share = cell.mask.setting.proportion
-        if cell.method.name == "sr":
-            return 50 + cell.seed + {0.1: 3 + cell.seed / 10, 0.9: 1, None: 0}[share]
-        return 50 + cell.seed + gains[cell.method.name][cell.seed]
+        return 40 if cell.method.name == "clip-zero-shot" else scores[cell.mask.setting.name] + cell.seed
 
     with stand_ins():
-        grid = {"settings": ["bdl", "partial"], "proportions": [0.1, 0.9], "seeds": [0, 1, 2]}
-        pretend(tmp_path / "runs/made-up", score, methods=[*gains, "sr"], **grid)
-    found = verdicts(study_of(tmp_path / "runs/made-up"))
-    low, high = stats.ttest_rel(gains["hpl"], gains["pasl"]).confidence_interval()
-    assert found["HPL beats PASL under bdl"] == f"holds: +1.10 ({low:+.2f} to {high:+.2f})"
-    assert found["APL beats HPL under bdl"].startswith("undecided: -0.10")
-    assert found["APL beats SPLC under bdl"].startswith("does not hold: -3.10")
-    assert found["Saliency pooling helps more at 10% than at 90%"].startswith("holds: +2.10")
-    assert found["APL beats LL-Ct under bdl"] == "not run"
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "verdict"),
-    [
-        (1.0, 2.0, "holds"),
-        (1.0, -1.0, "undecided"),
-        (-1.0, -0.3, "does not hold"),
-        (0.2, -0.2, "no difference"),
-        (0.2, 0.2, "no difference"),
-        (0.0, 1.0, "undecided"),
-    ],
-)
-def test_a_verdict_must_survive_a_second_tune_seed(tmp_path, first, second, verdict):
-    noise = [-0.02, 0, 0.02]
-    searches = [
-        made_up_study(tmp_path / str(number), {"pasl": noise, "hpl": [gain] * 3})
-        for number, gain in enumerate((first, second))
-    ]
-    margin = stats.ttest_1samp(noise, 0).confidence_interval().high
-    span = f"{min(first, second) - margin:+.2f} to {max(first, second) + margin:+.2f}"
-    assert verdicts(*searches)["HPL beats PASL under bdl"] == f"{verdict}: {(first + second) / 2:+.2f} ({span})"
-    (row,) = tuning_luck_table({"study": searches}).rows
-    assert [float(entry.text) for entry in row.entries] == pytest.approx(
-        [2, abs(first - second) / 2, abs(first - second)]
-    )
+        grid = {"settings": list(scores), "proportions": [0.1], "seeds": [0, 1], "backbone": "clip-vit-tiny"}
+        pretend(tmp_path, score, methods=["clip-zero-shot", "text-prior+an"], **grid)
+    tables = overview_tables({"coco-text-prior": study_of(tmp_path)})
+    found = {table.title: [row.entries[0].text for row in table.rows] for table in tables}
+    assert found["bdl"] == ["40.0", "60.5", "70.5"] and found["partial 0.1"] == ["40.0", "50.5", "70.5"]
+    assert found["full"] == ["40.0", "70.5"]
 
 
 def test_the_interval_over_seeds_and_images_is_rebuilt_without_the_predictions(tmp_path):
@@ -117,19 +96,19 @@ def test_the_interval_over_seeds_and_images_is_rebuilt_without_the_predictions(t
     (tmp_path / "results").mkdir()
     results.main([str(tmp_path / "results"), "--add", str(tmp_path / "runs")])
     shutil.rmtree(tmp_path / "runs")
-    found = verdicts(results.read_studies(tmp_path / "results")["study"], interval=1)["APL beats AN under bdl"]
+    found = verdicts(results.read_studies(tmp_path / "results")["study"], "seeds, searches and test images")
+    found = found["apl beats an under bdl"]
     assert found.endswith(f": {row.difference:+z.2f} ({row.low:+z.2f} to {row.high:+z.2f})")
 
 
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        ({"seeds": [0, 1], "trials": 2, "overrides": {"epochs": 3}}, "mixes recipes, masks or versions"),
-        ({"seeds": [0, 1], "trials": 1}, "lacks some methods' trials or seeds"),
-        ({"seeds": [0], "trials": 2}, "lacks some methods' trials or seeds"),
+        ({"seeds": [0, 1], "trials": 1}, "the tuning budgets differ"),
+        ({"seeds": [0], "trials": 2}, "not all rows have seed 1"),
     ],
 )
-def test_an_unlike_or_unfinished_grid_is_not_published(tmp_path, capsys, other, message):
+def test_an_unfair_or_unfinished_grid_is_not_published(tmp_path, capsys, other, message):
     pretend(tmp_path / "runs/study", methods=["an"], settings=["bdl"], seeds=[0, 1], trials=2)
     pretend(tmp_path / "runs/study", methods=["apl"], settings=["bdl"], **other)
     (tmp_path / "results").mkdir()
@@ -138,12 +117,17 @@ def test_an_unlike_or_unfinished_grid_is_not_published(tmp_path, capsys, other, 
     assert message in capsys.readouterr().err and not any((tmp_path / "results").iterdir())
 
 
+def test_a_grid_with_no_finished_cell_is_not_published():
+    with pytest.raises(plbench.InputError, match="unfinished"):
+        Study("early", [])
+
+
 def test_at_a_pinned_rate_only_a_method_with_nothing_to_search_may_have_one_trial(tmp_path):
     grid = {"settings": ["bdl"], "seeds": [0, 1], "overrides": {"lr": 0.01, "validation": 0.2}}
     pretend(tmp_path, methods=["an", "apl"], trials=3, **grid)
     assert len(study_of(tmp_path).records) == 2 * (1 + 3)
     pretend(tmp_path, methods=["splc"], **grid)
-    with pytest.raises(plbench.InputError, match="lacks some methods' trials"):
+    with pytest.raises(plbench.InputError, match="the tuning budgets differ"):
         study_of(tmp_path)
 
 
@@ -161,35 +145,8 @@ def test_a_study_that_ranks_as_the_paper_does_correlates_fully(tmp_path):
     assert rho["paper: coco2014, ResNet-101"] == f"{1 - 6 * (1 + 1 + 4 + 1 + 1) / (8 * 63):.2f}"
 
 
-def test_the_best_candidate_is_chosen_on_validation(tmp_path):
-    for name in ("first", "second"):
-        plbench.register_method(name)(lambda logits, labels: logits.sum())
-    on_validation = {"an": 60.0, "first": 40.0, "second": 50.0}
-    grid = {"settings": ["bdl", "partial"], "proportions": [0.1], "overrides": {"validation": 0.2}}
-    pretend(tmp_path, lambda cell: 100 - on_validation[cell.method.name], methods=list(on_validation), **grid)
-    study = study_of(tmp_path)
-    for record in study.records:
-        for evaluation in record.evaluations:
-            evaluation.validation["clean_mAP"] = on_validation[record.method.name]
-    assert best_candidate(study) == "second"
-
-
-@pytest.fixture(scope="module")
-def published():
-    return results.read_studies(RESULTS)
-
-
-def test_the_candidate_that_was_confirmed_is_the_best_on_validation(published):
-    winner = best_candidate(published["new-method/validation"])
-    confirmations = [study for name, study in published.items() if name.startswith("new-method/fresh-")]
-    assert len(confirmations) == 3
-    for study in confirmations:
-        assert {winner, "ridge", "logistic"} < {record.method.name for record in study.records}
-        assert min(record.seed for record in study.records) >= 10
-
-
-def test_the_published_tables_match_their_records(published):
-    pages = results.pages(published)
+def test_the_published_tables_match_their_records():
+    pages = results.pages(results.read_studies(RESULTS))
     assert len(pages) > 1
     for path, text in pages.items():
         assert (RESULTS / path).read_text(encoding="utf-8") == text, "run `make results`"

@@ -12,7 +12,7 @@ from tests.helpers import PROBE, PROJECT, tiny_grid
 from tests.leaderboards.test_formats import mixed_results
 
 pytestmark = pytest.mark.slow
-PUBLISHED = PROJECT / "leaderboards/results"
+PACKS = PROJECT / "tests/release/4323f4e/packs"
 
 
 def section(page, title):
@@ -53,7 +53,7 @@ def test_a_rank_counts_those_ahead_and_all_who_tie_for_the_best_are_named(tmp_pa
 
 
 def test_the_first_screen_has_the_metric_the_backbone_and_the_differences_from_the_baseline(open_page):
-    study = PUBLISHED / "probe-coco-resnet18"
+    study = PACKS / "coco.records.xz"
     page = open_page(study, "--baseline", "an")
     lines = page.locator("h2, h3, p, li").evaluate_all(
         "lines => lines.filter(line => line.checkVisibility() && line.getBoundingClientRect().bottom < 400)"
@@ -178,10 +178,10 @@ def overflowing(page):
 
 
 def test_several_studies_fit_the_screen_and_their_ranks_sort(tmp_path, open_page):
-    studies = ["probe-coco-resnet18", "probe-voc-resnet18", "probe-features"]
+    studies = [PACKS / "coco.records.xz", PACKS / "voc.records.xz", PROJECT / "leaderboards/results/coco-clip"]
     flags = ["--methods", "an,ai,asl,splc,apl,ridge", "--baseline", "an", "--show", "ranks,values"]
-    page = open_page(*(PUBLISHED / name for name in studies), *flags)
-    assert section(page, "Overview").count() == 5 and not overflowing(page)
+    page = open_page(*studies, *flags)
+    assert section(page, "Overview").count() == 3 and not overflowing(page)
     ranks = section(page, "Average rank").first
     ranks.get_by_role("button", name="Average rank").click()
     values = list(map(float, ranks.locator("td").all_inner_texts()))
