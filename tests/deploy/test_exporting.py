@@ -23,6 +23,8 @@ from plbench.training import cohort
 from tests.helpers import PROBE, TINY, tiny_grid, write_plugin
 from tests.planning.test_stored_cells import LOSS, forget
 
+pytestmark = pytest.mark.slow
+
 HELD_OUT = {"validation": 0.25}
 EXACT = {**HELD_OUT, "precision": "float32"}
 TEST_IMAGES = shapes(train_images=43, test_images=21).test.images
@@ -114,7 +116,6 @@ def test_in_bfloat16_the_model_scores_as_it_was_evaluated(tmp_path, export):
         assert_scores_as_recorded(tmp_path, precision="float32")
 
 
-@pytest.mark.slow
 def test_an_earlier_epoch_is_retrained_on_the_whole_schedule(tmp_path, export, empty_cache, monkeypatch):
     seen, scored = {}, Scorekeeper.scored
 
@@ -213,7 +214,6 @@ def test_sparse_labels_give_the_same_model(tmp_path, command):
     np.testing.assert_allclose(*(model.predict(TEST_IMAGES)[model.classes] for model in (thin, dense)), atol=1e-3)
 
 
-@pytest.mark.slow
 def test_without_validation_a_fold_calibrates_and_a_poor_model_promises_no_precision(tmp_path, export):
     tiny_grid(tmp_path / "runs", "an", "single-positive", {"epochs": 1})
     assert "90 % cannot be promised" in export("--target-precision", "0.9", expect=2)
@@ -260,7 +260,6 @@ def test_a_head_that_hides_what_it_learned_from_the_labels_is_not_exported(tmp_p
     assert {path.name for path in tmp_path.iterdir()} == {"runs", "plugin.py"}
 
 
-@pytest.mark.slow
 def test_only_an_earlier_export_is_replaced(tmp_path, export, monkeypatch):
     tiny_grid(tmp_path / "runs", "an", overrides={**HELD_OUT, "epochs": 1}, keep_checkpoints=True)
     (tmp_path / "model").mkdir()
@@ -285,7 +284,6 @@ def test_only_an_earlier_export_is_replaced(tmp_path, export, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["model.json", "README.md"])
-@pytest.mark.slow
 def test_an_edited_model_is_kept(tmp_path, export, empty_cache, name):
     tiny_grid(tmp_path / "runs", "an", overrides=EXACT, **PROBE)
     export("--threshold", "0.375")

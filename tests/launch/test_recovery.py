@@ -165,6 +165,7 @@ def test_after_an_error_that_breaks_the_device_a_fresh_process_goes_on(tmp_path)
     assert list(results["status"]) == ["done", "failed"] and "device-side assert" in results["reason"][1]
 
 
+@pytest.mark.slow
 def test_a_cohort_that_runs_out_of_memory_is_split(tmp_path, monkeypatch, capsys):
     @plbench.register_method("greedy")
     def greedy(logits, labels):

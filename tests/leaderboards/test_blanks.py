@@ -86,6 +86,7 @@ def test_without_scores_the_known_labels_keep_their_number_and_give_no_verdict(b
         assert "**" not in command("leaderboard", runs)[1] and "--known-only" in command("compare", runs)[1]
 
 
+@pytest.mark.slow
 def test_the_rows_that_were_asked_for_settle_it(blocks, command, tmp_path):
     runs, features, labels, truth = blocks
     size = int(of_ai(runs).rows_needed)

@@ -188,6 +188,7 @@ def test_the_suites_rows_on_clip_run_with_their_own_recipes(tmp_path, command, s
     assert "DualCoOp" in str(next(iter(cells_of(output).values())))
 
 
+@pytest.mark.slow
 def test_table_4_gives_each_row_its_authors_backbone(tmp_path):
     records = read_results([pretend(tmp_path, suite="bdl-table4", methods="vlpl,dualcoop,hspnet,scpnet")])
     assert {record.method.name: (record.backbone.name, record.recipe.values["image_size"]) for record in records} == {

@@ -76,6 +76,7 @@ def test_an_exported_tagclip_needs_no_weights_file(tmp_path, command, monkeypatc
     assert_scores_as_recorded(tmp_path, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_head_on_pixels_trains_beside_cached_features_and_is_exported(tmp_path, command):
     class Colours(torch.nn.Module):
         def __init__(self, num_classes):

@@ -138,6 +138,7 @@ def table(tmp_path):
     return tmp_path / "labels.csv"
 
 
+@pytest.mark.slow
 def test_a_users_photos_get_clip_unless_a_backbone_is_named(table, command):
     arguments = ["run", "--datasets", table, "--dry-run", "--out", table.parent / "runs"]
     plan = command(*arguments)[1]

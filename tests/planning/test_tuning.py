@@ -165,6 +165,7 @@ def test_the_winners_can_be_reused_edited_and_taken_to_another_recipe(tuned, tmp
     assert "values from a file of winners" in command("leaderboard", tmp_path)[1]
 
 
+@pytest.mark.slow
 def test_fitted_thresholds_and_the_choice_of_an_export_take_their_validation_from_the_search(tuned, tmp_path, command):
     out, frame = tuned
     fitted = plbench.load_results(out, "partial-validation", threshold="fitted")
@@ -198,6 +199,7 @@ def test_workers_find_the_same_winners(tuned, tmp_path):
     assert list(tiny_grid(tmp_path, "an,apl,selective", devices="cpu,cpu", **TUNED)["id"]) == list(tuned[1]["id"])
 
 
+@pytest.mark.slow
 def test_a_method_may_have_a_learning_rate_of_its_own_and_is_still_ranked(tmp_path, command):
     frame = tiny_grid(tmp_path / "own", "an,apl", overrides={"apl.lr": 0.05}, **PROBE)
     assert frame["mAP"][0] == tiny_grid(tmp_path / "usual", "an", **PROBE)["mAP"][0]

@@ -106,6 +106,7 @@ def test_a_copy_of_a_project_exports_from_its_own_table(command, project):
     assert json.loads(Path("model/model.json").read_text())["classes"] == ["red", "green", "blue"]
 
 
+@pytest.mark.slow
 def test_what_a_killed_export_or_prediction_left_is_cleared_by_the_next(command, project):
     command("run", "--datasets", project / "photos/labels.csv", *TABLE)
     Path(".model.0123abcd.tmp").mkdir()

@@ -173,6 +173,7 @@ def test_bad_input_stores_no_seed(importing, edit, flags, message):
     assert status == 2 and message in errors and set(plbench.load_results("runs").method) == {"an", "apl"}
 
 
+@pytest.mark.slow
 def test_a_model_is_exported_from_the_trained_rows_alone(importing, command):
     assert importing()[0] == 0
     status, _, errors = command("export", "runs", "--method", "mine", "--out", "model")
