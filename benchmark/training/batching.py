@@ -135,7 +135,7 @@ class BatchedLoss:
         # Trials have one mask, and whatever a loss computes from it alone is then computed once.
         self._shares_labels = may_share_labels and len(set(self._masks)) == 1
         method = self._first.spec.method
-        # Only a built-in loss is known to take its course from nothing but the epoch, the step and its numbers.
+        # Only a built-in loss is known to take its course from nothing but the epoch and its numbers.
         self._is_steady = method.source.is_ours and "step" not in method.reserved
         is_worth_it = "epoch" not in method.reserved or self._first.steps_per_epoch >= _STEPS_WORTH_RECORDING
         self._is_replayed = self._is_steady and is_worth_it
