@@ -30,6 +30,14 @@ coco-resnet18() {
     coco --methods "$losses,$solved" --tune 16 --set evaluate_every=30
 }
 
+# A search would take hours. Each rate is the best of two or three, a factor of ten apart, on held-out training photos.
+voc-prompts() {
+    grid --datasets voc2012 --settings bdl --seeds 0-4 --backbone clip-rn50.openai \
+        --methods dualcoop,dualcoop+apl,dualcoop+an,positivecoop,scpnet,hspnet,clip-zero-shot \
+        --set epochs=10 --set batch_size=32 --set evaluate_every=10 \
+        --set lr=0.003 --set dualcoop.lr=0.03 --set hspnet.lr=0.0003
+}
+
 long-coco-resnet18() {
     grid --datasets coco2014 --methods an,pasl,splc,apl --settings bdl --seeds 0-2 \
         --recipe finetune --backbone resnet18.a1_in1k --set freeze=stage3 --set image_size=96 --set batch_size=128
@@ -37,7 +45,7 @@ long-coco-resnet18() {
 
 studies=("$@")
 if [ $# = 0 ]; then
-    studies=(coco-{clip,text-prior,resnet18} long-coco-resnet18)
+    studies=(coco-{clip,text-prior,resnet18} voc-prompts long-coco-resnet18)
 fi
 for study in "${studies[@]}"; do
     "$study"
