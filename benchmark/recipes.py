@@ -23,7 +23,8 @@ class Recipe:
     name: str
 
     backbone: str
-    freeze: Annotated[str, Field(pattern=r"^(none|stem|stage[1-9][0-9]*|all)$")] = "none"
+    freeze: Annotated[str, Field(pattern=r"^(all|(none|stem|stage[1-9][0-9]*)(\+statistics)?)$")] = "none"
+    """The last frozen part. With "+statistics", the BatchNorms that train keep their pretrained means and variances."""
     cache_features: bool = False
     cached_strong_views: PositiveCount = 3
     standardise: bool | Literal["per-image"] = True
@@ -146,7 +147,8 @@ RECIPES = {
         Recipe(
             name="finetune",
             backbone="resnet50.a1_in1k",
-            freeze="stage2",
+            # The statistics of the batches cost several points at once, and a short run does not win them back.
+            freeze="stage2+statistics",
             image_size=224,
             augmentation="flip",
             batch_size=32,

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag(parser, "--top N", "the largest number of suggestions of each kind", default=500)
     rows = parser.add_mutually_exclusive_group()
     flag(rows, "--test-rows", "also suggest labels for test images; merging those inflates test scores")
-    flag(rows, "--full-rows N", "instead, list every blank of N random test rows, whose labels settle verdicts")
+    flag(rows, "--full-rows N", "instead, list every blank of N random test rows (30 at least), to settle verdicts")
     model = parser.add_argument_group("the model (default: the one that validation chose, as in `plbench export`)")
     flag(model, "--method METHOD", "choose among this method's cells")
     flag(model, "--recipe RECIPE", "choose among this recipe's cells; probe is by far the quickest")

@@ -125,7 +125,9 @@ def _use(manifest: Manifest) -> str:
 def _training(cell: Cell, choice: Choice) -> list[str]:
     record, recipe, about = choice.record, cell.recipe, cell.method.about
     start = "random weights" if cell.backbone.weights_hash == UNTRAINED else "pretrained weights"
-    frozen = {"none": "all of it trained", "all": "frozen"}.get(recipe.freeze, f"frozen up to {recipe.freeze}")
+    place, _, statistics = recipe.freeze.partition("+")
+    frozen = {"none": "all of it trained", "all": "frozen"}.get(place, f"frozen up to {place}")
+    frozen += ", with fixed BatchNorm statistics" if statistics else ""
     length = f"after {count(choice.evaluation.epoch + 1, 'epoch')} of {recipe.epochs}"
     if not cell.method.trains:
         frozen, length = "frozen", "with no gradient step"

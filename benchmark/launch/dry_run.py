@@ -163,4 +163,4 @@ def _too_large(cells: Sequence[Cell], devices: Devices) -> Iterator[str]:
         fix = f"It fits with --devices-per-cell {enough}." if enough else "It needs more devices, or larger ones."
         yield f"Does not fit: {', '.join(dict.fromkeys(names))} on {backbone}. {fix}"
     if not methods:
-        yield "Each cell fits alone, and a job that runs out of memory is tried again in halves."
+        yield "That is for a whole job. Each cell fits alone, and a job that runs out is tried again in halves."

@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from .stages import CutBackbone
 
@@ -33,6 +34,14 @@ class Network(nn.Module):
         self.head, self.extra_outputs = head, extra_outputs
         self.last_stage = tuple(f"stages.{name}" for name in backbone.last_stage)
         self.layout, self.pool, self.dropout = backbone.layout, pool, dropout
+        self.keeps_statistics = backbone.keeps_statistics
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self.stages.modules() if self.stages and self.keeps_statistics else ():
+            if isinstance(layer, _BatchNorm):
+                layer.training = False  # `eval` would also stop the dropout that timm's layers hold
+        return self
 
     def forward(self, inputs: Tensor) -> dict[str, Tensor]:
         """`inputs` are what the frozen part gives, or pooled features [B, D]. The result has at least "logits"."""

@@ -23,12 +23,12 @@ def pooled_map(model: Any, features: Any, has_regions: bool) -> Tensor:
     if not has_regions:
         return pooled
     side, positions = _each_position(model, features)
-    was_training = model.training
-    if was_training:  # a BatchNorm in the head must keep the statistics of whole images
-        model.eval()
+    in_training = [layer for layer in model.modules() if layer.training]
+    for layer in in_training:  # a BatchNorm in the head must keep the statistics of whole images
+        layer.training = False
     regions = model.forward_head(positions, pre_logits=True).to(pooled.dtype)
-    if was_training:
-        model.train()
+    for layer in in_training:
+        layer.training = True
     regions = regions.reshape(-1, side, side, pooled.shape[1]).permute(0, 3, 1, 2)
     return regions - regions.mean(dim=(2, 3), keepdim=True) + pooled
 

@@ -1,7 +1,7 @@
 """Cutting any backbone into a frozen part, which a cohort runs once, and a part that each cell trains."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -88,9 +88,17 @@ class CutBackbone:
     last_stage: tuple[str, ...]
     """The names, within `trained`, of the last stage and what follows it."""
     layout: Layout
+    keeps_statistics: bool = False
+    """Whether the BatchNorms of `trained` normalise by their stored statistics in training too."""
 
 
 def cut(model: Any, freeze: str, image_size: int, with_head: bool = False) -> CutBackbone:
+    """Freeze the model as a recipe's `freeze` says, such as "stage2" or "stage2+statistics"."""
+    place, _, statistics = freeze.partition("+")
+    return replace(_cut_after(model, place, image_size, with_head), keeps_statistics=bool(statistics))
+
+
+def _cut_after(model: Any, freeze: str, image_size: int, with_head: bool) -> CutBackbone:
     """Freeze the model up to and including `freeze`: "none", "stem", "stage1", "stage2", ... or "all"."""
     model.eval()
     if freeze == "all" and not with_head:

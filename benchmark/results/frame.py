@@ -103,13 +103,13 @@ def results_frame(
 
 
 def require_validation(records: Sequence[Result], rule: Rule, threshold: Threshold) -> None:
-    needs = f"The rule {rule.name}" if rule.chooses_epoch and rule.split == "validation" else None
-    needs = needs or ("A fitted threshold" if isinstance(threshold, str) else None)
-    if needs and records and not any(record.has_validation for record in records):
-        raise InputError(
-            f"{needs} needs validation images, and these cells held none out. "
-            "Run with --tune 16, or --set validation=0.2."
-        )
+    if not records or any(record.holds_out for record in records):
+        return
+    lack = "needs validation images, and these cells held none out."
+    if rule.chooses_epoch and rule.split == "validation" and not any(rule.best(cell.evaluations) for cell in records):
+        raise InputError(f"The rule {rule.name} {lack} Use --select last, or run with --set validation=0.2.")
+    if isinstance(threshold, str) and not any(record.has_validation for record in records):
+        raise InputError(f"A fitted threshold {lack} Run with --tune 16, or --set validation=0.2.")
 
 
 def choose_trial(trials: Sequence[Result], rule: Rule, weights: str) -> tuple[Result, Evaluation] | None:

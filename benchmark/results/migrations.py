@@ -69,11 +69,14 @@ def _upgrade_tuning(tuning: dict[str, Any]) -> dict[str, Any]:
 
 
 def _upgrade_recipe(recipe: dict[str, Any]) -> dict[str, Any]:
-    """`probe`, and a user's recipe that is based on it, scaled its features as `--set standardise=true` does now."""
+    """A default that has moved since counts as a change, in its own recipe and in a user's that may be based on it."""
     values = RECIPE_VALUES_BEFORE | recipe["values"]
-    is_probe = (recipe["name"] == "probe" or recipe.get("source")) and values["cache_features"]
-    changed = ({"standardise": values["standardise"]} if is_probe else {}) | recipe["changed"]
-    return recipe | {"values": values, "changed": changed}
+    moved = {}
+    if (recipe["name"] == "probe" or recipe.get("source")) and values["cache_features"]:
+        moved["standardise"] = values["standardise"]
+    if (recipe["name"] == "finetune" or recipe.get("source")) and values["freeze"] == "stage2":
+        moved["freeze"] = "stage2"
+    return recipe | {"values": values, "changed": moved | recipe["changed"]}
 
 
 def former_id(

@@ -131,8 +131,13 @@ class Description(CellInfo):
         return repr((self.variant.kind, self.method.name, self.variant.values)) if self.variant else ""
 
     @property
+    def holds_out(self) -> bool:
+        return bool(self.recipe.values.get("validation"))
+
+    @property
     def has_validation(self) -> bool:
-        return bool(self.recipe.values.get("validation") or (self.tuning and self.tuning.trial))
+        """Of its own, or in the search that tuned it."""
+        return self.holds_out or bool(self.tuning and self.tuning.trial)
 
     @property
     def folds(self) -> list[Fold]:

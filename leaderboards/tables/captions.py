@@ -8,7 +8,7 @@ from plbench.base.errors import some
 from plbench.results.layout import LABEL_COUNTS
 from plbench.results.rescoring import fitting_labels
 from plbench.results.schema import Result
-from plbench.results.selection import PARTIAL_CRITERION
+from plbench.results.selection import PARTIAL_CRITERION, RULES, Rule
 from plbench.results.titles import backbone_title, dataset_title
 
 from ..comparison import NO_INTERVAL, Coverage
@@ -212,7 +212,7 @@ def summary(
     conditions: Sequence[Condition], view: ReportOptions, table: Table | None = None, metrics: Sequence[str] = ()
 ) -> Lead:
     """The data, the labels known, the model, the selection, the seeds and the tuning."""
-    selection = ["Epoch chosen on the test split" if view.rule.split == "test" else view.rule.caption]
+    selection = [_epoch(conditions, view.rule)]
     if table.is_all_ema if table else view.main_weights == "ema":
         selection.append("EMA weights")
     if _need_threshold(metrics):
@@ -223,6 +223,17 @@ def summary(
     data = _data(conditions), *on_known_labels(condition.first for condition in conditions)
     sentences = *data, _model(conditions), ", ".join(selection), f"{seeds}; {tuning_in_short(conditions)}"
     return Lead(f"{'. '.join(sentences)}.")
+
+
+def _epoch(conditions: Sequence[Condition], rule: Rule) -> str:
+    """A tuned cell holds out no images, so no rule on validation can choose its epoch."""
+    if rule.split == "test":
+        return "Epoch chosen on the test split"
+    records = [record for condition in conditions for record in condition.records if not record.method.imported]
+    tuned = [record for record in records if record.tuning and not record.holds_out]
+    if not (tuned and rule.chooses_epoch):
+        return rule.caption
+    return RULES["last"].caption if len(tuned) == len(records) else f"{rule.caption} (the last for tuned methods)"
 
 
 def _span(numbers: Iterable[float]) -> str:

@@ -195,7 +195,7 @@ class Reader:
                 subprocess.run(line, shell=True, check=True)
             case ["make", "demo"]:
                 self.sh(re.search(r"^demo:.*\n\t\$\(BIN\)/(.*)", (PROJECT / "Makefile").read_text(), re.M)[1])
-            case ["pip", "install", wanted] if extra := re.fullmatch(r"\.\[(\w+)\]", wanted):
+            case ["pip", "install", "-e", wanted] if extra := re.fullmatch(r"\.\[(\w+)\]", wanted):
                 assert f"\n{extra[1]} = [" in (PROJECT / "pyproject.toml").read_text()
                 pytest.importorskip(EXTRAS[extra[1]], reason=f"the rest of the page needs the extra `{extra[1]}`")
             case _:

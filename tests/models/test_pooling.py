@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 import plbench
 from plbench.models.backbone import Backbone, describe_backbone
+from plbench.models.network import Network
 from plbench.recipes import build_recipe
 from tests.helpers import plan, tiny_grid
 
@@ -71,6 +72,19 @@ def test_the_head_trains_with_the_last_stage_and_its_batch_norm_sees_whole_image
     if freeze == "none":
         model.train()(images)
         torch.testing.assert_close(parts.trained.state_dict()[key], model.norm_head.running_mean)
+
+
+@pytest.mark.parametrize("name", ["mobilenetv4_conv_small_035", "test_resnet"])
+def test_frozen_statistics_stay_as_pretrained_while_the_layers_train(tmp_path, name):
+    model, images = with_weights(tmp_path / "weights.safetensors", name), torch.randn(4, 3, 64, 64)
+    parts = described(name, tmp_path / "weights.safetensors", 64, "stage2+statistics").build(seed=0)
+    network = Network(parts, None, None, 0).eval().train()
+    for _ in range(2):  # the head is switched off and on within a pass
+        features = network.features(parts.frozen(images)).mean(dim=(2, 3))
+        torch.testing.assert_close(features, model(images), rtol=1e-4, atol=1e-4)
+    features.sum().backward()
+    assert all(parameter.grad is not None for parameter in network.parameters())
+    assert all(map(torch.equal, network.stages.buffers(), parts.trained.buffers()))
 
 
 def test_a_plain_vit_keeps_the_mean_of_its_patches_and_offers_its_class_token(tmp_path):

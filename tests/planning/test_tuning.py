@@ -165,6 +165,14 @@ def test_the_winners_can_be_reused_edited_and_taken_to_another_recipe(tuned, tmp
     assert "values from a file of winners" in command("leaderboard", tmp_path)[1]
 
 
+def test_no_caption_says_that_validation_chose_a_tuned_cells_epoch(tuned, command):
+    for name in ("leaderboard", "compare"):
+        status, output, _ = command(name, tuned[0], "--select", "partial-validation")
+        assert status == 0 and "Last epoch" in output and "Epoch chosen" not in output
+        status, _, errors = command(name, tuned[0], "--select", "clean-validation")
+        assert status == 2 and "held none out. Use --select last" in errors
+
+
 @pytest.mark.slow
 def test_fitted_thresholds_and_the_choice_of_an_export_take_their_validation_from_the_search(tuned, tmp_path, command):
     out, frame = tuned
