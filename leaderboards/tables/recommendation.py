@@ -143,9 +143,9 @@ def _next_steps(field: Sequence[Candidate], out: Path, devices: str | None) -> l
     trained = next((rival.best.record for rival in field if not rival.best.record.is_solved), None)
     if trained is None or record.recipe.values["freeze"] != "all" or record.backbone.name == "features":
         return steps
-    which = "it" if trained is record else f"{escape(trained.method.name)}, the best of the trained methods"
+    which = "it" if trained is record else f"{escape(trained.method.name)} (the best of the trained methods)"
     finetune = _fenced(finetune_command(trained, out, devices))
-    return [f"With a GPU, you can first try fine-tuning {which}:", finetune, *steps]
+    return [f"If your images are unlike everyday photos, first try fine-tuning {which}, on a GPU:", finetune, *steps]
 
 
 def _is_chosen(record: Result, out: Path) -> bool:

@@ -26,7 +26,7 @@ from plbench.tools import cli
 from tests import layouts
 from tests.helpers import PROJECT, program
 from tests.pages import PAGES, block, examples, words
-from tests.tables import printed_commands, shapes_table
+from tests.tables import shapes_table
 
 # What replaces a part of a command that cannot run here, and why. A dry run still checks and plans every cell.
 STAND_INS = {
@@ -40,7 +40,6 @@ NOT_RUN = {
     r"make (test|test-slow|lint)": "runs these very tests",
     r"make gpu-report|python -m scripts\.gpu_report.*": "needs a GPU; test_gpu_report.py rehearses it",
     r"source \.venv/bin/activate|pip install \.": "the tests are in that environment; test_package.py installs",
-    r"plbench run .* /home/me/.*": "quoted from the output; test_guide.py runs the one that is printed",
     r"python -m scripts\.speed\..*": "a benchmark, which takes minutes",
     r"python -m scripts\.studies\.subsets .*": "needs the full datasets; test_subsets.py has small ones",
 }
@@ -158,7 +157,6 @@ class Reader:
 
     def __init__(self, command, monkeypatch):
         self.command, self.monkeypatch, self.execute = command, monkeypatch, grid.execute
-        self.printed = ""
         monkeypatch.setattr(grid, "execute", lambda given: self.execute(shrunk(given)))
 
     def plbench(self, name, *arguments):
@@ -168,7 +166,6 @@ class Reader:
             status, output, errors = self.command(name, *arguments)
         assert status == 0, f"plbench {name} {' '.join(arguments)}\n{errors}\n{output}"
         assert not re.search(r"\| +declined +\|", output), output
-        self.printed += output
 
     def sh(self, line):
         if any(re.fullmatch(pattern, line) for pattern in NOT_RUN):
@@ -239,28 +236,21 @@ def reader(tmp_path, monkeypatch, command):
     return Reader(command, monkeypatch)
 
 
-def flags_in(text):
-    return re.findall(r"(?<![\w-])--[a-z][\w-]*", text)
-
-
 def columns(text):
     return text.lstrip("\ufeff").splitlines()[0].split(",")
 
 
-def guide_shows_what_is_written(page, printed):
+def guide_shows_what_is_written(page):
     assert columns(block(page, "image,class")) == columns(Path("review.csv").read_text(encoding="utf-8"))
-    # Which method is best decides whether the command sets any hyperparameter.
-    fine_tune = re.sub(r" --set (image_size|[\w-]+\.\w+)=\S+", "", printed_commands(printed)[0])
-    assert flags_in(block(page, "plbench run --methods")) == flags_in(fine_tune)
 
 
-def export_shows_what_is_written(page, _):
+def export_shows_what_is_written(page):
     shown, written = columns(block(page, "image,")), columns(Path("tags.csv").read_text(encoding="utf-8"))
     assert (shown[0], shown[-1]) == (written[0], written[-1])
     assert list(json.loads(block(page, "{"))) == list(json.loads(Path("tags.jsonl").read_text().splitlines()[0]))
 
 
-def the_article_has_its_floats(*_):
+def the_article_has_its_floats(_):
     labels = re.findall(r"newlabel\{(\w+:[a-z]+)", Path("paper.aux").read_text())
     assert sorted(labels) == ["fig:sensitivity", "tab:ablation", "tab:map", "tab:sensitivity"]
     assert not re.search("Overfull|undefined", Path("paper.log").read_text(errors="replace"))
@@ -288,7 +278,7 @@ def test_a_page_can_be_followed(page, reader, tmp_path):
         assert hasattr(reader, language), f"Nothing follows a block of {language}. Give Reader a method for it."
         getattr(reader, language)(text)
     if page in SAMPLES:
-        SAMPLES[page](page, reader.printed)
+        SAMPLES[page](page)
 
 
 def test_the_sample_tables_say_the_same(tmp_path):
