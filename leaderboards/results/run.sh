@@ -30,12 +30,20 @@ coco-resnet18() {
     coco --methods "$losses,$solved" --tune 16 --set evaluate_every=30
 }
 
-# A search would take hours. Each rate is the best of two or three, a factor of ten apart, on held-out training photos.
-voc-prompts() {
+# A search would take hours. So each method is in the table of its best learning rate, out of two or three that were
+# tried on held-out training photos. DualCoOp's is 0.03 and DualCoOp + APL's is 0.003, and they meet at both.
+voc() {
     grid --datasets voc2012 --settings bdl --seeds 0-4 --backbone clip-rn50.openai \
-        --methods dualcoop,dualcoop+apl,dualcoop+an,positivecoop,scpnet,hspnet,clip-zero-shot \
-        --set epochs=10 --set batch_size=32 --set evaluate_every=10 \
-        --set lr=0.003 --set dualcoop.lr=0.03 --set hspnet.lr=0.0003
+        --set epochs=10 --set batch_size=32 --set evaluate_every=10 --set "lr=$1" --methods "$2"
+}
+
+voc-prompts() {
+    voc 0.003 dualcoop,dualcoop+apl,dualcoop+an,positivecoop,scpnet,clip-zero-shot
+    voc 0.0003 hspnet
+}
+
+voc-dualcoop() {
+    voc 0.03 dualcoop,dualcoop+apl
 }
 
 long-coco-resnet18() {
@@ -45,7 +53,7 @@ long-coco-resnet18() {
 
 studies=("$@")
 if [ $# = 0 ]; then
-    studies=(coco-{clip,text-prior,resnet18} voc-prompts long-coco-resnet18)
+    studies=(coco-{clip,text-prior,resnet18} voc-{prompts,dualcoop} long-coco-resnet18)
 fi
 for study in "${studies[@]}"; do
     "$study"
