@@ -14,9 +14,12 @@ from plbench.method.registry import METHODS
 from plbench.recipes import RECIPE_OPTIONS
 from plbench.tools import cli
 from scripts.studies import suggestion_precision
-from tests.docs.test_examples import flags_in
 from tests.helpers import PROJECT
 from tests.pages import PAGES, anchors, code_in_sentences, links
+
+
+def flags_in(text):
+    return re.findall(r"(?<![\w-])--[a-z][\w-]*", text)
 
 
 def test_commands_and_flags_in_sentences_exist(capsys):
