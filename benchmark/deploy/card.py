@@ -127,7 +127,7 @@ def _training(cell: Cell, choice: Choice) -> list[str]:
     start = "random weights" if cell.backbone.weights_hash == UNTRAINED else "pretrained weights"
     place, _, statistics = recipe.freeze.partition("+")
     frozen = {"none": "all of it trained", "all": "frozen"}.get(place, f"frozen up to {place}")
-    frozen += ", with fixed BatchNorm statistics" if statistics else ""
+    frozen += ", with any BatchNorm statistics fixed" if statistics else ""
     length = f"after {count(choice.evaluation.epoch + 1, 'epoch')} of {recipe.epochs}"
     if not cell.method.trains:
         frozen, length = "frozen", "with no gradient step"

@@ -231,7 +231,7 @@ def _epoch(conditions: Sequence[Condition], rule: Rule) -> str:
         return "Epoch chosen on the test split"
     records = [record for condition in conditions for record in condition.records if not record.method.imported]
     tuned = [record for record in records if record.tuning and not record.holds_out]
-    if not (tuned and rule.chooses_epoch):
+    if not (tuned and rule.name == "partial-validation"):  # under `clean-validation` they have no score
         return rule.caption
     return RULES["last"].caption if len(tuned) == len(records) else f"{rule.caption} (the last for tuned methods)"
 
