@@ -52,7 +52,6 @@ def prepare(*, class_names: Sequence[str], backbone: Backbone, template: str, so
     pooled=True,
     raw_features=True,
     prepare=prepare,
-    search={"softmax": [True, False]},
     about=about_clip(
         url="https://arxiv.org/abs/2103.00020",
         defaults="One plain template, and CLIP's own softmax over the classes.",

@@ -6,8 +6,7 @@ shift 2
 
 losses=ai,an,asl,splc,ll-ct,selective,pasl,hpl,apl,gr-loss,gpr,hill,annotation-likelihood
 solved=ridge,logistic,ridge-likelihood
-# Zero-shot CLIP is the floor, so no label may choose its one option.
-clip=(--backbone clip-vit-b-32.openai --set clip-zero-shot.softmax=true)
+clip=(--backbone clip-vit-b-32.openai)
 
 grid() { plbench run --data-root "$data" --out "$runs/$study" "$@" >/dev/null; }
 

@@ -68,6 +68,13 @@ def test_zero_shot_takes_no_step_and_no_label_moves_it(tmp_path):
         METHODS.get("unmixed+clip-zero-shot")
 
 
+@pytest.mark.parametrize("search", [{"tune": 4}, {"trials": 4}])
+def test_no_search_lets_labels_choose_for_zero_shot(tmp_path, search):
+    options = {"overrides": {**RESNET, "validation": 0.2}, "recipe": "probe", "seeds": [0, 1]}
+    tiny_grid(tmp_path, "clip-zero-shot", **options, **search)
+    assert {record.method.options["softmax"] for record in read_results([tmp_path])} == {True}
+
+
 def test_a_cohort_runs_the_frozen_encoder_once_and_probe_gives_the_same(tmp_path, monkeypatch, empty_cache):
     from plbench.models.clip_model import ImageTower
 
