@@ -202,6 +202,13 @@ def test_a_suite_and_a_dry_run_can_be_tuned(tmp_path, command):
     assert "0 to run" in command(*arguments, "--dry-run")[1]
 
 
+def test_a_dry_run_promises_no_learning_rate_to_a_solved_method(tmp_path, command):
+    grid = ["--methods", "an,ridge", "--settings", "bdl", "--recipe", "probe", "--backbone", "small-cnn", "--tune", "2"]
+    lines = command("run", *grid, *FLAGS, "--out", tmp_path, "--dry-run")[1].splitlines()
+    trained, solved = (next(line for line in lines if f"| {name} " in line) for name in ("an", "ridge"))
+    assert "lr=to tune" in trained and "lr=" not in solved and "ridge.penalty=to tune" in solved
+
+
 @pytest.mark.slow
 def test_workers_find_the_same_winners(tuned, tmp_path):
     assert list(tiny_grid(tmp_path, "an,apl,selective", devices="cpu,cpu", **TUNED)["id"]) == list(tuned[1]["id"])
