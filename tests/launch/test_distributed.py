@@ -133,6 +133,14 @@ def test_torchrun_across_two_nodes(tmp_path):
 
 
 @pytest.mark.slow
+def test_fixed_batch_norm_statistics_give_the_result_of_one_process(tmp_path):
+    overrides = {**EXACT, "lr": 0.03, "freeze": "stem+statistics", "precision": "float32"}
+    tiny_grid(tmp_path / "one", "an", overrides=overrides)
+    tiny_grid(tmp_path / "two", "an", devices="cpu,cpu", devices_per_cell=2, overrides=overrides)
+    assert_same_scores(tmp_path / "one", tmp_path / "two", atol=2e-5)
+
+
+@pytest.mark.slow
 @needs_gpus(2)
 def test_synchronised_batch_norm_gives_the_statistics_of_one_gpu(tmp_path):
     overrides = {**EXACT, "shapes.train_images": 48}
