@@ -147,7 +147,7 @@ RECIPES = {
         Recipe(
             name="finetune",
             backbone="resnet50.a1_in1k",
-            # The statistics of the batches cost several points at once, and a short run does not win them back.
+            # On small images, the statistics of the batches cost many points, which a short run does not win back.
             freeze="stage2+statistics",
             image_size=224,
             augmentation="flip",
