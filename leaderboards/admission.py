@@ -93,7 +93,8 @@ def _check_seeds(condition: Condition) -> Iterator[Finding]:
 
 
 def _check_budgets(condition: Condition) -> Iterator[Finding]:
-    # At a fixed learning rate, further trials of a method with no hyperparameters would repeat its first.
+    # At a fixed learning rate or with no gradient step, further trials of a method with no hyperparameters would
+    # repeat its first.
     is_rate_fixed = not any("lr" in record.tuned for record in condition.records)
     labels_by_budget: dict[str, set[str]] = {}
     for label, by_seed in condition.trials.items():
@@ -104,7 +105,7 @@ def _check_budgets(condition: Condition) -> Iterator[Finding]:
             if tuning := first.tuning:
                 budget = f"--tune {tuning.trials} --searches {tuning.searches} --tune-seed {tuning.tune_seed}"
                 budget = "cross-validation" if tuning.folds else budget if tuning.trials else "a file of winners"
-            elif others or first.method.declares_search or not is_rate_fixed:
+            elif others or first.method.declares_search or not (is_rate_fixed or first.is_solved):
                 budget = f"{len(others) + 1} trials" if others else "no tuning"
             else:
                 continue

@@ -35,8 +35,8 @@ def describe_grid(requests: Sequence[Request], todo: Sequence[Request], out: Pat
     rows = []
     for place, (cell, search, *_, variation) in distinct.items():
         described, setting = cell.description(), cell.mask.setting
-        to_tune = {name: "to tune" for name in cell.tuned if cell.method.trains or name != "lr"}
-        values = described.fixed_options | (to_tune if search else described.tuned_values)
+        tuned = dict.fromkeys(cell.tuned, "to tune") if search else described.tuned_values
+        values = described.fixed_options | {name: tuned[name] for name in tuned if cell.method.trains or name != "lr"}
         for name, value in variation.variant.values.items() if variation else ():
             values[name.rpartition(".")[2]] = value
         start = [cell.data.name, setting.name, setting.proportion, cell.method.name, cell.seed]

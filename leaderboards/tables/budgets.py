@@ -21,12 +21,14 @@ def labels_chosen_on(rule: Rule) -> str:
 
 
 def tuning_in_short(conditions: Sequence[Condition]) -> str:
+    imported = [record.method.imported for condition in conditions for record in condition.records]
+    if all(imported):
+        return "tuning as stated"
     budgets = {budget for condition in conditions for row in condition.trials for budget in _budgets(condition, row)}
-    if len(budgets) != 1:
-        return "unequal tuning" if budgets else "tuning as stated"
-    budget = "no tuning" if "not tuned" in budgets else f"tuned with {min(budgets)}"
-    has_imports = any(record.method.imported for condition in conditions for record in condition.records)
-    return f"{budget}, except in imported rows" if has_imports else budget
+    if len(budgets) > 1:
+        return "unequal tuning"
+    budget = "no tuning" if budgets <= {"not tuned"} else f"tuned with {min(budgets)}"
+    return f"{budget}, except in imported rows" if any(imported) else budget
 
 
 def describe_tuning(board: Board, view: ReportOptions) -> Iterator[str]:
@@ -58,21 +60,27 @@ def _budgets(condition: Condition, label: str) -> Iterator[str]:
             yield f"{searches} {'search' if searches == 1 else 'searches'} of {budget_of(trials[0])}"
         elif tuning or len(trials) > 1:
             yield budget_of(trials[0]) if tuning else count(len(trials), "trial")
-        else:
+        elif trials[0].method.declares_search or not trials[0].is_solved:  # or else it had nothing to try
             by_hand = listed({name: trials[0].recipe.values[name] for name in searched})
             yield f"not tuned, with {by_hand}" if by_hand else "not tuned"
 
 
 def _unlike_sweeps(board: Board) -> Iterator[str]:
-    """Equal numbers of trials are still unequal if they tried other recipe values."""
+    """Equal numbers of trials are still unequal if they tried other recipe values. A solved row needs no rate."""
     for condition, seed in itertools.product(board.conditions, sorted({record.seed for record in board.records})):
         rows = sorted((label, by_seed[seed]) for label, by_seed in condition.trials.items() if seed in by_seed)
         tried = {
-            label: sorted(set(map(_recipe_values, trials))) for label, trials in rows if not trials[0].method.imported
+            label: sorted(set(map(_recipe_values, trials)))
+            for label, trials in rows
+            if not (trials[0].method.imported or (trials[0].is_solved and _tried_only_rates(trials[0])))
         }
         if len(set(map(tuple, tried.values()))) > 1:
             each = "; ".join(f"{label} {some(values, 3)}" for label, values in tried.items())
             yield Caution(f"The recipe values tried are UNEQUAL (seed {seed}: {each}).")
+
+
+def _tried_only_rates(trial: Result) -> bool:
+    return all(name == "lr" or "." in name for name in trial.tuned)
 
 
 def _recipe_values(trial: Result) -> str:

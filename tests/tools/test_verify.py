@@ -152,6 +152,17 @@ def test_a_method_that_trained_unlike_the_leaderboards_may_not_join(command, gri
     assert not Path("site").exists()
 
 
+def test_methods_that_take_no_step_are_tuned_alike_with_trained_ones(command):
+    grid = GRID | {"trials": 3, "overrides": {"backbone": "clip-rn-tiny"}}
+    tiny_grid(Path("mixed"), ["an", "ridge", "clip-zero-shot"], **grid)
+    caption = command("leaderboard", "mixed")[1]
+    assert "tuned with 3 trials" in caption and "UNEQUAL" not in caption
+    assert "no tuning" in command("leaderboard", "mixed", "--methods", "clip-zero-shot")[1]
+    command("pack", "mixed", "--out", "mixed.records.xz")
+    status, report, _ = command("verify", "mixed.records.xz")
+    assert status == 0 and "one budget: 3 trials" in report
+
+
 def test_seeds_with_a_gap_are_refused(command, runs):
     command("pack", runs, "--seeds", "0,2", "--out", PACK)
     assert "leave gaps" in command("verify", PACK)[1]
